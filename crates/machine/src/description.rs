@@ -1,0 +1,102 @@
+//! A machine as the rest of whyslow sees it. Every value has passed the checks in `schema`.
+
+use std::ops::Range;
+
+/// One core with its caches, predictor and memory.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub name: String,
+    /// One line for `machine list`.
+    pub summary: String,
+    pub clock_hz: u64,
+    /// Absent when instructions come from memory that never stalls.
+    pub l1i: Option<Cache>,
+    /// Absent when data comes from memory that never stalls.
+    pub l1d: Option<Cache>,
+    /// The levels shared by instructions and data, nearest first.
+    pub outer: Vec<Cache>,
+    pub itlb: Option<Tlb>,
+    pub dtlb: Option<Tlb>,
+    /// Stall cycles added by a miss in the last level.
+    pub memory_latency: u32,
+    pub predictor: Predictor,
+    pub board: Board,
+}
+
+/// One level of cache. Its number of sets is a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cache {
+    pub size: u64,
+    pub ways: u32,
+    /// A power of two from 16 to 256, the same in every level.
+    pub line: u32,
+    pub replacement: Replacement,
+    pub write: WritePolicy,
+    /// Stall cycles added by a miss here, besides the next level's.
+    pub miss_penalty: u32,
+    /// Stall cycles added when the victim is dirty.
+    pub writeback_penalty: u32,
+}
+
+/// Which line of a full set makes room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    Lru,
+    /// Tree pseudo-LRU. The number of ways is a power of two.
+    Plru,
+    Fifo,
+    Random,
+}
+
+/// What a store does to a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WritePolicy {
+    /// Allocates the line and marks it dirty.
+    Back,
+    /// Goes on to the next level and allocates nothing.
+    Through,
+}
+
+/// A fully associative TLB of 4 KiB pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tlb {
+    pub entries: u32,
+    pub miss_penalty: u32,
+}
+
+/// How the front end guesses where control goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Predictor {
+    pub direction: Direction,
+    /// Zero when there is no branch target buffer.
+    pub btb_entries: u32,
+    /// Zero when there is no return stack.
+    pub return_stack: u32,
+}
+
+/// How the direction of a conditional branch is guessed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    NotTaken,
+    BackwardTaken,
+    /// A power-of-two table of saturating counters of 1 or 2 bits. It is indexed by the branch's address and by the
+    /// last `history_bits` (at most 8) outcomes, hashed down to `history_hash_bits`.
+    Counters {
+        entries: u32,
+        counter_bits: u8,
+        history_bits: u8,
+        history_hash_bits: u8,
+    },
+}
+
+/// What a bare-metal program finds around the core.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Board {
+    pub ram: Vec<Range<u64>>,
+    /// Address of the core-local timer.
+    pub clint: Option<u64>,
+    /// Address of a 16550 console.
+    pub uart: Option<u64>,
+    /// Core cycles per tick of the timer.
+    pub cycles_per_tick: u64,
+}

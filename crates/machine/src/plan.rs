@@ -1,0 +1,71 @@
+//! The static cost of a block, as the engine consumes it.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What one straight-line block costs when caches hit and branches are predicted.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Per operation: cycles since the one before it issued.
+    pub cycles: Vec<u32>,
+    /// The operations whose cost depends on their operands.
+    pub variable: Vec<Variable>,
+    pub taken: Edge,
+    /// Also the way out of a block that ends without a branch.
+    pub not_taken: Edge,
+}
+
+/// One way out of a block.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Edge {
+    /// Extra cycles on this edge, charged to the last operation.
+    pub cycles: u32,
+    /// The entry state of the next block; the default after an indirect jump, a return or a trap.
+    pub carry: Carry,
+    pub mispredict_penalty: u32,
+    /// Paid when the direction was right and taken, but the direct target was not in the BTB.
+    pub target_miss_penalty: u32,
+}
+
+/// The hazards that one block leaves for the next.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Carry {}
+
+impl Carry {
+    /// Cycles to charge when the next block is planned from the default state instead of this one.
+    pub fn drain(&self) -> u32 {
+        0
+    }
+}
+
+/// An operation that costs `extra.get(rs1, rs2).saturating_sub(slack)` cycles more than planned.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    /// Index of the operation in its block.
+    pub op: usize,
+    pub extra: Arc<LatencyTable>,
+    /// Cycles that later independent work hides.
+    pub slack: u32,
+}
+
+/// Extra cycles by the magnitudes of two operands, at `magnitude(rs1) * 128 + magnitude(rs2)`.
+pub struct LatencyTable(pub [u8; 128 * 128]);
+
+impl LatencyTable {
+    /// The bit length of a non-negative value, or 64 plus that of a negative value's complement.
+    pub fn magnitude(value: u64) -> usize {
+        let (base, bits) = if (value as i64) < 0 { (64, !value) } else { (0, value) };
+        base + (64 - bits.leading_zeros()) as usize
+    }
+
+    /// Extra cycles for these operands. Those of 32-bit forms must be sign-extended first.
+    pub fn get(&self, rs1: u64, rs2: u64) -> u32 {
+        self.0[Self::magnitude(rs1) * 128 + Self::magnitude(rs2)].into()
+    }
+}
+
+impl fmt::Debug for LatencyTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LatencyTable(up to {})", self.0.iter().max().unwrap_or(&0))
+    }
+}
