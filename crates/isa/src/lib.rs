@@ -1,1 +1,50 @@
+//! Decodes machine instructions.
+//!
+//! Callers supply instruction bits. They get a small `Copy` record, [`riscv::Insn`], that says what the instruction
+//! does, and from it an [`Op`] that says only what a timing model needs and is the same for every instruction set.
+//! Decoding is a pure function that allocates nothing. Executing instructions is out of scope.
+//!
+//! ```
+//! use whyslow_isa::{Class, Xlen, riscv};
+//!
+//! let insn = riscv::decode(0x02b5_0533, Xlen::Rv64).unwrap();
+//! assert_eq!(riscv::disassemble(&insn, 0), "mul a0, a0, a1");
+//! assert_eq!(insn.op().class, Class::Mul);
+//! ```
 
+mod op;
+pub mod riscv;
+
+pub use op::{Class, Control, MemoryRef, Op, Reg};
+
+/// The width of a RISC-V hart's integer registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Xlen {
+    Rv32,
+    Rv64,
+}
+
+impl Xlen {
+    pub const fn bits(self) -> u32 {
+        match self {
+            Self::Rv32 => 32,
+            Self::Rv64 => 64,
+        }
+    }
+
+    /// `value` as a register holds it: RV32 registers are sign-extended to 64 bits.
+    pub const fn register(self, value: u64) -> u64 {
+        match self {
+            Self::Rv32 => value as i32 as u64,
+            Self::Rv64 => value,
+        }
+    }
+
+    /// `value` as an address or an unsigned operand: RV32's are zero-extended to 64 bits.
+    pub const fn address(self, value: u64) -> u64 {
+        match self {
+            Self::Rv32 => value as u32 as u64,
+            Self::Rv64 => value,
+        }
+    }
+}
