@@ -1,1 +1,39 @@
+//! The profile: its data model, its file, and merging.
+//!
+//! A source of measurements fills a [`ProfileBuilder`]; reports and exporters read the resulting [`Profile`].
+//! A profile is a calling-context tree. Each node is one stack frame at one [`Location`], so a path from a root reads
+//! "call site, call site, ..., instruction", with one extra node per level of inlining. Each metric is a column of self
+//! costs, one per node. A metric that a source cannot give has no column.
+//!
+//! Every `Profile`, built or loaded, has valid cross-references and lists parents before their children, so consumers
+//! index freely and walk it with plain loops. It holds names, lines and disassembly, and needs no binary to be read.
+//!
+//! ```
+//! use whyslow_profile::{Location, Metric, MetricKind, ProfileBuilder};
+//!
+//! let mut builder = ProfileBuilder::new(vec![Metric::new("cycles", MetricKind::Modelled)]);
+//! let function = builder.function("main", "a.out", "main.c");
+//! let file = builder.string("main.c");
+//! let location = builder.location(Location { function, file, line: 3, address: 0x1000, inlined: false });
+//! let node = builder.node(None, location);
+//! builder.add(node, &[42]);
+//! assert_eq!(builder.finish().total(0), 42);
+//! ```
 
+#![warn(missing_docs)]
+
+mod builder;
+mod error;
+mod file;
+mod model;
+mod schema;
+
+pub use builder::ProfileBuilder;
+pub use error::{Defect, Error};
+pub use model::{
+    Call, Exit, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile, RunDetails,
+    StringId,
+};
+
+/// Where a profile is saved and looked for unless the user names a file.
+pub const DEFAULT_PATH: &str = "profile.whyslow";

@@ -1,0 +1,179 @@
+//! Building and merging profiles.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Call, Error, Function, FunctionId, Location, LocationId, Metric, Node, NodeId, Profile, RunDetails, StringId,
+};
+
+/// Builds a [`Profile`]. Everything is interned: asking twice for the same thing gives the same id.
+pub struct ProfileBuilder {
+    profile: Profile,
+    strings: FxHashMap<String, u32>,
+    functions: FxHashMap<Function, u32>,
+    locations: FxHashMap<Location, u32>,
+    nodes: FxHashMap<Node, u32>,
+    calls: BTreeMap<(NodeId, FunctionId), u64>,
+}
+
+fn intern<T: Clone + Eq + Hash>(ids: &mut FxHashMap<T, u32>, table: &mut Vec<T>, value: T) -> u32 {
+    *ids.entry(value).or_insert_with_key(|value| {
+        table.push(value.clone());
+        u32::try_from(table.len()).expect("a table holds fewer than 2^32 entries") - 1
+    })
+}
+
+impl ProfileBuilder {
+    /// An empty profile of these metrics.
+    ///
+    /// # Panics
+    /// If there are none.
+    pub fn new(metrics: Vec<Metric>) -> Self {
+        assert!(!metrics.is_empty(), "a profile needs a metric");
+        Self {
+            profile: Profile {
+                columns: vec![Vec::new(); metrics.len()],
+                metrics,
+                strings: vec![String::new()],
+                functions: Vec::new(),
+                locations: Vec::new(),
+                nodes: Vec::new(),
+                calls: Vec::new(),
+                disassembly: BTreeMap::new(),
+                run: None,
+            },
+            strings: FxHashMap::from_iter([(String::new(), StringId::EMPTY.0)]),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            nodes: FxHashMap::default(),
+            calls: BTreeMap::new(),
+        }
+    }
+
+    /// Interns a string, such as a [`Location`]'s file.
+    pub fn string(&mut self, text: &str) -> StringId {
+        let known = self.strings.get(text).copied();
+        StringId(known.unwrap_or_else(|| intern(&mut self.strings, &mut self.profile.strings, text.to_owned())))
+    }
+
+    /// Interns a function. `file` defines it, and is empty if unknown.
+    pub fn function(&mut self, name: &str, module: &str, file: &str) -> FunctionId {
+        let function = Function { name: self.string(name), module: self.string(module), file: self.string(file) };
+        FunctionId(intern(&mut self.functions, &mut self.profile.functions, function))
+    }
+
+    /// Interns a location.
+    pub fn location(&mut self, location: Location) -> LocationId {
+        LocationId(intern(&mut self.locations, &mut self.profile.locations, location))
+    }
+
+    /// Interns the frame at `location` under `parent`, which is its call site or the frame it was inlined into.
+    pub fn node(&mut self, parent: Option<NodeId>, location: LocationId) -> NodeId {
+        let id = NodeId(intern(&mut self.nodes, &mut self.profile.nodes, Node { parent, location }));
+        if id.index() == self.profile.columns[0].len() {
+            self.profile.columns.iter_mut().for_each(|column| column.push(0));
+        }
+        id
+    }
+
+    /// Adds to a node's self costs.
+    ///
+    /// # Panics
+    /// Unless there is one cost per metric.
+    pub fn add(&mut self, node: NodeId, costs: &[u64]) {
+        assert_eq!(costs.len(), self.profile.columns.len(), "one cost per metric");
+        for (column, cost) in self.profile.columns.iter_mut().zip(costs) {
+            column[node.index()] += cost;
+        }
+    }
+
+    /// Records that the instruction at `site` entered `callee` another `count` times.
+    pub fn add_calls(&mut self, site: NodeId, callee: FunctionId, count: u64) {
+        if count > 0 {
+            *self.calls.entry((site, callee)).or_default() += count;
+        }
+    }
+
+    /// Records the disassembly of an instruction. A later text for the same address replaces an earlier one.
+    pub fn instruction(&mut self, module: &str, address: u64, text: &str) {
+        let (module, text) = (self.string(module), self.string(text));
+        self.profile.disassembly.insert((module, address), text);
+    }
+
+    /// Records what was run.
+    pub fn run(&mut self, details: RunDetails) {
+        self.profile.run = Some(details);
+    }
+
+    /// Adds all of `part`, such as a child process's profile, which must have the same metrics.
+    ///
+    /// The first run details seen describe the whole. Later ones add their threads, processes and warnings.
+    pub fn absorb(&mut self, part: &Profile) -> Result<(), Error> {
+        if part.metrics != self.profile.metrics {
+            let names = |profile: &Profile| {
+                let described = profile.metrics.iter().map(|metric| format!("{} {}", metric.kind.name(), metric.name));
+                described.collect::<Vec<_>>().join(", ")
+            };
+            return Err(Error::DifferentMetrics { first: names(&self.profile), second: names(part) });
+        }
+        let functions: Vec<_> = (part.functions.iter())
+            .map(|old| self.function(part.string(old.name), part.string(old.module), part.string(old.file)))
+            .collect();
+        let locations: Vec<_> = (part.locations.iter())
+            .map(|old| {
+                let file = self.string(part.string(old.file));
+                self.location(Location { function: functions[old.function.index()], file, ..*old })
+            })
+            .collect();
+        let mut nodes: Vec<NodeId> = Vec::with_capacity(part.nodes.len());
+        for old in &part.nodes {
+            nodes.push(self.node(old.parent.map(|parent| nodes[parent.index()]), locations[old.location.index()]));
+        }
+        for (column, costs) in self.profile.columns.iter_mut().zip(&part.columns) {
+            for (node, cost) in nodes.iter().zip(costs) {
+                column[node.index()] += cost;
+            }
+        }
+        for call in &part.calls {
+            self.add_calls(nodes[call.site.index()], functions[call.callee.index()], call.count);
+        }
+        for (&(module, address), &text) in &part.disassembly {
+            self.instruction(part.string(module), address, part.string(text));
+        }
+        match (&mut self.profile.run, &part.run) {
+            (Some(whole), Some(part)) => absorb_run(whole, part),
+            (whole @ None, part) => whole.clone_from(part),
+            (Some(_), None) => {}
+        }
+        Ok(())
+    }
+
+    /// The profile.
+    pub fn finish(self) -> Profile {
+        let calls = self.calls.into_iter().map(|((site, callee), count)| Call { site, callee, count }).collect();
+        Profile { calls, ..self.profile }
+    }
+}
+
+fn absorb_run(whole: &mut RunDetails, part: &RunDetails) {
+    whole.threads = whole.threads.saturating_add(part.threads);
+    whole.processes = whole.processes.saturating_add(part.processes);
+    whole.repeatable &= part.repeatable;
+    for warning in &part.warnings {
+        if !whole.warnings.contains(warning) {
+            whole.warnings.push(warning.clone());
+        }
+    }
+}
+
+impl Profile {
+    /// The sum of this profile and `others`, as [`ProfileBuilder::absorb`] defines it.
+    pub fn merge(&self, others: &[Profile]) -> Result<Profile, Error> {
+        let mut builder = ProfileBuilder::new(self.metrics.clone());
+        std::iter::once(self).chain(others).try_for_each(|part| builder.absorb(part))?;
+        Ok(builder.finish())
+    }
+}

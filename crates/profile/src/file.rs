@@ -1,0 +1,100 @@
+//! The container: a magic number, a version, and one gzip stream that holds the message of `schema`.
+
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use crate::{Defect, Error, Profile, schema};
+
+const MAGIC: &[u8; 8] = b"WHYSLOW\0";
+pub(crate) const VERSION: u32 = 1;
+/// The limit on the uncompressed message, which allows some 30 million nodes of ten metrics.
+pub(crate) const MAX_BYTES: usize = 512 << 20;
+
+impl Profile {
+    /// Writes the profile under a temporary name and renames it, so `path` never holds half of one.
+    /// A device or pipe, such as `/dev/null`, is written in place.
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        let message = schema::pack(self).encode_to_vec();
+        if message.len() > MAX_BYTES {
+            return Err(Error::TooLarge { path: path.to_owned() });
+        }
+        let written = if path.exists() && !path.is_file() {
+            File::create(path).and_then(|file| write_container(&message, file))
+        } else {
+            replace(path, &message)
+        };
+        written.map_err(|cause| Error::Write { path: path.to_owned(), cause })
+    }
+
+    /// Reads a profile and checks every cross-reference in it.
+    pub fn load(path: &Path) -> Result<Profile, Error> {
+        let message = read_container(path, MAX_BYTES)?;
+        let decoded = schema::Profile::decode(message.as_slice()).map_err(Defect::from);
+        decoded.and_then(schema::unpack).map_err(|defect| Error::Damaged { path: path.to_owned(), defect })
+    }
+}
+
+fn replace(path: &Path, message: &[u8]) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new(""));
+    // `File::create_new` follows the umask; an ordinary temporary file would be private to its owner.
+    let mut temporary =
+        tempfile::Builder::new().prefix(".whyslow").make_in(directory, |name| File::create_new(name))?;
+    write_container(message, temporary.as_file_mut())?;
+    temporary.persist(path)?;
+    Ok(())
+}
+
+fn write_container(message: &[u8], mut out: impl Write) -> io::Result<()> {
+    out.write_all(MAGIC)?;
+    out.write_all(&VERSION.to_le_bytes())?;
+    let mut encoder = GzEncoder::new(out, Compression::fast());
+    encoder.write_all(message)?;
+    encoder.finish().map(drop)
+}
+
+fn read_container(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
+    let path = path.to_owned();
+    let (mut magic, mut version) = ([0; 8], [0; 4]);
+    let opened = File::open(&path).map(BufReader::new).and_then(|mut reader| {
+        reader.read_exact(&mut magic)?;
+        reader.read_exact(&mut version)?;
+        Ok(reader)
+    });
+    let reader = match opened {
+        Ok(reader) if &magic == MAGIC => reader,
+        Ok(_) => return Err(Error::NotAProfile { path }),
+        Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => return Err(Error::NotAProfile { path }),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::Missing { path }),
+        Err(cause) => return Err(Error::Read { path, cause }),
+    };
+    let version = u32::from_le_bytes(version);
+    if version != VERSION {
+        return Err(Error::Version { path, version });
+    }
+    let mut message = Vec::new();
+    match GzDecoder::new(reader).take(limit as u64 + 1).read_to_end(&mut message) {
+        Ok(length) if length > limit => Err(Error::TooLarge { path }),
+        Ok(_) => Ok(message),
+        Err(cause) => Err(Error::Damaged { path, defect: Defect::Compression(cause) }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unpacking_stops_at_the_limit() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("large");
+        replace(&path, &[0; 1000]).unwrap();
+        assert_eq!(read_container(&path, 1000).unwrap().len(), 1000);
+        assert!(matches!(read_container(&path, 999), Err(Error::TooLarge { .. })));
+    }
+}

@@ -1,0 +1,283 @@
+//! What a profile holds.
+
+use std::collections::BTreeMap;
+
+macro_rules! table_index {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub(crate) u32);
+
+        impl $name {
+            /// The position in its table, counted from 0.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+
+table_index!(
+    /// An interned string.
+    StringId
+);
+table_index!(
+    /// An interned [`Function`].
+    FunctionId
+);
+table_index!(
+    /// An interned [`Location`].
+    LocationId
+);
+table_index!(
+    /// A [`Node`] of the calling-context tree.
+    NodeId
+);
+
+impl StringId {
+    /// The empty string, which stands for "unknown".
+    pub const EMPTY: Self = Self(0);
+}
+
+/// How a metric's numbers were obtained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricKind {
+    /// Exact: every event was seen.
+    Counted,
+    /// Produced by a model of the machine.
+    Modelled,
+    /// Extrapolated from samples.
+    Estimated,
+    /// Read from hardware.
+    Measured,
+}
+
+impl MetricKind {
+    /// The word that reports and the file use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Counted => "counted",
+            Self::Modelled => "modelled",
+            Self::Estimated => "estimated",
+            Self::Measured => "measured",
+        }
+    }
+}
+
+/// One column of costs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Metric {
+    /// ASCII letters, digits and underscores, starting with a letter: `cycles`, `l1d_misses`.
+    pub name: String,
+    /// How it was obtained.
+    pub kind: MetricKind,
+}
+
+impl Metric {
+    /// A metric called `name`.
+    pub fn new(name: &str, kind: MetricKind) -> Self {
+        Self { name: name.to_owned(), kind }
+    }
+}
+
+/// A function. Two with the same name are distinct if their module or file differs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// The demangled name.
+    pub name: StringId,
+    /// The path of the executable or library that holds its code.
+    pub module: StringId,
+    /// The source file that defines it, or [`StringId::EMPTY`].
+    pub file: StringId,
+}
+
+/// A place in one function: an instruction, seen from one level of inlining.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The function at this level.
+    pub function: FunctionId,
+    /// The source file, or [`StringId::EMPTY`].
+    pub file: StringId,
+    /// The source line, or 0.
+    pub line: u32,
+    /// The instruction's link-time address in the function's module.
+    pub address: u64,
+    /// This frame was inlined into its parent node's, and shares its address.
+    pub inlined: bool,
+}
+
+/// One frame in one calling context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// The frame that called this one, or that it was inlined into.
+    pub parent: Option<NodeId>,
+    /// Where this frame is.
+    pub location: LocationId,
+}
+
+/// How often one call site, in one context, entered a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The node of the calling instruction.
+    pub site: NodeId,
+    /// The function entered.
+    pub callee: FunctionId,
+    /// The number of calls.
+    pub count: u64,
+}
+
+/// How the profiled program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// It exited with this status.
+    Code(i32),
+    /// This signal killed it.
+    Signal(i32),
+}
+
+/// What was run, and on what.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunDetails {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// The machine's name.
+    pub machine: String,
+    /// The machine's clock, or 0 if it has none.
+    pub clock_hz: u64,
+    /// The level of detail, such as `fast`.
+    pub detail: String,
+    /// How the program ended, if that is known.
+    pub exit: Option<Exit>,
+    /// What the user should know before trusting the numbers.
+    pub warnings: Vec<String>,
+    /// The same inputs would give the same profile.
+    pub repeatable: bool,
+    /// A hash of those inputs.
+    pub inputs_fingerprint: u64,
+    /// The number of threads, over all processes.
+    pub threads: u32,
+    /// The number of processes.
+    pub processes: u32,
+    /// The wall time that profiling took.
+    pub host_seconds: f64,
+}
+
+/// A calling-context tree with a column of self costs per metric.
+///
+/// Methods that take an id or a metric's index panic if it came from another profile.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    pub(crate) metrics: Vec<Metric>,
+    pub(crate) strings: Vec<String>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) locations: Vec<Location>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) columns: Vec<Vec<u64>>,
+    pub(crate) calls: Vec<Call>,
+    /// Keyed by module and address.
+    pub(crate) disassembly: BTreeMap<(StringId, u64), StringId>,
+    pub(crate) run: Option<RunDetails>,
+}
+
+impl Profile {
+    /// The metrics, of which there is at least one. Elsewhere a metric is its index in this list.
+    pub fn metrics(&self) -> &[Metric] {
+        &self.metrics
+    }
+
+    /// The index of the metric called `name`.
+    pub fn metric(&self, name: &str) -> Option<usize> {
+        self.metrics.iter().position(|metric| metric.name == name)
+    }
+
+    /// The metric to show unless the user chooses: cycles, or else the first.
+    pub fn default_metric(&self) -> usize {
+        self.metric("cycles").unwrap_or(0)
+    }
+
+    /// Each node's self cost, by [`NodeId::index`].
+    pub fn self_costs(&self, metric: usize) -> &[u64] {
+        &self.columns[metric]
+    }
+
+    /// Each node's cost together with its descendants', by [`NodeId::index`].
+    pub fn subtree_costs(&self, metric: usize) -> Vec<u64> {
+        let mut costs = self.columns[metric].clone();
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if let Some(parent) = node.parent {
+                costs[parent.index()] += costs[index];
+            }
+        }
+        costs
+    }
+
+    /// The sum of all self costs.
+    pub fn total(&self, metric: usize) -> u64 {
+        self.columns[metric].iter().sum()
+    }
+
+    /// The text of an interned string.
+    pub fn string(&self, id: StringId) -> &str {
+        &self.strings[id.index()]
+    }
+
+    /// One function.
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.index()]
+    }
+
+    /// A function's name.
+    pub fn function_name(&self, id: FunctionId) -> &str {
+        self.string(self.function(id).name)
+    }
+
+    /// Every function.
+    pub fn functions(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function)> {
+        self.functions.iter().enumerate().map(|(index, function)| (FunctionId(index as u32), function))
+    }
+
+    /// One location.
+    pub fn location(&self, id: LocationId) -> &Location {
+        &self.locations[id.index()]
+    }
+
+    /// Every location.
+    pub fn locations(&self) -> impl ExactSizeIterator<Item = (LocationId, &Location)> {
+        self.locations.iter().enumerate().map(|(index, location)| (LocationId(index as u32), location))
+    }
+
+    /// One node.
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    /// Where a node's frame is.
+    pub fn location_of(&self, id: NodeId) -> &Location {
+        self.location(self.node(id).location)
+    }
+
+    /// Every node, parents before their children.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = (NodeId, &Node)> + DoubleEndedIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// A node, its parent, and so on up to a root.
+    pub fn stack(&self, leaf: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(leaf), |&node| self.node(node).parent)
+    }
+
+    /// The call counts. Empty if the source cannot count calls.
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    /// The disassembly of the instruction at `address` in `module`.
+    pub fn instruction(&self, module: StringId, address: u64) -> Option<&str> {
+        self.disassembly.get(&(module, address)).map(|&text| self.string(text))
+    }
+
+    /// What was run, if the source said.
+    pub fn run(&self) -> Option<&RunDetails> {
+        self.run.as_ref()
+    }
+}
