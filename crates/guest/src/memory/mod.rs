@@ -1,0 +1,377 @@
+//! The guest's address space, laid out flat inside one host reservation.
+
+mod regions;
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::ptr::{copy_nonoverlapping, null_mut};
+
+pub(crate) use regions::{Backing, Region, Regions};
+
+const PAGE: u64 = Memory::PAGE;
+const GUARD: usize = 64 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+/// Larger mappings tend to be sparse, where huge pages would waste memory.
+const HUGE_PAGE_LIMIT: u64 = 2 << 30;
+const RESERVATION: usize = Memory::SIZE as usize + 2 * GUARD + HUGE_PAGE;
+const RESERVED: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+const CACHED_PAGES: usize = 1024;
+
+/// What the guest may do with a page. The bits are those of `mmap`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Protection(u8);
+
+impl Protection {
+    /// No access.
+    pub const NONE: Self = Self(0);
+    /// Loads.
+    pub const READ: Self = Self(1);
+    /// Stores.
+    pub const WRITE: Self = Self(2);
+    /// Instruction fetches.
+    pub const EXECUTE: Self = Self(4);
+    /// Ordinary data.
+    pub const READ_WRITE: Self = Self(3);
+    /// Ordinary code.
+    pub const READ_EXECUTE: Self = Self(5);
+    /// Any access.
+    pub const ALL: Self = Self(7);
+
+    /// From `PROT_*` bits. Writable or executable implies readable.
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits as u8 & 7).effective()
+    }
+
+    /// Whether every access in `access` is allowed.
+    pub fn allows(self, access: Self) -> bool {
+        self.0 & access.0 == access.0
+    }
+
+    fn effective(self) -> Self {
+        if self == Self::NONE { self } else { self | Self::READ }
+    }
+
+    fn on_host(self) -> i32 {
+        i32::from(self.effective().0 & Self::READ_WRITE.0)
+    }
+}
+
+impl std::ops::BitOr for Protection {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Guest memory. Guest address `a` lives at `base() + a`.
+///
+/// The host's protection mirrors the guest's, and 64 KiB on either side are inaccessible, so translated code may
+/// access any address below [`Memory::SIZE`] directly if it catches SIGSEGV and SIGBUS. The methods here check first.
+pub struct Memory {
+    reservation: *mut u8,
+    base: *mut u8,
+    regions: Regions,
+    /// Direct-mapped cache of checked pages: the page's address, plus its protection in the low bits.
+    checked: Box<[Cell<u64>; CACHED_PAGES]>,
+}
+
+// SAFETY: `Memory` owns the reservation that its pointers refer to.
+unsafe impl Send for Memory {}
+
+impl Memory {
+    /// The size of the address space: the user half of Sv39.
+    pub const SIZE: u64 = 1 << 38;
+    /// The size of a page.
+    pub const PAGE: u64 = 4096;
+
+    /// Reserves an empty address space.
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: `sysconf` has no preconditions.
+        if unsafe { libc::sysconf(libc::_SC_PAGESIZE) } != PAGE as libc::c_long {
+            return Err(io::Error::other("the host's pages are not 4 KiB; use a kernel built with 4 KiB pages"));
+        }
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let reservation = mapped(unsafe { libc::mmap(null_mut(), RESERVATION, libc::PROT_NONE, RESERVED, -1, 0) })
+            .map_err(|error| {
+                io::Error::other(format!("cannot reserve 256 GiB of address space ({error}); raise `ulimit -v`"))
+            })?;
+        let base = reservation.map_addr(|address| (address + GUARD).next_multiple_of(HUGE_PAGE));
+        let checked = Box::new([const { Cell::new(0) }; CACHED_PAGES]);
+        Ok(Self { reservation, base, regions: Regions::default(), checked })
+    }
+
+    /// The host address of guest address 0.
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// Maps zeroes over every page that the `length` bytes at `address` touch.
+    pub fn map_anonymous(&mut self, address: u64, length: u64, protection: Protection) -> io::Result<()> {
+        let end = address.checked_add(length).and_then(|end| end.checked_next_multiple_of(PAGE));
+        let range = address & !(PAGE - 1)..end.unwrap_or(u64::MAX);
+        self.map(Region { range: range.clone(), protection, shared: false, backing: Backing::Anonymous("") }, -1)?;
+        self.prefer_huge_pages(range);
+        Ok(())
+    }
+
+    /// Reads 1, 2, 4 or 8 bytes, zero-extended.
+    #[inline]
+    pub fn load(&self, address: u64, bytes: u8) -> Option<u64> {
+        let host = self.host(address, bytes.into(), Protection::READ)?;
+        // SAFETY: `host` checked that these bytes are readable.
+        unsafe {
+            match bytes {
+                1 => Some(host.read().into()),
+                2 => Some(host.cast::<u16>().read_unaligned().into()),
+                4 => Some(host.cast::<u32>().read_unaligned().into()),
+                8 => Some(host.cast::<u64>().read_unaligned()),
+                _ => None,
+            }
+        }
+    }
+
+    /// Writes the low 1, 2, 4 or 8 bytes of `value`.
+    #[inline]
+    pub fn store(&mut self, address: u64, bytes: u8, value: u64) -> Option<()> {
+        let host = self.host(address, bytes.into(), Protection::WRITE)?;
+        // SAFETY: `host` checked that these bytes are writable.
+        unsafe {
+            match bytes {
+                1 => host.write(value as u8),
+                2 => host.cast::<u16>().write_unaligned(value as u16),
+                4 => host.cast::<u32>().write_unaligned(value as u32),
+                8 => host.cast::<u64>().write_unaligned(value),
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+
+    /// Reads two bytes of executable memory.
+    #[inline]
+    pub fn fetch(&self, address: u64) -> Option<u16> {
+        let host = self.host(address, 2, Protection::EXECUTE)?;
+        // SAFETY: executable pages are readable on the host.
+        Some(unsafe { host.cast::<u16>().read_unaligned() })
+    }
+
+    /// Fills `buffer`, or leaves it alone if any byte is unreadable.
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let host = self.host(address, buffer.len() as u64, Protection::READ)?;
+        // SAFETY: `host` checked the source, and no Rust reference points into guest memory.
+        unsafe { copy_nonoverlapping(host, buffer.as_mut_ptr(), buffer.len()) };
+        Some(())
+    }
+
+    /// Writes all of `bytes`, or nothing if any is unwritable.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
+        let host = self.host(address, bytes.len() as u64, Protection::WRITE)?;
+        // SAFETY: `host` checked the destination, and no Rust reference points into guest memory.
+        unsafe { copy_nonoverlapping(bytes.as_ptr(), host, bytes.len()) };
+        Some(())
+    }
+
+    /// The host address of `length` guest bytes, if all of them allow `access`.
+    #[inline]
+    pub fn host(&self, address: u64, length: u64, access: Protection) -> Option<*mut u8> {
+        let (page, wanted) = (address & !(PAGE - 1), u64::from(access.effective().0));
+        let hit = self.slot(page).get() & (!(PAGE - 1) | wanted) == page | wanted && length <= PAGE - address % PAGE;
+        (hit || self.check(address, length, access)).then(|| self.base.wrapping_add(address as usize))
+    }
+
+    #[inline]
+    fn slot(&self, page: u64) -> &Cell<u64> {
+        &self.checked[(page / PAGE) as usize % CACHED_PAGES]
+    }
+
+    #[cold]
+    fn check(&self, address: u64, length: u64, access: Protection) -> bool {
+        let Some(end) = address.checked_add(length) else { return false };
+        let check_page = |page| {
+            let Some(region) = self.regions.at(page) else { return false };
+            let surely_backed = !region.shared && matches!(region.backing, Backing::Anonymous(_));
+            let allowed = region.protection.allows(access) && (surely_backed || self.is_backed(page));
+            if allowed {
+                self.slot(page).set(page | u64::from(region.protection.0));
+            }
+            allowed
+        };
+        length == 0 || (address & !(PAGE - 1)..end).step_by(PAGE as usize).all(check_page)
+    }
+
+    /// False for a page past the end of its file, which would raise SIGBUS.
+    fn is_backed(&self, page: u64) -> bool {
+        // SAFETY: the kernel reads the set, or gives EFAULT, before it rejects the invalid `how` of -1.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, self.base.wrapping_add(page as usize), 0usize, 8) };
+        io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+    }
+
+    /// Checks pages afresh from now on. Needed after a mapped file may have shrunk.
+    pub(crate) fn forget_checks(&mut self) {
+        self.checked.fill(Cell::new(0));
+    }
+
+    pub(crate) fn regions(&self) -> &Regions {
+        &self.regions
+    }
+
+    /// The host's address and length for `range`, which need not be mapped but lies inside the reservation.
+    pub(crate) fn span(&self, range: &Range<u64>) -> io::Result<(*mut libc::c_void, usize)> {
+        if range.start > range.end || range.end > Self::SIZE {
+            return Err(io::Error::from_raw_os_error(libc::ENOMEM));
+        }
+        Ok((self.base.wrapping_add(range.start as usize).cast(), (range.end - range.start) as usize))
+    }
+
+    /// Maps `region` over whatever was there. `file` is used if the backing is a file.
+    pub(crate) fn map(&mut self, mut region: Region, file: RawFd) -> io::Result<()> {
+        let (host, length) = self.span(&region.range)?;
+        region.protection = region.protection.effective();
+        let sharing = if region.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
+        let (kind, file, offset) = match region.backing {
+            Backing::Anonymous(_) => (libc::MAP_ANONYMOUS, -1, 0),
+            Backing::File { offset, .. } => (0, file, offset as libc::off_t),
+        };
+        let flags = libc::MAP_FIXED | libc::MAP_NORESERVE | sharing | kind;
+        // SAFETY: `span` keeps the range inside the reservation.
+        let result = mapped(unsafe { libc::mmap(host, length, region.protection.on_host(), flags, file, offset) });
+        if let Err(error) = result {
+            // Some failures come after the kernel has dropped the old pages, and a hole must not stay.
+            // SAFETY: as above; MS_ASYNC only reports whether the range is mapped.
+            if unsafe { libc::msync(host, length, libc::MS_ASYNC) } != 0 {
+                self.unmap(region.range)?;
+            }
+            return Err(error);
+        }
+        self.regions.insert(region);
+        self.forget_checks();
+        Ok(())
+    }
+
+    /// Saves host TLB misses and page faults on a large anonymous mapping.
+    pub(crate) fn prefer_huge_pages(&mut self, range: Range<u64>) {
+        if let Ok((host, length)) = self.span(&range)
+            && (HUGE_PAGE..=HUGE_PAGE_LIMIT as usize).contains(&length)
+        {
+            // SAFETY: this advice changes no contents.
+            unsafe { libc::madvise(host, length, libc::MADV_HUGEPAGE) };
+        }
+    }
+
+    pub(crate) fn unmap(&mut self, range: Range<u64>) -> io::Result<()> {
+        let (host, length) = self.span(&range)?;
+        // SAFETY: `span` keeps the range inside the reservation.
+        mapped(unsafe { libc::mmap(host, length, libc::PROT_NONE, RESERVED | libc::MAP_FIXED, -1, 0) })?;
+        self.regions.remove(range);
+        self.forget_checks();
+        Ok(())
+    }
+
+    /// Changes the protection of the mapped parts of `range`.
+    pub(crate) fn protect(&mut self, range: Range<u64>, protection: Protection) -> io::Result<()> {
+        self.forget_checks();
+        for part in self.regions.within(range).collect::<Vec<_>>() {
+            let (host, length) = self.span(&part.range)?;
+            // SAFETY: `span` keeps the range inside the reservation.
+            if unsafe { libc::mprotect(host, length, protection.on_host()) } != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            self.regions.insert(Region { protection: protection.effective(), ..part });
+        }
+        Ok(())
+    }
+
+    /// Moves the pages of `from`, part of one region, to `to`, which is at least as long and does not overlap it.
+    pub(crate) fn relocate(&mut self, from: &Region, to: Range<u64>) -> io::Result<()> {
+        let ((source, old_length), (target, new_length)) = (self.span(&from.range)?, self.span(&to)?);
+        let moved = Region { range: to, ..from.clone() };
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: both ranges are inside the reservation, and the holes that this leaves are filled below.
+        if let Err(error) = mapped(unsafe { libc::mremap(source, old_length, new_length, flags, target) }) {
+            self.unmap(moved.range.clone())?;
+            // The host moves one of its own mappings at a time, and may hold a merged region as several.
+            if from.shared || !matches!(from.backing, Backing::Anonymous(_)) {
+                return Err(error);
+            }
+            self.protect(from.range.clone(), Protection::READ)?;
+            self.map(Region { protection: Protection::READ_WRITE, ..moved.clone() }, -1)?;
+            // SAFETY: the source is now readable, the target writable, and they are disjoint.
+            unsafe { copy_nonoverlapping(source.cast::<u8>(), target.cast(), old_length) };
+            self.protect(moved.range.clone(), moved.protection)?;
+        }
+        self.regions.insert(moved);
+        self.unmap(from.range.clone())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping made in `new`.
+        unsafe { libc::munmap(self.reservation.cast(), RESERVATION) };
+    }
+}
+
+fn mapped(result: *mut libc::c_void) -> io::Result<*mut u8> {
+    if result == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(result.cast()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn accesses_agree_with_a_table_of_pages() {
+        const PAGES: u64 = 24;
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut memory = Memory::new().unwrap();
+        let mut table = [None; PAGES as usize + 1];
+        for _ in 0..2000 {
+            let first = random.u64(..PAGES);
+            let last = random.u64(first + 1..=PAGES);
+            let (range, pages) = (first * PAGE..last * PAGE, &mut table[first as usize..last as usize]);
+            let protection = Protection::from_bits(random.u64(..8));
+            match random.u8(..3) {
+                0 => {
+                    memory.map_anonymous(range.start, range.end - range.start, protection).unwrap();
+                    pages.fill(Some(protection));
+                }
+                1 => {
+                    memory.unmap(range).unwrap();
+                    pages.fill(None);
+                }
+                _ => {
+                    memory.protect(range, protection).unwrap();
+                    pages.iter_mut().flatten().for_each(|page| *page = protection);
+                }
+            }
+            for page in 0..PAGES {
+                let allows = |page: u64, access| table[page as usize].is_some_and(|page| page.allows(access));
+                let straddling = (page + 1) * PAGE - 3;
+                assert_eq!(memory.fetch(page * PAGE).is_some(), allows(page, Protection::EXECUTE));
+                assert_eq!(memory.load(page * PAGE, 4).is_some(), allows(page, Protection::READ));
+                let writable = allows(page, Protection::WRITE) && allows(page + 1, Protection::WRITE);
+                assert_eq!(memory.store(straddling, 8, u64::MAX - page).is_some(), writable);
+                assert!(!writable || memory.load(straddling, 8) == Some(u64::MAX - page));
+            }
+            let length = random.usize(1..4);
+            let gap = table[..PAGES as usize].windows(length).rposition(|pages| pages.iter().all(Option::is_none));
+            let found = memory.regions().highest_gap(0..PAGES * PAGE, length as u64 * PAGE);
+            assert_eq!(found, gap.map(|page| page as u64 * PAGE));
+        }
+    }
+
+    #[test]
+    fn addresses_outside_the_space_are_refused() {
+        let mut memory = Memory::new().unwrap();
+        memory.map_anonymous(Memory::SIZE - PAGE, PAGE, Protection::ALL).unwrap();
+        for address in [0, Memory::SIZE - 4, Memory::SIZE, u64::MAX - 3] {
+            assert_eq!(memory.load(address, 8), None);
+        }
+        assert!(memory.map_anonymous(Memory::SIZE, PAGE, Protection::ALL).is_err());
+        assert!(memory.map_anonymous(u64::MAX, 2, Protection::ALL).is_err());
+    }
+}

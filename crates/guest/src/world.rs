@@ -1,0 +1,136 @@
+//! What the engine sees of everything around the instructions it runs.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use whyslow_isa::Xlen;
+
+use crate::{Exception, Hart, Memory, host_signals};
+
+/// How far the run has come, over all threads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Clock {
+    /// Instructions retired.
+    pub instructions: u64,
+    /// Modelled cycles, or 0 unless [`World::observes_cycles`].
+    pub cycles: u64,
+}
+
+/// A guest thread. The first is 0, and a process never uses a number twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
+
+/// How a guest ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitStatus {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal killed it.
+    Signal(i32),
+}
+
+impl ExitStatus {
+    /// The status as a shell reports it: 128 + N for signal N.
+    pub fn shell_code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+
+    /// Ends the host process the same way, running no destructors, so that a parent's `wait` sees this status.
+    pub fn end_process(self) -> ! {
+        if let Self::Signal(signal) = self {
+            host_signals::die_of(signal);
+        }
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(self.shell_code()) }
+    }
+}
+
+/// What the engine does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Run `thread` for at most `instructions`, which is at least 1.
+    Run { thread: ThreadId, instructions: u64 },
+    /// The guest has ended.
+    Exit(ExitStatus),
+}
+
+/// Something that changes the engine's code cache, its call stacks or the profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// Part of an ELF file is now mapped executable.
+    ImageMapped { path: PathBuf, range: Range<u64>, file_offset: u64 },
+    /// Executable memory was unmapped, replaced, reprotected or flushed: translations of it are stale.
+    CodeChanged(Range<u64>),
+    /// Executable memory is gone.
+    Unmapped(Range<u64>),
+    /// A thread exists from now on.
+    ThreadStarted(ThreadId),
+    /// A thread will not run again.
+    ThreadExited(ThreadId),
+    /// A signal or trap was taken. The hart already points at the handler.
+    HandlerEntered(ThreadId),
+    /// A handler ended with `sigreturn` or `mret`.
+    HandlerReturned(ThreadId),
+    /// This host process is the child of a fork: counts restart.
+    ForkedChild,
+    /// `exec` replaced all memory and threads. `ImageMapped` and `ThreadStarted` follow.
+    Replaced { program: PathBuf },
+    /// The next [`World::schedule`] replaces the host process with a program that is not profiled.
+    LeavingForHostProgram { program: PathBuf },
+    /// `wfi` skipped this many cycles.
+    Idle { cycles: u64 },
+    /// Something the user should hear about.
+    Warning(String),
+    /// Why another run may give other counts.
+    NotRepeatable(String),
+    /// Nothing handles this exception. [`Step::Exit`] follows.
+    Crashed { thread: ThreadId, exception: Exception },
+}
+
+/// A Linux process or a bare-metal board. The engine drains [`World::take_events`] after every other call.
+pub trait World {
+    /// The width of the integer registers.
+    fn xlen(&self) -> Xlen;
+
+    /// The guest's memory. Its [`Memory::base`] never changes.
+    fn memory(&mut self) -> &mut Memory;
+
+    /// Delivers signals or interrupts, then picks a thread. Blocks while none can run.
+    fn schedule(&mut self, now: Clock) -> Step;
+
+    /// The registers of a live thread. The engine copies them in and out around a quantum.
+    fn hart(&mut self, thread: ThreadId) -> &mut Hart;
+
+    /// Handles a system call or fault at the hart's `pc`, and moves `pc` on.
+    fn exception(&mut self, thread: ThreadId, exception: Exception, now: Clock);
+
+    /// Reads a CSR other than `fflags`, `frm` and `fcsr`. `None` is an illegal instruction.
+    fn csr_read(&mut self, csr: u16, now: Clock) -> Option<u64>;
+
+    /// Writes a CSR other than `fflags`, `frm` and `fcsr`. `None` is an illegal instruction.
+    fn csr_write(&mut self, csr: u16, value: u64, now: Clock) -> Option<()>;
+
+    /// Executes `mret`, setting `pc`. `None` is an illegal instruction.
+    fn trap_return(&mut self, thread: ThreadId) -> Option<()>;
+
+    /// Executes `wfi`; the engine advances `pc`. `None` is an illegal instruction.
+    fn wait_for_interrupt(&mut self, now: Clock) -> Option<()>;
+
+    /// A load that [`Memory`] refused. `None` is a fault.
+    fn device_load(&mut self, address: u64, bytes: u8, now: Clock) -> Option<u64>;
+
+    /// A store that [`Memory`] refused. `None` is a fault.
+    fn device_store(&mut self, address: u64, bytes: u8, value: u64, now: Clock) -> Option<()>;
+
+    /// The address of `tohost`. The engine ends the quantum soon after a store to it.
+    fn watched_line(&self) -> Option<u64>;
+
+    /// Whether the guest can see [`Clock::cycles`].
+    fn observes_cycles(&self) -> bool;
+
+    /// What happened since the last call, oldest first.
+    fn take_events(&mut self) -> Vec<Event>;
+}
