@@ -1,1 +1,163 @@
+//! Turns an address in an ELF file into a function, its inlined frames and a source line.
+//!
+//! Callers supply a path and link-time addresses ([`Image::address_of_offset`] finds those for a mapping).
+//! [`Image::function_at`] needs no debug information and answers for every address, so a profiler can cut code into
+//! functions while it runs. [`Image::frames`] reads DWARF 2 to 5, compressed or not, from the file itself, from a
+//! separate debug file, or from `.dwo` and `.dwp` files.
+//!
+//! Opening only maps the file. The function table is built on first use, and DWARF is parsed one compilation unit at a
+//! time. Damaged or missing debug information gives fewer names, never an error. PLT entries and the functions of
+//! stripped code are recognised for RISC-V only. Unwinding is out of scope.
 
+mod debug_file;
+mod demangle;
+mod functions;
+mod riscv;
+mod source;
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use memmap2::Mmap;
+use object::{Object, ObjectSegment};
+
+use crate::functions::FunctionTable;
+use crate::source::SourceMap;
+
+/// Why a file could not be opened as an [`Image`].
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read symbols from {path}: {cause}; check that the file exists and is readable")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot read symbols from {path}: {defect}; it must be a complete ELF file")]
+    Malformed { path: PathBuf, defect: String },
+}
+
+/// A stretch of addresses that belongs to one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub range: Range<u64>,
+    /// Demangled. `memcpy@plt` for a stub, and `libc.so.6+0x1234` for code without a name.
+    pub name: String,
+    /// A PLT entry or header, which only passes a call on.
+    pub is_stub: bool,
+}
+
+/// One level of the source position of an instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFrame {
+    /// Demangled.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    /// Zero if unknown. In all but the last frame, the line of the inlined call.
+    pub line: u32,
+}
+
+/// An executable or shared library.
+pub struct Image {
+    elf: MappedElf,
+    /// The name it was opened under, which a symbolic link may make differ from the file's own.
+    name: String,
+    debug_file: OnceCell<Option<MappedElf>>,
+    functions: OnceCell<FunctionTable>,
+    source: OnceCell<Option<SourceMap>>,
+}
+
+impl Image {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Ok(Self {
+            elf: MappedElf::open(path)?,
+            name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            debug_file: OnceCell::new(),
+            functions: OnceCell::new(),
+            source: OnceCell::new(),
+        })
+    }
+
+    /// The link-time address of the byte at `file_offset`.
+    ///
+    /// A mapping starts on a page boundary, so an offset in the page where a segment begins counts as part of it. Where
+    /// segments share a page, the executable one wins.
+    pub fn address_of_offset(&self, file_offset: u64) -> Option<u64> {
+        const PAGE: u64 = 4096;
+        let file = self.elf.parse()?;
+        let holding = file.segments().filter(|segment| {
+            let (start, size) = segment.file_range();
+            size > 0 && (start - start % PAGE..start.saturating_add(size)).contains(&file_offset)
+        });
+        let segment =
+            holding.max_by_key(|segment| (functions::is_executable(segment), segment.file_range().0 <= file_offset))?;
+        Some(segment.address().wrapping_add(file_offset).wrapping_sub(segment.file_range().0))
+    }
+
+    /// The function around `address`. The ranges that this returns partition the address space.
+    pub fn function_at(&self, address: u64) -> Function {
+        self.functions().function_at(address, &self.name)
+    }
+
+    /// The entry points called `name`: mangled, demangled, or demangled without parameters. Aliases count, and so do
+    /// the compiler's specialised copies, such as `name.constprop.0`.
+    pub fn find(&self, name: &str) -> Vec<u64> {
+        self.functions().find(name)
+    }
+
+    /// The names that [`Image::find`] accepts, in their shortest form and sorted.
+    pub fn function_names(&self) -> Vec<String> {
+        self.functions().short_names()
+    }
+
+    /// The source position of `address`: the function that was compiled, then each one inlined into the last. Empty
+    /// without debug information.
+    pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let source = self.source.get_or_init(|| SourceMap::open(self.debug_file().unwrap_or(&self.elf)));
+        source.as_ref().map_or_else(Vec::new, |source| source.frames(address))
+    }
+
+    /// The GNU build id.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.elf.build_id()
+    }
+
+    fn debug_file(&self) -> Option<&MappedElf> {
+        self.debug_file.get_or_init(|| debug_file::find(&self.elf)).as_ref()
+    }
+
+    fn functions(&self) -> &FunctionTable {
+        self.functions.get_or_init(|| {
+            let debug_file = self.debug_file().and_then(MappedElf::parse);
+            self.elf.parse().map(|file| FunctionTable::build(&file, debug_file.as_ref())).unwrap_or_default()
+        })
+    }
+}
+
+/// A file in memory whose headers have been checked.
+struct MappedElf {
+    /// Canonical, so that debug files are still found after a change of directory.
+    path: PathBuf,
+    bytes: Mmap,
+}
+
+impl MappedElf {
+    fn open(path: &Path) -> Result<Self, Error> {
+        let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
+        let file = File::open(path).map_err(unreadable)?;
+        // SAFETY: the mapping is read-only. Like every debugger, we rely on nobody rewriting the file in place.
+        let bytes = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
+        object::File::parse(&*bytes)
+            .map_err(|error| Error::Malformed { path: path.into(), defect: error.to_string() })?;
+        Ok(Self { path: path.canonicalize().map_err(unreadable)?, bytes })
+    }
+
+    /// Reads only the headers, so it is cheap to repeat.
+    fn parse(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.bytes).ok()
+    }
+
+    fn build_id(&self) -> Option<&[u8]> {
+        self.parse()?.build_id().ok()?
+    }
+}
