@@ -1,0 +1,400 @@
+//! Decodes and plans straight-line blocks, and hands out the tally slots that count them.
+
+use std::ops::{Index, Range};
+
+use rustc_hash::FxHashMap;
+use whyslow_guest::{Exception, Memory};
+use whyslow_isa::riscv::{self, Insn, Kind};
+use whyslow_isa::{Control, Op, Xlen};
+use whyslow_machine::runtime::Misses;
+use whyslow_machine::{Carry, Edge, Machine, Plan};
+use whyslow_stacks::FunctionId;
+
+const MAX_INSTRUCTIONS: usize = 64;
+/// Versions of one address, each planned from different hazards, before the rest share the default one.
+const MAX_VERSIONS: usize = 6;
+/// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
+const MAX_PROBE_SPAN: i32 = 64;
+const PAGE_SHIFT: u32 = 12;
+/// fflags, frm and fcsr: the only CSRs that a hart handles without its world.
+const FLOAT_CSRS: Range<i32> = 1..4;
+
+/// What planning needs to know about the program's functions.
+pub trait CodeMap {
+    /// The function that holds `pc`, and its extent.
+    fn function_at(&mut self, pc: u64) -> (FunctionId, Range<u64>);
+    /// Whether a trigger watches this instruction.
+    fn is_trigger(&self, pc: u64, bits: u32) -> bool;
+    /// The first of `slots` new slots in every tally of `function`. Tallies may move.
+    fn reserve(&mut self, function: FunctionId, slots: u32) -> u32;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BlockId(pub u32);
+
+/// A look at the data side of the memory model, made just before operation `op` accesses memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    pub op: usize,
+    pub write: bool,
+    /// Where its [`Misses`] are.
+    pub slot: u32,
+}
+
+/// The counters of one way out of a block.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExitSlots {
+    pub count: u32,
+    pub mispredicts: u32,
+    pub target_misses: u32,
+}
+
+/// Straight-line code within one function, planned from one entry state.
+#[derive(Debug)]
+pub struct Block {
+    pub pc: u64,
+    /// The address after the last instruction.
+    pub end: u64,
+    pub function: FunctionId,
+    pub function_range: Range<u64>,
+    pub insns: Vec<Insn>,
+    /// What the last instruction does. Without a transfer, the block leaves by `not_taken`.
+    pub control: Control,
+    pub entry: Carry,
+    pub plan: Plan,
+    /// The sum of `plan.cycles`.
+    pub cycles: u32,
+    /// In order of `op`, at most one each. Empty if the machine models nothing on the data side.
+    pub probes: Vec<Probe>,
+    /// An address in each fetched line, and where its [`Misses`] are. All are probed on entry.
+    pub lines: Vec<(u64, u32)>,
+    /// Per entry of `plan.variable`: the extra cycles so far.
+    pub variable_slots: Vec<u32>,
+    /// Only `count` exists without a transfer.
+    pub not_taken: ExitSlots,
+    /// Exists only with a transfer.
+    pub taken: ExitSlots,
+    /// One slot for a direct transfer, three for an indirect jump or call, none for a return.
+    pub link_slot: u32,
+    /// Exists only if `end` is in another function.
+    pub fall_link_slot: u32,
+    /// A trigger or an instruction that always stops is here, so the block is always interpreted.
+    pub needs_rust: bool,
+    pub is_trigger: bool,
+    /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
+    pub cut_short: Vec<(usize, u32)>,
+}
+
+impl Block {
+    /// The address of operation `op`.
+    pub fn address_of(&self, op: usize) -> u64 {
+        self.pc + self.insns[..op].iter().map(|insn| u64::from(insn.len)).sum::<u64>()
+    }
+
+    pub fn last(&self) -> &Insn {
+        &self.insns[self.insns.len() - 1]
+    }
+
+    pub fn last_pc(&self) -> u64 {
+        self.end - u64::from(self.last().len)
+    }
+
+    /// Where the branch or direct jump that ends the block goes.
+    pub fn direct_target(&self, xlen: Xlen) -> Option<u64> {
+        matches!(self.last().kind, Kind::Branch(_) | Kind::Jal)
+            .then(|| effective_address(self.last_pc(), self.last().imm, xlen))
+    }
+
+    /// The cost and the counters of one way out.
+    pub fn exit(&self, taken: bool) -> (&Edge, ExitSlots) {
+        if taken { (&self.plan.taken, self.taken) } else { (&self.plan.not_taken, self.not_taken) }
+    }
+}
+
+/// Every block planned so far. One whose code has changed is no longer found, but keeps its counts.
+pub struct Blocks {
+    machine: Machine,
+    xlen: Xlen,
+    /// Present for the sides of the memory model that want probes.
+    data_line_shift: Option<u32>,
+    fetch_line_shift: Option<u32>,
+    blocks: Vec<Block>,
+    versions: FxHashMap<u64, Vec<BlockId>>,
+    admitted: FxHashMap<u64, Vec<Carry>>,
+    by_page: FxHashMap<u64, Vec<BlockId>>,
+    by_function: FxHashMap<FunctionId, Vec<BlockId>>,
+}
+
+impl Index<BlockId> for Blocks {
+    type Output = Block;
+
+    fn index(&self, id: BlockId) -> &Block {
+        &self.blocks[id.0 as usize]
+    }
+}
+
+impl Blocks {
+    pub fn new(machine: Machine, xlen: Xlen, data_line_shift: Option<u32>, fetch_line_shift: Option<u32>) -> Self {
+        Self {
+            machine,
+            xlen,
+            data_line_shift,
+            fetch_line_shift,
+            blocks: Vec::new(),
+            versions: FxHashMap::default(),
+            admitted: FxHashMap::default(),
+            by_page: FxHashMap::default(),
+            by_function: FxHashMap::default(),
+        }
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Every block that was ever planned in `function`.
+    pub fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Block> {
+        self.by_function.get(&function).into_iter().flatten().map(|&id| &self[id])
+    }
+
+    /// The block at `pc` for these hazards, if [`Blocks::get`] would not have to plan one.
+    pub fn find(&self, pc: u64, carry: &Carry) -> Option<BlockId> {
+        self.versions.get(&pc)?.iter().copied().find(|&id| self[id].entry == *carry)
+    }
+
+    /// The block at `pc`, planned on first use.
+    pub fn get(
+        &mut self,
+        pc: u64,
+        carry: &Carry,
+        memory: &Memory,
+        map: &mut impl CodeMap,
+    ) -> Result<BlockId, Exception> {
+        if let Some(id) = self.find(pc, carry) {
+            return Ok(id);
+        }
+        let mut block = self.build(pc, carry.clone(), memory, map)?;
+        if let Some(target) = block.direct_target(self.xlen) {
+            self.admit(target, &mut block.plan.taken);
+        }
+        if matches!(block.control, Control::None | Control::Branch) {
+            self.admit(block.end, &mut block.plan.not_taken);
+        }
+        let id = BlockId(self.blocks.len() as u32);
+        self.versions.entry(pc).or_default().push(id);
+        self.by_function.entry(block.function).or_default().push(id);
+        for page in pc >> PAGE_SHIFT..=(block.end - 1) >> PAGE_SHIFT {
+            self.by_page.entry(page).or_default().push(id);
+        }
+        self.blocks.push(block);
+        Ok(id)
+    }
+
+    /// Lets an edge bring its hazards to `target`, or has it wait them out if there are too many versions already.
+    fn admit(&mut self, target: u64, edge: &mut Edge) {
+        if edge.carry == Carry::default() {
+            return;
+        }
+        let admitted = self.admitted.entry(target).or_default();
+        if admitted.contains(&edge.carry) {
+            return;
+        }
+        if admitted.len() < MAX_VERSIONS {
+            admitted.push(edge.carry.clone());
+        } else {
+            edge.cycles += std::mem::take(&mut edge.carry).drain();
+        }
+    }
+
+    /// The slot that counts runs of a block in which only `retired` instructions retired.
+    pub fn cut_short_slot(&mut self, id: BlockId, retired: usize, map: &mut impl CodeMap) -> u32 {
+        let block = &mut self.blocks[id.0 as usize];
+        if let Some(&(_, slot)) = block.cut_short.iter().find(|cut| cut.0 == retired) {
+            return slot;
+        }
+        let slot = map.reserve(block.function, 1);
+        block.cut_short.push((retired, slot));
+        slot
+    }
+
+    /// Stops finding the blocks in `range` for which `stale` holds. Returns whether there were any.
+    fn retire(&mut self, range: &Range<u64>, stale: impl Fn(&Block) -> bool) -> bool {
+        let mut any = false;
+        self.by_page.retain(|&page, ids| {
+            if page << PAGE_SHIFT < range.end && range.start >> PAGE_SHIFT <= page {
+                ids.retain(|id| {
+                    let block = &self.blocks[id.0 as usize];
+                    let gone = block.pc < range.end && range.start < block.end && stale(block);
+                    if gone && let Some(versions) = self.versions.get_mut(&block.pc) {
+                        any |= versions.contains(id);
+                        versions.retain(|version| version != id);
+                    }
+                    !gone
+                });
+            }
+            !ids.is_empty()
+        });
+        any
+    }
+
+    /// Drops the blocks in `range`. Returns whether there were any.
+    pub fn forget(&mut self, range: &Range<u64>) -> bool {
+        self.retire(range, |_| true)
+    }
+
+    /// Drops the blocks in `range` that memory no longer holds. Returns whether there were any.
+    pub fn revalidate(&mut self, range: &Range<u64>, memory: &Memory) -> bool {
+        let xlen = self.xlen;
+        self.retire(range, |block| {
+            let mut pc = block.pc;
+            !block.insns.iter().all(|insn| {
+                let now = decode_at(pc, xlen, memory);
+                pc += u64::from(insn.len);
+                now.is_ok_and(|now| now.bits == insn.bits)
+            })
+        })
+    }
+
+    /// Drops every block, because another program has replaced this one.
+    pub fn replace_program(&mut self, xlen: Xlen) {
+        self.xlen = xlen;
+        self.versions.clear();
+        self.admitted.clear();
+        self.by_page.clear();
+    }
+
+    fn build(&self, pc: u64, entry: Carry, memory: &Memory, map: &mut impl CodeMap) -> Result<Block, Exception> {
+        let first = decode_at(pc, self.xlen, memory)?;
+        let (function, function_range) = map.function_at(pc);
+        let is_trigger = map.is_trigger(pc, first.bits);
+        let needs_rust = is_trigger || always_stops(&first);
+        let mut insns = vec![first];
+        let mut ops = vec![first.op()];
+        let mut end = pc + u64::from(first.len);
+        while !needs_rust && insns.len() < MAX_INSTRUCTIONS && end < function_range.end {
+            if ops[ops.len() - 1].control != Control::None {
+                break;
+            }
+            // What cannot be decoded faults only if it is reached, as the start of the next block.
+            let Ok(insn) = decode_at(end, self.xlen, memory) else { break };
+            if always_stops(&insn) || map.is_trigger(end, insn.bits) {
+                break;
+            }
+            end += u64::from(insn.len);
+            ops.push(insn.op());
+            insns.push(insn);
+        }
+        let control = ops[ops.len() - 1].control;
+        let plan = self.machine.plan(pc, &ops, &entry);
+        let probed = self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift));
+        let lines: Vec<u64> = self.fetch_line_shift.map_or_else(Vec::new, |shift| {
+            (pc >> shift..=(end - 1) >> shift).map(|line| pc.max(line << shift)).collect()
+        });
+
+        let falls = matches!(control, Control::None | Control::Branch);
+        let jumps = !matches!(control, Control::None | Control::Trap);
+        let link_slots = match control {
+            Control::Branch | Control::Jump | Control::Call => 1,
+            Control::IndirectJump | Control::IndirectCall => 3,
+            Control::None | Control::Return | Control::Trap => 0,
+        };
+        // Laid out twice, to measure and then to place. Slots that most runs touch come first, to share a host line.
+        let mut block = Block {
+            pc,
+            end,
+            function,
+            insns,
+            control,
+            entry,
+            cycles: plan.cycles.iter().sum(),
+            plan,
+            probes: Vec::new(),
+            lines: Vec::new(),
+            variable_slots: Vec::new(),
+            not_taken: ExitSlots::default(),
+            taken: ExitSlots::default(),
+            link_slot: 0,
+            fall_link_slot: 0,
+            needs_rust,
+            is_trigger,
+            cut_short: Vec::new(),
+            function_range,
+        };
+        let mut lay_out = |mut next: u32| {
+            let mut take = |slots: u32| {
+                next += slots;
+                next - slots
+            };
+            block.not_taken.count = take(falls.into());
+            block.taken.count = take(jumps.into());
+            block.link_slot = take(link_slots);
+            block.fall_link_slot = take((falls && end >= block.function_range.end).into());
+            block.taken.mispredicts = take(jumps.into());
+            block.taken.target_misses = take(jumps.into());
+            block.not_taken.mispredicts = take((falls && jumps).into());
+            block.variable_slots = block.plan.variable.iter().map(|_| take(1)).collect();
+            block.probes = probed.iter().map(|&(op, write)| Probe { op, write, slot: take(Misses::SLOTS) }).collect();
+            block.lines = lines.iter().map(|&line| (line, take(Misses::SLOTS))).collect();
+            next
+        };
+        let slots = lay_out(0);
+        lay_out(map.reserve(function, slots));
+        Ok(block)
+    }
+}
+
+/// `base + offset`, wrapped as addresses are.
+pub fn effective_address(base: u64, offset: i32, xlen: Xlen) -> u64 {
+    let address = base.wrapping_add_signed(offset.into());
+    if xlen == Xlen::Rv32 { address & u64::from(u32::MAX) } else { address }
+}
+
+fn decode_at(pc: u64, xlen: Xlen, memory: &Memory) -> Result<Insn, Exception> {
+    let half = |address| memory.fetch(address).ok_or(Exception::FetchFault { address });
+    let low = half(pc)?;
+    let high = if riscv::length(low) == 2 { 0 } else { half(pc + 2)? };
+    let bits = u32::from(high) << 16 | u32::from(low);
+    riscv::decode(bits, xlen).ok_or(Exception::IllegalInstruction { bits })
+}
+
+/// Whether only the guest's world can complete this instruction.
+fn always_stops(insn: &Insn) -> bool {
+    match insn.kind {
+        Kind::Ecall | Kind::Ebreak | Kind::Mret | Kind::Wfi | Kind::FenceI => true,
+        Kind::Csr { .. } => !FLOAT_CSRS.contains(&insn.imm),
+        _ => false,
+    }
+}
+
+/// The accesses worth probing, and whether each writes: of loads (or stores) that lie close together and go through
+/// one unchanged base register, the lowest and the highest.
+fn probed_ops(insns: &[Insn], ops: &[Op], line: i32) -> Vec<(usize, bool)> {
+    struct Run {
+        base: Option<u8>,
+        write: bool,
+        lowest: usize,
+        highest: usize,
+    }
+    let mut runs: Vec<Run> = Vec::new();
+    for (index, (insn, op)) in insns.iter().zip(ops).enumerate() {
+        if let Some(access) = op.memory {
+            let fits = |run: &&mut Run| {
+                let span = insns[run.highest].imm.max(insn.imm) - insns[run.lowest].imm.min(insn.imm);
+                run.base == Some(insn.rs1) && run.write == access.writes && span <= line.min(MAX_PROBE_SPAN)
+            };
+            match runs.iter_mut().find(fits) {
+                Some(run) if insn.imm < insns[run.lowest].imm => run.lowest = index,
+                Some(run) if insn.imm > insns[run.highest].imm => run.highest = index,
+                Some(_) => {}
+                None => runs.push(Run { base: Some(insn.rs1), write: access.writes, lowest: index, highest: index }),
+            }
+        }
+        if let Some(dest) = op.dest {
+            runs.iter_mut().filter(|run| run.base == Some(dest.0)).for_each(|run| run.base = None);
+        }
+    }
+    let mut probed: Vec<_> = runs.iter().flat_map(|run| [(run.lowest, run.write), (run.highest, run.write)]).collect();
+    probed.sort_unstable();
+    probed.dedup();
+    probed
+}
