@@ -1,0 +1,276 @@
+//! Threads, ordinary calls and returns, and the results.
+
+use std::ptr;
+
+use rustc_hash::FxHashMap;
+
+use crate::shadow::{DETOUR, SENTINEL};
+use crate::tree::{TallyId, Tree};
+use crate::unwind::Parked;
+use crate::{Caller, ContextId, Frame, FunctionId, Site, Tally, Target, Thread};
+
+const DEFAULT_BUDGET: usize = 128 << 20;
+
+/// The calling-context tree of a process, and where each of its threads is in it.
+///
+/// Methods that report a transfer act on the selected thread, and panic if there is none.
+#[repr(C)]
+pub struct Stacks {
+    /// The selected thread.
+    pub thread: Thread,
+    selected: Option<u32>,
+    waiting: FxHashMap<u32, Thread>,
+    pub(crate) tree: Tree,
+    pub(crate) parked: Parked,
+    pub(crate) counting: bool,
+    foreign_resume: usize,
+    charges: FxHashMap<(ContextId, u64), u64>,
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        Self::with_budget(DEFAULT_BUDGET)
+    }
+
+    /// New contexts lose their callers once the tree takes `bytes`. It may grow a quarter more.
+    pub fn with_budget(bytes: usize) -> Self {
+        let mut tree = Tree::default();
+        tree.budget = bytes;
+        Self {
+            thread: Thread::none(),
+            selected: None,
+            waiting: FxHashMap::default(),
+            tree,
+            parked: Parked::default(),
+            counting: true,
+            foreign_resume: 0,
+            charges: FxHashMap::default(),
+        }
+    }
+
+    /// Sets the [`Frame::resume`] of frames that translated code did not push.
+    pub fn set_foreign_resume(&mut self, address: usize) {
+        self.foreign_resume = address;
+        self.forget_resumes();
+    }
+
+    /// Resets every frame's [`Frame::resume`], for when translated code is thrown away.
+    pub fn forget_resumes(&mut self) {
+        for thread in self.waiting.values_mut().chain([&mut self.thread]) {
+            thread.frames().iter_mut().for_each(|frame| frame.resume = self.foreign_resume);
+        }
+    }
+
+    /// Hands out `count` zeroed slots in every tally of `function`. Tallies may move.
+    pub fn reserve(&mut self, function: FunctionId, count: u32) -> u32 {
+        let (first, moved) = self.tree.reserve(function, count);
+        if !moved.is_empty() {
+            let selected = self.selected.map(|_| &mut self.thread);
+            for thread in self.waiting.values_mut().chain(selected) {
+                thread.tally = self.tree.pointer(Tree::id(thread.tally));
+                for frame in thread.frames() {
+                    frame.caller = self.tree.pointer(Tree::id(frame.caller));
+                }
+            }
+        }
+        first
+    }
+
+    pub fn start_thread(&mut self, id: u32, entry: Target, sp: u64) {
+        self.end_thread(id);
+        let root = self.tree.enter(None, entry.function, self.counting);
+        let mut thread = Thread::new(self.tree.pointer(root));
+        thread.push(Frame { resume: self.foreign_resume, return_address: SENTINEL, sp, caller: thread.tally });
+        self.waiting.insert(id, thread);
+        if self.selected.is_none() {
+            self.select_thread(id);
+        }
+    }
+
+    /// Panics unless the thread was started.
+    pub fn select_thread(&mut self, id: u32) {
+        if self.selected == Some(id) {
+            return;
+        }
+        let next = self.waiting.remove(&id).expect("the thread was started");
+        let previous = std::mem::replace(&mut self.thread, next);
+        if let Some(previous_id) = self.selected.replace(id) {
+            self.waiting.insert(previous_id, previous);
+        }
+        self.follow_counting();
+    }
+
+    pub fn end_thread(&mut self, id: u32) {
+        self.waiting.remove(&id);
+        if self.selected.take_if(|selected| *selected == id).is_some() {
+            self.thread = Thread::none();
+        }
+    }
+
+    /// While counting is off, all threads count into tallies that the results leave out.
+    pub fn set_counting(&mut self, counting: bool) {
+        self.counting = counting;
+        if self.selected.is_some() {
+            self.follow_counting();
+        }
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.counting
+    }
+
+    /// Takes constant time: the frames are brought up to date one by one, as they return.
+    fn follow_counting(&mut self) {
+        let before = self.thread.tally;
+        self.resume_in(self.current());
+        if self.thread.tally != before {
+            self.thread.frames()[0].return_address |= DETOUR;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn current(&self) -> TallyId {
+        Tree::id(self.thread.tally)
+    }
+
+    pub(crate) fn resume_in(&mut self, tally: TallyId) {
+        let tally = self.tree.twin(tally, self.counting);
+        self.thread.tally = self.tree.pointer(tally);
+    }
+
+    /// The current tally.
+    #[inline]
+    pub fn counters(&mut self) -> &mut [u64] {
+        self.tree.counters(self.current())
+    }
+
+    /// The function of the current tally.
+    #[inline]
+    pub fn function(&self) -> FunctionId {
+        self.tree.function_of(self.current())
+    }
+
+    /// Adds a rare cost, which has no slot, to the instruction at `pc` in the current context.
+    pub fn charge(&mut self, pc: u64, amount: u64) {
+        if self.counting && amount > 0 {
+            *self.charges.entry((self.tree.context_of(self.current()), pc)).or_default() += amount;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, return_address: u64, sp: u64, caller: *mut u64) {
+        self.thread.push(Frame { resume: self.foreign_resume, return_address, sp, caller });
+    }
+
+    /// Returns from the innermost `count` frames.
+    pub(crate) fn pop(&mut self, count: usize) {
+        let frames = self.thread.frames();
+        let caller = frames[count - 1].caller;
+        if frames[..count].iter().any(|frame| frame.return_address & DETOUR != 0) {
+            frames[count].return_address |= DETOUR;
+            self.resume_in(Tree::id(caller));
+        } else {
+            self.thread.tally = caller;
+        }
+        self.thread.discard(count);
+    }
+
+    #[inline]
+    pub(crate) fn follow(&mut self, site: Site, target: Target, is_tail: bool) {
+        let cached = match &mut self.counters()[site.link as usize..] {
+            [tally, ..] if !site.indirect => *tally,
+            [pc, tally, hits, ..] if *pc == target.pc && *tally != 0 => {
+                *hits += 1;
+                *tally
+            }
+            _ => 0,
+        };
+        let cached = ptr::with_exposed_provenance_mut::<u64>(cached as usize);
+        // Other code may have been mapped at the target since the link was made.
+        let is_good = !cached.is_null() && self.tree.function_of(Tree::id(cached)) == target.function;
+        self.thread.tally = if is_good { cached } else { self.tree.follow(self.current(), site, target, is_tail) };
+    }
+
+    /// `sp` is 0 for a callee that may return with another stack pointer.
+    #[inline]
+    pub fn call(&mut self, site: Site, target: Target, return_address: u64, sp: u64) {
+        self.push(return_address, sp, self.thread.tally);
+        self.follow(site, target, false);
+    }
+
+    /// A direct jump, branch or fall-through. If it leaves the function, it is a tail call.
+    #[inline]
+    pub fn jump(&mut self, site: Site, target: Target) {
+        if target.function != self.function() {
+            self.follow(site, target, true);
+        }
+    }
+
+    /// Returns from the innermost call if that is where `pc` and `sp` lead. If not, nothing changes,
+    /// and [`Stacks::unmatched_return`] must follow.
+    #[inline]
+    pub fn try_return(&mut self, pc: u64, sp: u64) -> bool {
+        let top = self.thread.frames()[0];
+        let matched = top.is_call() && top.return_address & !DETOUR == pc && (top.sp == sp || top.sp == 0);
+        if matched {
+            self.pop(1);
+        }
+        matched
+    }
+
+    /// Control is at `target` though no instruction took it there. The frame stays.
+    pub fn relocate(&mut self, target: Target) {
+        if target.function != self.function() {
+            let context = self.tree.context_of(self.current());
+            let tally = self.tree.enter(self.tree.context(context).0, target.function, self.counting);
+            self.thread.tally = self.tree.pointer(tally);
+        }
+    }
+
+    /// Empties every link, for when code is unmapped and its addresses may be reused.
+    pub fn forget_links(&mut self) {
+        self.tree.forget_links();
+    }
+
+    /// Forgets all counts, but not where the threads are.
+    pub fn clear_counts(&mut self) {
+        self.tree.clear_counts();
+        self.charges.clear();
+    }
+
+    /// A context's caller, unless it is a root, and its function.
+    pub fn context(&self, id: ContextId) -> (Option<Caller>, FunctionId) {
+        self.tree.context(id)
+    }
+
+    /// What `function` counted while counting was on.
+    pub fn tallies(&self, function: FunctionId) -> impl Iterator<Item = Tally<'_>> {
+        self.tree.tallies(function)
+    }
+
+    /// Where the call, or tail call, that `tally`'s function makes at `pc` appears in the tree.
+    pub fn caller(&self, tally: &Tally, pc: u64, is_tail: bool) -> Option<Caller> {
+        self.tree.caller(tally, pc, is_tail)
+    }
+
+    /// How often each indirect site called each function. Direct sites are the caller's to count.
+    pub fn indirect_calls(&mut self) -> Vec<(Caller, FunctionId, u64)> {
+        self.tree.indirect_calls()
+    }
+
+    /// The context, pc and sum of each [`Stacks::charge`].
+    pub fn charges(&self) -> impl Iterator<Item = (ContextId, u64, u64)> {
+        self.charges.iter().map(|(&(context, pc), &amount)| (context, pc, amount))
+    }
+
+    /// Whether the memory budget cost any context its callers.
+    pub fn lost_callers(&self) -> bool {
+        self.tree.lost_callers
+    }
+}

@@ -1,0 +1,194 @@
+//! Transfers that break the pairing of calls and returns: longjmp, exceptions, handlers, coroutines.
+//!
+//! None of them is recognised by name. The stack pointer says which frame control has arrived in.
+
+use std::collections::BTreeMap;
+
+use crate::shadow::{DETOUR, GAP, HANDLER, INTERRUPTED, SENTINEL};
+use crate::tree::{TallyId, Tree};
+use crate::{Caller, Site, Stacks, Target};
+
+/// A jump that lowers the stack pointer by no more than this is taken to stay on the same stack.
+const SAME_STACK_BYTES: u64 = 1024;
+/// Abandoned coroutines look like suspended ones, so all are forgotten past this many frames.
+const MAX_PARKED_FRAMES: usize = 1 << 19;
+
+#[derive(Clone, Copy)]
+struct SavedFrame {
+    return_address: u64,
+    sp: u64,
+    caller: TallyId,
+}
+
+/// Suspended stacks, innermost frame first, by that frame's stack pointer.
+#[derive(Default)]
+pub(crate) struct Parked {
+    stacks: BTreeMap<u64, Vec<SavedFrame>>,
+    frames: usize,
+}
+
+impl Parked {
+    fn insert(&mut self, stack: Vec<SavedFrame>) {
+        if self.frames + stack.len() > MAX_PARKED_FRAMES {
+            *self = Self::default();
+        }
+        self.frames += stack.len();
+        self.frames -= self.stacks.insert(stack[0].sp, stack).map_or(0, |old| old.len());
+    }
+
+    fn remove(&mut self, sp: u64) -> Vec<SavedFrame> {
+        let stack = self.stacks.remove(&sp).unwrap_or_default();
+        self.frames -= stack.len();
+        stack
+    }
+}
+
+fn save(frame: &crate::Frame) -> SavedFrame {
+    SavedFrame { return_address: frame.return_address, sp: frame.sp, caller: Tree::id(frame.caller) }
+}
+
+/// How many of `frames` end when control arrives at `target` with `sp`, if it is in one's caller.
+fn landing(tree: &Tree, frames: impl Iterator<Item = SavedFrame>, target: Target, sp: u64) -> Option<usize> {
+    let mut frames = frames.enumerate().filter(|(_, frame)| frame.sp != 0 || frame.return_address == SENTINEL);
+    let (mut index, mut frame) = frames.next()?;
+    for (outer_index, outer) in frames {
+        // The caller's own stack runs from where it made the call up to where it was entered, unless
+        // it has changed stacks since.
+        let inside = sp == frame.sp || (frame.sp < sp && (sp < outer.sp || outer.sp < frame.sp));
+        let is_marker = matches!(frame.return_address, HANDLER | GAP);
+        if inside && !is_marker && tree.function_of(frame.caller) == target.function {
+            return Some(index + 1);
+        }
+        (index, frame) = (outer_index, outer);
+    }
+    None
+}
+
+impl Stacks {
+    /// A jump through a register that is neither a call nor a return.
+    #[inline]
+    pub fn indirect_jump(&mut self, site: Site, target: Target, sp: u64) {
+        let top = self.thread.frames()[0];
+        if target.function == self.function() && (sp <= top.sp || top.sp == 0) {
+            return;
+        }
+        if target.is_entry && (sp == top.sp || top.return_address == GAP) {
+            self.follow(site, target, true);
+        } else {
+            self.arrive(target, sp);
+        }
+    }
+
+    /// A return that [`Stacks::try_return`] refused.
+    pub fn unmatched_return(&mut self, target: Target, sp: u64) {
+        self.arrive(target, sp);
+    }
+
+    /// A signal or trap handler starts, as a callee of the instruction at `interrupted_pc`.
+    pub fn enter_handler(&mut self, interrupted_pc: u64, interrupted_sp: u64, handler: Target, sp: u64) {
+        self.push(INTERRUPTED, interrupted_sp, self.thread.tally);
+        self.push(HANDLER, sp, self.thread.tally);
+        let caller = Caller { context: self.tree.context_of(self.current()), pc: interrupted_pc };
+        let tally = self.tree.enter(Some(caller), handler.function, self.counting);
+        self.thread.tally = self.tree.pointer(tally);
+    }
+
+    /// A handler ends, resuming the interrupted code or, in a scheduler, another task.
+    pub fn leave_handler(&mut self, target: Target, sp: u64) {
+        let frames = self.thread.frames();
+        let is_handler =
+            |pair: &[crate::Frame]| pair[0].return_address == HANDLER && pair[1].return_address == INTERRUPTED;
+        let Some(index) = frames.windows(2).position(is_handler) else {
+            return self.arrive(target, sp);
+        };
+        if frames[index + 1].sp == sp {
+            self.pop(index + 2);
+            self.relocate(target);
+        } else {
+            self.pop(index + 1);
+            if !self.resume_parked(target, sp) && !self.unwind(target, sp) && !self.unwind_parked(target, sp) {
+                self.start_stack(target, sp);
+            }
+        }
+    }
+
+    fn arrive(&mut self, target: Target, sp: u64) {
+        let top = self.thread.frames()[0];
+        if top.return_address == GAP && sp < top.sp {
+            // The frame was dropped. All that is known is that it lay beneath this caller.
+            let context = self.tree.context_of(Tree::id(top.caller));
+            let pc = self.thread.frames()[1].return_address.saturating_sub(2) & !DETOUR;
+            let tally = self.tree.enter(Some(Caller { context, pc }), target.function, self.counting);
+            self.thread.tally = self.tree.pointer(tally);
+            return;
+        }
+        if self.resume_parked(target, sp) {
+            return;
+        }
+        let is_near = top.sp == 0 || (sp <= top.sp && top.sp - sp <= SAME_STACK_BYTES);
+        let is_local = target.function == self.function() && (is_near || sp < top.sp);
+        if is_local || (!target.is_entry && (self.unwind(target, sp) || self.unwind_parked(target, sp))) {
+            return;
+        }
+        if top.is_call() && top.return_address & !DETOUR == target.pc {
+            self.pop(1);
+            self.relocate(target);
+        } else if is_near {
+            self.relocate(target);
+        } else {
+            self.start_stack(target, sp);
+        }
+    }
+
+    fn unwind(&mut self, target: Target, sp: u64) -> bool {
+        let count = landing(&self.tree, self.thread.frames().iter().map(save), target, sp);
+        count.inspect(|&count| self.pop(count)).is_some()
+    }
+
+    /// Resumes a stack at the very place where it was suspended.
+    fn resume_parked(&mut self, target: Target, sp: u64) -> bool {
+        let found = self.parked.stacks.get(&sp).is_some_and(|stack| {
+            let top = stack[0];
+            (top.return_address == INTERRUPTED || top.return_address & !DETOUR == target.pc)
+                && self.tree.function_of(top.caller) == target.function
+        });
+        if found {
+            self.restore(sp, 1);
+        }
+        found
+    }
+
+    /// Resumes a stack in an outer frame, as coroutines made of longjmp do.
+    fn unwind_parked(&mut self, target: Target, sp: u64) -> bool {
+        let nearest = self.parked.stacks.range(..=sp).next_back();
+        let found =
+            nearest.and_then(|(&key, stack)| Some((key, landing(&self.tree, stack.iter().copied(), target, sp)?)));
+        found.inspect(|&(key, ended)| self.restore(key, ended)).is_some()
+    }
+
+    fn restore(&mut self, key: u64, ended: usize) {
+        let stack = self.parked.remove(key);
+        self.park();
+        for frame in stack[ended..].iter().rev() {
+            let caller = self.tree.twin(frame.caller, self.counting);
+            self.push(frame.return_address, frame.sp, self.tree.pointer(caller));
+        }
+        self.resume_in(stack[ended - 1].caller);
+    }
+
+    fn start_stack(&mut self, target: Target, sp: u64) {
+        self.park();
+        let root = self.tree.enter(None, target.function, self.counting);
+        self.thread.tally = self.tree.pointer(root);
+        self.push(SENTINEL, sp, self.thread.tally);
+    }
+
+    /// Moves all the thread's frames aside.
+    fn park(&mut self) {
+        let stack: Vec<_> = self.thread.frames().iter().map(save).collect();
+        self.thread.discard(stack.len());
+        if stack.len() > 1 {
+            self.parked.insert(stack);
+        }
+    }
+}
