@@ -2,8 +2,12 @@
 
 mod compressed;
 mod decode;
+mod disassemble;
+mod extension;
 mod insn;
 mod operands;
 
 pub use decode::{decode, length};
+pub use disassemble::disassemble;
+pub use extension::extension_of;
 pub use insn::{AmoOp, Cond, CsrOp, DYNAMIC_ROUNDING, FloatOp, Insn, IntOp, Kind, Precision, UnaryOp};
