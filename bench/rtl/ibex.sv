@@ -1,0 +1,97 @@
+// Ibex in its "small" configuration, with every request granted at once, and probes.
+// Ports left out read as zero: no interrupts, debugger or bus errors.
+module ibex (
+    output logic        fetch_request,
+    output logic [31:0] fetch_address,
+    input  logic        fetch_valid,
+    input  logic [31:0] fetch_data,
+
+    output logic        data_request,
+    output logic        data_writes,
+    output logic [3:0]  data_mask,
+    output logic [31:0] data_address,
+    output logic [31:0] data_written,
+    input  logic        data_valid,
+    input  logic [31:0] data_read,
+
+    `include "probes.svh"
+);
+  logic retired, trapped;
+
+  ibex_top #(
+      .RV32M(ibex_pkg::RV32MFast),
+      .BranchTargetALU(1'b0),
+      .WritebackStage(1'b0)
+  ) top (
+      .clk_i(clock),
+      .rst_ni(!reset),
+      .scan_rst_ni(1'b1),
+      .boot_addr_i(32'h1000_0000),
+      .fetch_enable_i(ibex_pkg::IbexMuBiOn),
+
+      .instr_req_o(fetch_request),
+      .instr_gnt_i(fetch_request),
+      .instr_addr_o(fetch_address),
+      .instr_rvalid_i(fetch_valid),
+      .instr_rdata_i(fetch_data),
+
+      .data_req_o(data_request),
+      .data_gnt_i(data_request),
+      .data_we_o(data_writes),
+      .data_be_o(data_mask),
+      .data_addr_o(data_address),
+      .data_wdata_o(data_written),
+      .data_rvalid_i(data_valid),
+      .data_rdata_i(data_read),
+
+      .rvfi_valid(retired),
+      .rvfi_trap(trapped),
+      .rvfi_pc_rdata(commit_pc),
+      .rvfi_insn(commit_insn),
+      .rvfi_mem_addr(commit_address),
+      .rvfi_mem_wdata(commit_store_data)
+  );
+
+  // RVFI's byte masks are set for every instruction, so the opcode says which ones access memory.
+  logic [6:0] opcode;
+  always_ff @(posedge clock) opcode <= top.u_ibex_core.instr_rdata_id[6:0];
+
+  assign commit = retired && !trapped;
+  assign commit_loads = opcode == ibex_pkg::OPCODE_LOAD;
+  assign commit_stores = opcode == ibex_pkg::OPCODE_STORE;
+
+  // There are no caches, and fetch runs straight on: every taken branch is a misprediction.
+  assign {instruction_miss, instruction_miss_address, data_miss, data_miss_address} = '0;
+  assign misprediction = top.u_ibex_core.perf_tbranch;
+endmodule
+
+// Ibex leaves these three cells to the technology library.
+module prim_clock_gating (
+    input  logic clk_i,
+    input  logic en_i,
+    input  logic test_en_i,
+    output logic clk_o
+);
+  prim_generic_clock_gating generic (.*);
+endmodule
+
+module prim_buf #(
+    parameter int Width = 1
+) (
+    input  logic [Width-1:0] in_i,
+    output logic [Width-1:0] out_o
+);
+  prim_generic_buf #(.Width(Width)) generic (.*);
+endmodule
+
+module prim_flop #(
+    parameter int Width = 1,
+    parameter logic [Width-1:0] ResetValue = 0
+) (
+    input  logic             clk_i,
+    input  logic             rst_ni,
+    input  logic [Width-1:0] d_i,
+    output logic [Width-1:0] q_o
+);
+  prim_generic_flop #(.Width(Width), .ResetValue(ResetValue)) generic (.*);
+endmodule

@@ -1,0 +1,15 @@
+// The ports that testbench.h expects of every top module.
+input  logic        clock,
+input  logic        reset,
+output logic        commit,
+output logic [31:0] commit_pc,
+output logic [31:0] commit_insn,
+output logic        commit_loads,
+output logic        commit_stores,
+output logic [31:0] commit_address,
+output logic [31:0] commit_store_data,
+output logic        instruction_miss,
+output logic [31:0] instruction_miss_address,
+output logic        data_miss,
+output logic [31:0] data_miss_address,
+output logic        misprediction
