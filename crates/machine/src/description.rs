@@ -2,12 +2,19 @@
 
 use std::ops::Range;
 
+use whyslow_isa::Xlen;
+
+use crate::pipeline::Pipeline;
+
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub name: String,
     /// One line for `machine list`.
     pub summary: String,
+    pub xlen: Xlen,
+    /// Whether a shipped machine is the default for programs of its width.
+    pub is_default: bool,
     pub clock_hz: u64,
     /// Absent when instructions come from memory that never stalls.
     pub l1i: Option<Cache>,
@@ -21,6 +28,9 @@ pub struct Machine {
     pub memory_latency: u32,
     pub predictor: Predictor,
     pub board: Board,
+    /// The description as TOML, with its comments and any overrides. Loading it gives this machine again.
+    pub text: String,
+    pub(crate) pipeline: Pipeline,
 }
 
 /// One level of cache. Its number of sets is a power of two.

@@ -8,7 +8,16 @@
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
 
 mod description;
+mod error;
+mod load;
+mod operands;
+mod pipeline;
 mod plan;
+mod schedule;
+mod schema;
+mod settings;
+pub mod runtime;
 
 pub use description::{Board, Cache, Direction, Machine, Predictor, Replacement, Tlb, WritePolicy};
+pub use error::{Error, Origin};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};

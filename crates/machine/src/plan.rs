@@ -3,6 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use whyslow_isa::Reg;
+
+use crate::schedule::UNSEEN_USE;
+
 /// What one straight-line block costs when caches hit and branches are predicted.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -27,14 +31,27 @@ pub struct Edge {
     pub target_miss_penalty: u32,
 }
 
-/// The hazards that one block leaves for the next.
+/// The hazards that one block leaves for the next, in cycles after its last issue. It holds only what can still
+/// delay something, so that equal situations compare equal and most edges carry the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Carry {}
+pub struct Carry {
+    /// Results still on their way.
+    pub(crate) ready: Vec<(Reg, u32)>,
+    /// Units still in use.
+    pub(crate) busy: Vec<(u8, u32)>,
+    pub(crate) write_slots: Vec<u32>,
+    /// How many operations can still issue beside the last one.
+    pub(crate) open_slots: u32,
+    /// How many groups of bytes fetch is ahead, unless that is the pipeline's usual lead.
+    pub(crate) fetch_lead: Option<u32>,
+}
 
 impl Carry {
-    /// Cycles to charge when the next block is planned from the default state instead of this one.
+    /// Cycles to charge when the next block is planned from the default state instead of this one: the wait of an
+    /// operation early in that block which needs the slowest thing outstanding.
     pub fn drain(&self) -> u32 {
-        0
+        let waits = self.ready.iter().map(|&(_, cycle)| cycle).chain(self.busy.iter().map(|&(_, cycle)| cycle));
+        waits.max().unwrap_or(0).saturating_sub(UNSEEN_USE)
     }
 }
 

@@ -1,0 +1,45 @@
+//! Why a description could not be loaded.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+/// Where a value was written.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    File {
+        file: String,
+        line: usize,
+    },
+    /// The `KEY=VALUE` of a `--set`.
+    Override(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { file, line } => write!(f, "{file}:{line}"),
+            Self::Override(text) => write!(f, "--set {text}"),
+        }
+    }
+}
+
+/// A defect in a description or an override. Each message names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no machine is called `{name}`; use one of {shipped}, or the path of a TOML file")]
+    UnknownMachine { name: String, shipped: String },
+    #[error("cannot read the machine file {}: {cause}; give the path of a TOML file saved as UTF-8", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{origin}: not valid TOML: {message}")]
+    Syntax { origin: Origin, message: String },
+    #[error("--set {0}: write KEY=VALUE, such as l1d.size=32K")]
+    MalformedOverride(String),
+    #[error("{origin}: unknown key `{key}`; the nearest valid key is `{nearest}`")]
+    UnknownKey { origin: Origin, key: String, nearest: String },
+    #[error("{origin}: `{key}` is missing; set it to {expected}")]
+    MissingKey { origin: Origin, key: String, expected: String },
+    #[error("{origin}: `{key}` is {found}, but must be {expected}")]
+    BadValue { origin: Origin, key: String, found: String, expected: String },
+    #[error("no shipped machine is the default for {0}-bit programs; choose one with -m")]
+    NoDefault(u32),
+}

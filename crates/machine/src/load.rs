@@ -1,0 +1,54 @@
+//! Finds a description by name or path.
+
+use std::fs;
+use std::path::Path;
+
+use whyslow_isa::Xlen;
+
+use crate::settings::Settings;
+use crate::{Error, Machine, schema};
+
+/// The name and text of each file in `machines/`.
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+
+impl Machine {
+    /// Loads a shipped machine or a TOML file, then applies `KEY=VALUE` overrides in order.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, Error> {
+        if let Some((name, text)) = SHIPPED.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
+            return Self::parse(&format!("{name}.toml"), text, overrides);
+        }
+        let path = Path::new(name_or_path);
+        if !name_or_path.contains(['/', '.']) && !path.exists() {
+            let shipped = Self::shipped_names().collect::<Vec<_>>().join(", ");
+            return Err(Error::UnknownMachine { name: name_or_path.to_owned(), shipped });
+        }
+        let text = fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
+        Self::parse(name_or_path, &text, overrides)
+    }
+
+    /// Reads a description from `text`. `file` names it in messages, and its stem names the machine.
+    pub fn parse(file: &str, text: &str, overrides: &[String]) -> Result<Self, Error> {
+        let mut settings = Settings::parse(file, text)?;
+        for assignment in overrides {
+            settings.apply(assignment)?;
+        }
+        let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy();
+        schema::machine(&name, settings)
+    }
+
+    /// The names of the machines built into whyslow, in alphabetical order.
+    pub fn shipped_names() -> impl Iterator<Item = &'static str> {
+        SHIPPED.iter().map(|&(name, _)| name)
+    }
+
+    /// The name of the shipped machine that runs programs of this width unless the user chooses another.
+    pub fn default_for(xlen: Xlen) -> Result<&'static str, Error> {
+        for name in Self::shipped_names() {
+            let machine = Self::load(name, &[])?;
+            if machine.is_default && machine.xlen == xlen {
+                return Ok(name);
+            }
+        }
+        Err(Error::NoDefault(xlen.bits()))
+    }
+}

@@ -1,0 +1,132 @@
+//! The in-order pipeline that blocks are scheduled on. Times are cycles after an operation issues.
+
+use whyslow_isa::{Class, Op};
+
+use crate::operands::Iterative;
+
+/// `Timing::units` has a bit for each.
+pub(crate) const MAX_UNITS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pipeline {
+    pub issue_width: u32,
+    /// When an ordinary integer result reaches the register file.
+    pub writeback: u32,
+    /// What it costs to cancel an operation and fetch it again.
+    pub replay_penalty: u32,
+    /// The earliest that a store leaves its buffer; until then a load of its bytes replays. Zero if loads never do.
+    pub store_to_load: u32,
+    pub fetch: Fetch,
+    pub branches: Branches,
+    pub units: Vec<Unit>,
+    pub timings: [Timing; TIMING_NAMES.len()],
+    pub iterative: Iterative,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fetch {
+    /// The aligned group of bytes fetched in a cycle.
+    pub bytes: u32,
+    /// How many groups fetch can get ahead of issue.
+    pub lead: u32,
+    /// Whether fetch keeps its lead through a taken branch, for which it needs a BTB.
+    pub follows_branches: bool,
+}
+
+/// Cycles lost to changes of flow.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Branches {
+    pub mispredict: u32,
+    pub indirect_mispredict: u32,
+    pub target_miss: u32,
+    /// Paid even when the prediction is right.
+    pub taken: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unit {
+    pub count: u32,
+    /// An operation that finds the unit busy replays instead of waiting.
+    pub replays: bool,
+}
+
+/// How one class of operation uses the pipeline.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    /// A bit for each unit it needs.
+    pub units: u8,
+    /// When a dependent operation can issue, before any early exit.
+    pub latency: u32,
+    /// When its units accept another operation, if it is pipelined.
+    pub interval: u32,
+    /// If not, its units are busy until it has a result.
+    pub pipelined: bool,
+    /// Nothing else issues until it has a result.
+    pub blocking: bool,
+    /// It can issue this long before its operands are ready, and then finishes that much later.
+    pub late_operands: u32,
+    /// Its result waits for a cycle in which no other operation writes an integer register.
+    pub borrows_write_port: bool,
+    /// When it takes the floating-point write port, or zero. It replays if that cycle is taken.
+    pub write_slot: u32,
+    /// It replays while any write slot is outstanding.
+    pub needs_idle_port: bool,
+}
+
+impl Timing {
+    pub const SIMPLE: Self = Self {
+        units: 0,
+        latency: 1,
+        interval: 1,
+        pipelined: true,
+        blocking: false,
+        late_operands: 0,
+        borrows_write_port: false,
+        write_slot: 0,
+        needs_idle_port: false,
+    };
+}
+
+/// The tables under `ops`: one for each `Class` in its order, then one for CSR accesses that write.
+pub(crate) const TIMING_NAMES: [&str; 31] = [
+    "alu",
+    "shift",
+    "branch",
+    "jump",
+    "indirect_jump",
+    "mul",
+    "mul_high",
+    "div",
+    "load",
+    "load_narrow",
+    "store",
+    "atomic",
+    "float_load",
+    "float_store",
+    "float_add32",
+    "float_add64",
+    "float_mul32",
+    "float_mul64",
+    "float_fma32",
+    "float_fma64",
+    "float_div32",
+    "float_div64",
+    "float_sqrt32",
+    "float_sqrt64",
+    "float_move",
+    "float_to_int",
+    "int_to_float",
+    "csr_read",
+    "fence",
+    "system",
+    "csr_write",
+];
+const CSR_WRITE: usize = TIMING_NAMES.len() - 1;
+const _: () = assert!(Class::System as usize + 1 == CSR_WRITE, "every class needs a name");
+
+impl Pipeline {
+    pub fn timing(&self, op: &Op) -> &Timing {
+        let writes_csr = op.class == Class::Csr && (op.sources[0].is_some() || op.dest.is_none());
+        &self.timings[if writes_csr { CSR_WRITE } else { op.class as usize }]
+    }
+}

@@ -1,0 +1,106 @@
+//! The keys for caches, TLBs and the board.
+
+use std::ops::Range;
+
+use toml_edit::Value;
+use whyslow_isa::Xlen;
+
+use crate::settings::{BYTES, Settings, quantity};
+use crate::{Board, Cache, Replacement, Tlb, WritePolicy};
+
+const MAX_PENALTY: u32 = 100_000;
+const MAX_WAYS: u32 = 64;
+const PAGE: u64 = 4096;
+const LEVELS: [&str; 4] = ["l1i", "l1d", "l2", "l3"];
+
+pub(super) struct Caches {
+    pub l1i: Option<Cache>,
+    pub l1d: Option<Cache>,
+    pub outer: Vec<Cache>,
+    pub memory_latency: u32,
+}
+
+pub(super) fn caches(s: &mut Settings) -> Caches {
+    let line = s.optional("memory.line", |s, key| s.power_of_two(key, 16..=256)).unwrap_or(64);
+    let [l1i, l1d, l2, l3] = LEVELS.map(|level| s.optional(level, |s, level| cache(s, level, line)));
+    if l3.is_some() && l2.is_none() {
+        s.reject("l3", &[], "absent while there is no `l2`");
+    }
+    if l2.is_some() && l1i.or(l1d).is_none() {
+        s.reject("l2", &[], "absent while there is neither `l1i` nor `l1d`");
+    }
+    let memory_latency = s.number_or("memory.latency", 0..=MAX_PENALTY, 0);
+    if memory_latency > 0 && l1i.or(l1d).is_none() {
+        let expected = "0 on a machine without caches, where `ops.load.latency` and `ops.store.latency` time memory";
+        s.reject("memory.latency", &[], expected);
+    }
+    Caches { l1i, l1d, outer: l2.into_iter().chain(l3).collect(), memory_latency }
+}
+
+fn cache(s: &mut Settings, level: &str, line: u32) -> Cache {
+    let key = |name: &str| format!("{level}.{name}");
+    let policies = [
+        ("lru", Replacement::Lru),
+        ("plru", Replacement::Plru),
+        ("fifo", Replacement::Fifo),
+        ("random", Replacement::Random),
+    ];
+    let cache = Cache {
+        size: s.quantity(&key("size"), BYTES, 16..=1 << 30, "a size from 16 bytes to 1G, like \"32K\""),
+        ways: s.number(&key("ways"), 1..=MAX_WAYS),
+        line,
+        replacement: s.choice_or_first(&key("replacement"), &policies),
+        write: s.choice_or_first(&key("write"), &[("back", WritePolicy::Back), ("through", WritePolicy::Through)]),
+        miss_penalty: s.number_or(&key("miss_penalty"), 0..=MAX_PENALTY, 0),
+        writeback_penalty: s.number_or(&key("writeback_penalty"), 0..=MAX_PENALTY, 0),
+    };
+    let set = u64::from(cache.ways * line);
+    if !cache.size.is_multiple_of(set) || !(cache.size / set).is_power_of_two() {
+        let fitting = (cache.size / set).next_power_of_two() * set;
+        let expected = format!("{} ways of {line}-byte lines times a power of two, like {fitting}", cache.ways);
+        s.reject(&key("size"), &[&key("ways"), "memory.line"], &expected);
+    }
+    if cache.replacement == Replacement::Plru && !cache.ways.is_power_of_two() {
+        s.reject(&key("ways"), &[&key("replacement")], "a power of two under \"plru\" replacement");
+    }
+    cache
+}
+
+pub(super) fn tlb(s: &mut Settings, table: &str) -> Tlb {
+    Tlb {
+        entries: s.number(&format!("{table}.entries"), 2..=65_536),
+        miss_penalty: s.number(&format!("{table}.miss_penalty"), 0..=MAX_PENALTY),
+    }
+}
+
+pub(super) fn board(s: &mut Settings, xlen: Xlen) -> Board {
+    let limit: u64 = 1 << xlen.bits().min(38);
+    let expected = || {
+        format!(
+            "a list like [{{ base = 0x8000_0000, size = \"256M\" }}] of regions that are whole 4K pages, \
+             do not overlap and end by {limit:#x}"
+        )
+    };
+    let ram = s.optional("board.ram", |s, key| s.get(key, expected, |value| regions(value, limit))).flatten();
+    let ram = ram.unwrap_or_else(|| std::iter::once(0x8000_0000..0x9000_0000).collect());
+    let mut device = |key: &str| {
+        let expected = || format!("an address below {limit:#x} and outside `board.ram`");
+        let is_free = |address: &u64| *address < limit && !ram.iter().any(|region| region.contains(address));
+        s.optional(key, |s, key| s.get(key, expected, |value| quantity(value, BYTES).filter(is_free))).flatten()
+    };
+    let (clint, uart) = (device("board.clint"), device("board.uart"));
+    Board { ram, clint, uart, cycles_per_tick: s.number_or("board.cycles_per_tick", 1..=1_000_000, 1).into() }
+}
+
+fn regions(value: &Value, limit: u64) -> Option<Vec<Range<u64>>> {
+    let region = |value: &Value| {
+        let table = value.as_inline_table().filter(|table| table.len() == 2)?;
+        let (base, size) = (quantity(table.get("base")?, BYTES)?, quantity(table.get("size")?, BYTES)?);
+        let end = base.checked_add(size)?;
+        (size > 0 && (base | size).is_multiple_of(PAGE) && end <= limit).then_some(base..end)
+    };
+    let regions: Vec<Range<u64>> = value.as_array()?.iter().map(region).collect::<Option<_>>()?;
+    let overlaps_earlier =
+        |(i, a): (usize, &Range<u64>)| regions[..i].iter().any(|b| a.start < b.end && b.start < a.end);
+    (!regions.is_empty() && !regions.iter().enumerate().any(overlaps_earlier)).then_some(regions)
+}

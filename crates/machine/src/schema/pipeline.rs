@@ -1,0 +1,99 @@
+//! The keys that the static scheduler reads.
+
+use toml_edit::Value;
+use whyslow_isa::Xlen;
+
+use crate::Predictor;
+use crate::operands::{Divider, EarlyExit, Iterative};
+use crate::pipeline::{Branches, Fetch, MAX_UNITS, Pipeline, TIMING_NAMES, Timing, Unit};
+use crate::settings::Settings;
+
+/// A `LatencyTable` holds bytes, and a divider may add two cycles for signs.
+const MAX_LATENCY: u32 = 250;
+const MAX_PENALTY: u32 = 1000;
+
+pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, predictor: &Predictor) -> Pipeline {
+    let names = s.names_in("units");
+    if let Some(extra) = names.get(MAX_UNITS) {
+        s.reject(&format!("units.{extra}"), &[], &format!("absent, as a machine has at most {MAX_UNITS} units"));
+    }
+    let units: Vec<Unit> = names.iter().map(|name| unit(s, name)).collect();
+    let names = &names[..names.len().min(MAX_UNITS)];
+    let default = timing(s, "ops.default", names, &Timing::SIMPLE);
+    let forwarding = s.flag_or("pipeline.forwarding", true);
+    let writeback = s.number_or("pipeline.writeback", 1..=32, 1);
+    let timings = TIMING_NAMES.map(|name| {
+        let mut timing = timing(s, &format!("ops.{name}"), names, &default);
+        if !forwarding {
+            timing.latency = timing.latency.max(writeback);
+            timing.late_operands = 0;
+        }
+        timing
+    });
+    Pipeline {
+        issue_width: s.number_or("pipeline.issue_width", 1..=8, 1),
+        writeback,
+        replay_penalty: s.number_or("pipeline.replay_penalty", 1..=MAX_PENALTY, 1),
+        store_to_load: s.number_or("pipeline.store_to_load", 0..=32, 0),
+        fetch: Fetch {
+            bytes: s.optional("fetch.bytes", |s, key| s.power_of_two(key, 2..=64)).unwrap_or(64),
+            lead: s.number_or("fetch.lead", 1..=8, 1),
+            follows_branches: predictor.btb_entries > 0,
+        },
+        branches: branches(s),
+        units,
+        timings,
+        iterative: Iterative::new(xlen, s.number_or("multiplier.bits_per_cycle", 0..=32, 0), divider(s)),
+    }
+}
+
+fn unit(s: &mut Settings, name: &str) -> Unit {
+    Unit {
+        count: s.number_or(&format!("units.{name}.count"), 1..=8, 1),
+        replays: s.choice_or_first(&format!("units.{name}.when_busy"), &[("stall", false), ("replay", true)]),
+    }
+}
+
+fn timing(s: &mut Settings, table: &str, unit_names: &[String], default: &Timing) -> Timing {
+    let key = |name: &str| format!("{table}.{name}");
+    let expected = || format!("a name, or a list of names, from the `units` table ({})", unit_names.join(", "));
+    let bit = |value: &Value| unit_names.iter().position(|name| Some(&**name) == value.as_str()).map(|at| 1u8 << at);
+    let mask = |value: &Value| match value.as_array() {
+        Some(list) => list.iter().try_fold(0, |mask, name| Some(mask | bit(name)?)),
+        None => bit(value),
+    };
+    Timing {
+        units: s.optional(&key("unit"), |s, key| s.get(key, expected, mask)).flatten().unwrap_or(default.units),
+        latency: s.number_or(&key("latency"), 1..=MAX_LATENCY, default.latency),
+        interval: s.number_or(&key("interval"), 1..=MAX_LATENCY, default.interval),
+        pipelined: s.flag_or(&key("pipelined"), default.pipelined),
+        blocking: s.flag_or(&key("blocking"), default.blocking),
+        late_operands: s.number_or(&key("late_operands"), 0..=32, default.late_operands),
+        borrows_write_port: s.flag_or(&key("borrows_write_port"), default.borrows_write_port),
+        write_slot: s.number_or(&key("write_slot"), 0..=32, default.write_slot),
+        needs_idle_port: s.flag_or(&key("needs_idle_port"), default.needs_idle_port),
+    }
+}
+
+fn branches(s: &mut Settings) -> Branches {
+    let mispredict = s.number("predictor.mispredict_penalty", 0..=MAX_PENALTY);
+    Branches {
+        mispredict,
+        indirect_mispredict: s.number_or("predictor.indirect_penalty", 0..=MAX_PENALTY, mispredict),
+        target_miss: s.number_or("predictor.target_miss_penalty", 0..=MAX_PENALTY, mispredict),
+        taken: s.number_or("predictor.taken_penalty", 0..=MAX_PENALTY, 0),
+    }
+}
+
+fn divider(s: &mut Settings) -> Divider {
+    let exits = [
+        ("never", EarlyExit::Never),
+        ("zero-divisor", EarlyExit::ZeroDivisor),
+        ("leading-zeros", EarlyExit::LeadingZeros),
+        ("leading-zeros-wrapping", EarlyExit::LeadingZerosWrapping),
+    ];
+    Divider {
+        early_exit: s.choice_or_first("divider.early_exit", &exits),
+        sign_cycles: s.flag_or("divider.sign_cycles", false),
+    }
+}
