@@ -7,6 +7,7 @@
 //! Threads are green and take turns by instruction count, so a run repeats exactly and an engine needs no locks.
 //! Guest memory is one flat host mapping, so translated code reaches it with a single addition. Hosts are 64-bit Linux.
 
+pub mod board;
 pub mod elf;
 mod hart;
 mod host_signals;

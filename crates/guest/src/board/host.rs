@@ -1,0 +1,82 @@
+//! What the board's devices can ask of the world outside: a console, warnings and the end of the run.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+
+use crate::{Event, ExitStatus, Memory, Protection};
+
+/// Keeps a program that goes wrong in ever new ways from filling memory with warnings.
+const MOST_WARNINGS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Host {
+    pub events: Vec<Event>,
+    /// Set once the run is over.
+    pub exit: Option<ExitStatus>,
+    warnings: HashSet<String>,
+    has_read_console: bool,
+}
+
+impl Host {
+    /// Says each thing once.
+    pub fn warn(&mut self, text: String) {
+        if self.warnings.len() < MOST_WARNINGS && self.warnings.insert(text.clone()) {
+            self.events.push(Event::Warning(text));
+        }
+    }
+
+    /// A status has eight bits, and a failure must not wrap round to success.
+    pub fn exit_with(&mut self, code: u64) {
+        let status = match code as u8 {
+            0 if code != 0 => u8::MAX,
+            low => low,
+        };
+        if u64::from(status) != code {
+            self.warn(format!("the program's exit code {code} does not fit in a status, which is {status} instead"));
+        }
+        self.exit.get_or_insert(ExitStatus::Code(status.into()));
+    }
+
+    pub fn print(&mut self, bytes: &[u8]) {
+        if let Err(error) = io::stdout().write_all(bytes) {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                self.exit.get_or_insert(ExitStatus::Signal(libc::SIGPIPE));
+            } else {
+                self.warn(format!("the program's output is being lost: {error}"));
+            }
+        }
+    }
+
+    pub fn print_error(&mut self, bytes: &[u8]) {
+        self.flush();
+        // There is nowhere left to report this failure.
+        let _ = io::stderr().write_all(bytes);
+    }
+
+    pub fn flush(&mut self) {
+        if let Err(error) = io::stdout().flush() {
+            self.warn(format!("the program's output is being lost: {error}"));
+        }
+    }
+
+    /// Waits for input. Gives no bytes at its end, or on Ctrl-C.
+    pub fn read_console(&mut self, most: u64) -> Vec<u8> {
+        const CHUNK: u64 = 1 << 16;
+        self.flush();
+        if !std::mem::replace(&mut self.has_read_console, true) {
+            self.events.push(Event::NotRepeatable("the program read its console".into()));
+        }
+        let mut bytes = vec![0; most.min(CHUNK) as usize];
+        let count = io::stdin().read(&mut bytes).unwrap_or(0);
+        bytes.truncate(count);
+        bytes
+    }
+}
+
+/// A copy of guest bytes, if all of them are in RAM.
+pub(super) fn guest_bytes(memory: &Memory, address: u64, length: u64) -> Option<Vec<u8>> {
+    // Checked first, so that a wild length allocates nothing.
+    memory.host(address, length, Protection::READ)?;
+    let mut bytes = vec![0; length as usize];
+    memory.read(address, &mut bytes).map(|()| bytes)
+}

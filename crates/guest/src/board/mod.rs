@@ -1,0 +1,269 @@
+//! A bare-metal machine: one hart with machine and user mode, RAM, a timer, a serial port and ways to reach the host.
+//!
+//! There is no supervisor mode and no address translation, and physical memory protection is not enforced.
+
+mod clint;
+mod csr;
+mod host;
+mod htif;
+mod loader;
+mod semihosting;
+mod uart;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::Path;
+
+use whyslow_isa::Xlen;
+
+use self::clint::Clint;
+use self::csr::{Cause, Csrs};
+use self::host::Host;
+use self::htif::Htif;
+use self::semihosting::Semihosting;
+use self::uart::Uart;
+use crate::elf::Elf;
+use crate::{Clock, Event, Exception, ExitStatus, Hart, LoadError, Memory, Step, ThreadId, World, interrupted};
+
+const THREAD: ThreadId = ThreadId(0);
+/// Bounds how late Ctrl-C and an endless loop are noticed.
+const LONGEST_QUANTUM: u64 = 1 << 16;
+/// A quantum is counted in instructions and the timer in cycles. Assuming slow code approaches a deadline from below.
+const SLOWEST_CYCLES_PER_INSTRUCTION: u64 = 32;
+/// How often one instruction may trap, with no `mret` to anywhere else, before that counts as a loop.
+const TRAP_LOOP_LIMIT: u32 = 1000;
+
+/// What a board has and where. RAM hides a device at the same address.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// Zeroed memory that may also hold code, widened to whole pages.
+    pub ram: Vec<Range<u64>>,
+    /// The base of a SiFive CLINT: the timer and the software interrupt.
+    pub clint: Option<u64>,
+    /// The base of a 16550 serial port.
+    pub uart: Option<u64>,
+    /// Core cycles for each increment of `mtime`.
+    pub cycles_per_tick: u64,
+    /// The core's frequency, for the semihosting clock.
+    pub clock_hz: u64,
+}
+
+/// An exception that the handler has not got past yet.
+#[derive(Clone, Copy)]
+struct OpenTrap {
+    pc: u64,
+    exception: Exception,
+    times: u32,
+}
+
+/// A bare-metal program and the hardware around it.
+pub struct Board {
+    xlen: Xlen,
+    memory: Memory,
+    hart: Hart,
+    csrs: Csrs,
+    clint: Clint,
+    uart: Uart,
+    htif: Option<Htif>,
+    semihosting: Semihosting,
+    host: Host,
+    open_trap: Option<OpenTrap>,
+}
+
+impl Board {
+    /// Loads `program` and resets the hart to its entry point. Semihosting offers `args`, which omit the program's name.
+    pub fn start(program: impl AsRef<Path>, args: &[impl AsRef<OsStr>], layout: Layout) -> Result<Self, LoadError> {
+        let path = program.as_ref();
+        let elf = Elf::open(path)?;
+        let mut host = Host::default();
+        let memory = loader::load(path, &elf, &layout, &mut host.events)?;
+        host.events.push(Event::ThreadStarted(THREAD));
+        // picolibc makes up its own `argv[0]`, where other C libraries take it from the command line.
+        let name = elf.address_of("sys_semihost_get_cmdline").is_none().then_some(path.as_os_str());
+        let command_line: Vec<_> = name.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
+        Ok(Self {
+            xlen: elf.xlen,
+            memory,
+            hart: Hart { pc: elf.entry, ..Hart::default() },
+            csrs: Csrs::new(elf.xlen),
+            clint: Clint::new(layout.clint, layout.cycles_per_tick),
+            uart: Uart::new(layout.uart),
+            htif: Htif::find(&elf),
+            semihosting: Semihosting::new(elf.xlen, &command_line, layout.clock_hz),
+            host,
+            open_trap: None,
+        })
+    }
+
+    /// False, with nothing changed, if `mtvec` does not lead to memory.
+    fn enter_handler(&mut self, cause: Cause) -> bool {
+        let Some(handler) = self.csrs.handler(cause).filter(|&handler| self.memory.fetch(handler).is_some()) else {
+            return false;
+        };
+        self.csrs.enter_trap(cause, self.hart.pc);
+        self.hart.pc = handler;
+        self.hart.reservation = Hart::NO_RESERVATION;
+        self.host.events.push(Event::HandlerEntered(THREAD));
+        true
+    }
+
+    fn take_interrupt(&mut self, now: Clock) {
+        if let Some(cause) = self.csrs.interrupt_to_take(self.clint.pending(now.cycles))
+            && !self.enter_handler(cause)
+        {
+            self.host
+                .warn("an interrupt arrived with no handler; point mtvec at one before enabling interrupts".into());
+            self.crash(Exception::FetchFault { address: self.csrs.handler(cause).unwrap_or(0) });
+        }
+    }
+
+    fn crash(&mut self, exception: Exception) {
+        self.host.events.push(Event::Crashed { thread: THREAD, exception });
+        self.host.exit = Some(status_after(exception));
+    }
+
+    /// Ends a run that nothing can ever move on, as firmware without an exit call ends.
+    fn halt(&mut self, how: &str) {
+        let pc = self.hart.pc;
+        let (detail, status) = match self.open_trap {
+            Some(trap) => {
+                (format!("it was handling this: {} at {:#x}", trap.exception, trap.pc), status_after(trap.exception))
+            }
+            None => ("exit through tohost or semihosting to give a status".into(), ExitStatus::Code(0)),
+        };
+        self.host.warn(format!("the program halted at {pc:#x}, in {how} that no interrupt can end; {detail}"));
+        self.host.exit = Some(status);
+    }
+
+    fn jumps_to_itself(&self) -> bool {
+        const COMPRESSED: u64 = 0xa001;
+        const FULL: u64 = 0x6f;
+        self.memory.load(self.hart.pc, 2) == Some(COMPRESSED) || self.memory.load(self.hart.pc, 4) == Some(FULL)
+    }
+
+    /// Cycles until the timer fires, if `mie` lets it through.
+    fn cycles_to_timer(&self, now: Clock) -> Option<u64> {
+        self.clint.cycles_to_timer(now.cycles).filter(|_| self.csrs.enables(clint::TIMER))
+    }
+}
+
+/// The signal that Linux would send, so that scripts see the same status from both kinds of program.
+fn status_after(exception: Exception) -> ExitStatus {
+    ExitStatus::Signal(match exception {
+        Exception::IllegalInstruction { .. } => libc::SIGILL,
+        Exception::Breakpoint => libc::SIGTRAP,
+        Exception::EnvironmentCall => libc::SIGSYS,
+        Exception::MisalignedAtomic { .. } => libc::SIGBUS,
+        Exception::FetchFault { .. } | Exception::LoadFault { .. } | Exception::StoreFault { .. } => libc::SIGSEGV,
+    })
+}
+
+impl World for Board {
+    fn xlen(&self) -> Xlen {
+        self.xlen
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    fn schedule(&mut self, now: Clock) -> Step {
+        if let Some(htif) = &self.htif {
+            htif.serve(&mut self.memory, &mut self.host);
+        }
+        if interrupted() {
+            self.host.exit.get_or_insert(ExitStatus::Signal(libc::SIGINT));
+        }
+        if self.host.exit.is_none() {
+            self.take_interrupt(now);
+        }
+        let deadline = self.cycles_to_timer(now).filter(|_| self.csrs.takes_interrupts());
+        if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() {
+            self.halt("a loop");
+        }
+        if let Some(status) = self.host.exit {
+            self.host.flush();
+            return Step::Exit(status);
+        }
+        let instructions = deadline.map_or(u64::MAX, |cycles| cycles / SLOWEST_CYCLES_PER_INSTRUCTION);
+        Step::Run { thread: THREAD, instructions: instructions.clamp(1, LONGEST_QUANTUM) }
+    }
+
+    fn hart(&mut self, _: ThreadId) -> &mut Hart {
+        &mut self.hart
+    }
+
+    fn exception(&mut self, _: ThreadId, exception: Exception, now: Clock) {
+        let pc = self.hart.pc;
+        if exception == Exception::Breakpoint && semihosting::is_call(&self.memory, pc) {
+            return self.semihosting.call(&mut self.hart, &mut self.memory, &mut self.host, now);
+        }
+        let times = self.open_trap.filter(|trap| trap.pc == pc).map_or(1, |trap| trap.times + 1);
+        self.open_trap = Some(OpenTrap { pc, exception, times });
+        if times > TRAP_LOOP_LIMIT {
+            self.host.warn(format!(
+                "trap loop: the instruction at {pc:#x} trapped {TRAP_LOOP_LIMIT} times in a row; the handler must \
+                 remove the cause or advance mepc, and must not fault itself"
+            ));
+            self.crash(exception);
+        } else if !self.enter_handler(self.csrs.cause_of(exception, pc, &self.memory)) {
+            self.host.warn("the program trapped with no handler: mtvec does not point into RAM".into());
+            self.crash(exception);
+        }
+    }
+
+    fn csr_read(&mut self, csr: u16, now: Clock) -> Option<u64> {
+        self.csrs.read(csr, now, &self.clint)
+    }
+
+    fn csr_write(&mut self, csr: u16, value: u64, now: Clock) -> Option<()> {
+        self.csrs.write(csr, value, now, &self.clint)
+    }
+
+    fn trap_return(&mut self, _: ThreadId) -> Option<()> {
+        let (pc, was_handling) = self.csrs.leave_trap()?;
+        self.hart.pc = pc;
+        self.open_trap.take_if(|trap| trap.pc != pc);
+        // Start-up code also uses `mret`, just to change mode.
+        if was_handling {
+            self.host.events.push(Event::HandlerReturned(THREAD));
+        }
+        Some(())
+    }
+
+    fn wait_for_interrupt(&mut self, now: Clock) -> Option<()> {
+        if !self.csrs.may_wait() {
+            return None;
+        }
+        if !self.csrs.enables(self.clint.pending(now.cycles)) {
+            match self.cycles_to_timer(now) {
+                Some(cycles) => self.host.events.push(Event::Idle { cycles }),
+                None if self.htif.as_ref().is_some_and(|htif| htif.has_request(&self.memory)) => {}
+                None => self.halt("a wfi"),
+            }
+        }
+        Some(())
+    }
+
+    fn device_load(&mut self, address: u64, bytes: u8, now: Clock) -> Option<u64> {
+        self.clint.load(address, bytes, now.cycles).or_else(|| self.uart.load(address))
+    }
+
+    fn device_store(&mut self, address: u64, bytes: u8, value: u64, now: Clock) -> Option<()> {
+        self.clint
+            .store(address, bytes, value, now.cycles)
+            .or_else(|| self.uart.store(address, value as u8, &mut self.host))
+    }
+
+    fn watched_line(&self) -> Option<u64> {
+        self.htif.as_ref().map(|htif| htif.tohost)
+    }
+
+    fn observes_cycles(&self) -> bool {
+        true
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.host.events)
+    }
+}
