@@ -19,7 +19,7 @@ pub struct ProfileBuilder {
     calls: BTreeMap<(NodeId, FunctionId), u64>,
 }
 
-fn intern<T: Clone + Eq + Hash>(ids: &mut FxHashMap<T, u32>, table: &mut Vec<T>, value: T) -> u32 {
+pub(crate) fn intern<T: Clone + Eq + Hash>(ids: &mut FxHashMap<T, u32>, table: &mut Vec<T>, value: T) -> u32 {
     *ids.entry(value).or_insert_with_key(|value| {
         table.push(value.clone());
         u32::try_from(table.len()).expect("a table holds fewer than 2^32 entries") - 1

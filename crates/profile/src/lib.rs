@@ -27,6 +27,7 @@ mod error;
 mod file;
 mod model;
 mod schema;
+mod tree;
 
 pub use builder::ProfileBuilder;
 pub use error::{Defect, Error};

@@ -1,5 +1,11 @@
 //! The command line: parse, call, print.
 
+mod export;
+mod machine;
+mod output;
+mod report;
+mod run;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,10 +19,24 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Profile a RISC-V program on a described machine
+    Run(run::Args),
+    /// Show a profile by function, line or stack, or annotate a function
+    Report(report::Args),
+    /// Write a profile as a flame graph, or in another tool's format
+    Export(export::Args),
+    /// List the shipped machines, or print one
+    Machine(machine::Args),
+}
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<()> = match Cli::parse().command {};
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => run::main(args),
+        Command::Report(args) => report::main(args),
+        Command::Export(args) => export::main(args),
+        Command::Machine(args) => machine::main(args),
+    };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

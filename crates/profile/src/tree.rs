@@ -1,0 +1,82 @@
+//! Walks over the calling-context tree. None recurses, so depth is no limit.
+
+use rustc_hash::FxHashMap;
+
+use crate::builder::intern;
+use crate::{Location, LocationId, Node, NodeId, Profile, StringId};
+
+impl Profile {
+    /// Every node with its depth (0 for a root), each followed by its descendants. Siblings come in order of `key`.
+    pub fn depth_first<K: Ord>(&self, key: impl Fn(NodeId) -> K) -> Vec<(NodeId, usize)> {
+        let mut siblings: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
+        siblings.sort_by_key(|&id| (self.node(id).parent, key(id)));
+        let mut first_child = vec![siblings.len(); siblings.len()];
+        for (position, &id) in siblings.iter().enumerate().rev() {
+            if let Some(parent) = self.node(id).parent {
+                first_child[parent.index()] = position;
+            }
+        }
+        let mut order = Vec::with_capacity(siblings.len());
+        // For each open node, the position of its next child.
+        let mut open = vec![(None, 0)];
+        while let Some((parent, position)) = open.last_mut() {
+            match siblings.get(*position).filter(|&&id| self.node(id).parent == *parent) {
+                Some(&id) => {
+                    *position += 1;
+                    order.push((id, open.len() - 1));
+                    open.push((Some(id), first_child[id.index()]));
+                }
+                None => drop(open.pop()),
+            }
+        }
+        order
+    }
+
+    /// For each node, whether none of its ancestors is in its group. `group` gives each location a small number.
+    ///
+    /// Adding the [subtree costs](Self::subtree_costs) of a group's outermost nodes counts each stack once,
+    /// however often recursion puts the group on it.
+    pub fn outermost(&self, group: impl Fn(LocationId) -> usize) -> Vec<bool> {
+        let groups = self.locations().map(|(id, _)| group(id) + 1).max().unwrap_or(0);
+        let mut on_stack = vec![0u32; groups];
+        let mut stack: Vec<usize> = Vec::new();
+        let mut outermost = vec![false; self.nodes.len()];
+        for (id, depth) in self.depth_first(|_| ()) {
+            stack.drain(depth..).for_each(|left| on_stack[left] -= 1);
+            let group = group(self.node(id).location);
+            outermost[id.index()] = on_stack[group] == 0;
+            on_stack[group] += 1;
+            stack.push(group);
+        }
+        outermost
+    }
+
+    /// The same costs with one node per stack of functions: lines, addresses and disassembly are gone.
+    pub fn without_lines(&self) -> Profile {
+        let (mut location_ids, mut locations) = (FxHashMap::default(), Vec::new());
+        let (mut node_ids, mut nodes) = (FxHashMap::default(), Vec::new());
+        let mut new_ids: Vec<NodeId> = Vec::with_capacity(self.nodes.len());
+        for old in &self.nodes {
+            let location = Location { file: StringId::EMPTY, line: 0, address: 0, ..*self.location(old.location) };
+            let location = LocationId(intern(&mut location_ids, &mut locations, location));
+            let parent = old.parent.map(|parent| new_ids[parent.index()]);
+            new_ids.push(NodeId(intern(&mut node_ids, &mut nodes, Node { parent, location })));
+        }
+        let gather = |costs: &Vec<u64>| {
+            let mut column = vec![0; nodes.len()];
+            new_ids.iter().zip(costs).for_each(|(id, cost)| column[id.index()] += cost);
+            column
+        };
+        Profile {
+            metrics: self.metrics.clone(),
+            strings: self.strings.clone(),
+            functions: self.functions.clone(),
+            columns: self.columns.iter().map(gather).collect(),
+            calls: self.calls.iter().map(|&call| crate::Call { site: new_ids[call.site.index()], ..call }).collect(),
+            locations,
+            nodes,
+            disassembly: Default::default(),
+            run: self.run.clone(),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The tree's costs, gathered by function, line or instruction.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+use whyslow_profile::{FunctionId, Location, Profile, StringId};
+
+/// The costs of one group of locations, by metric.
+pub(crate) struct Row<Key> {
+    pub key: Key,
+    /// Spent in the group itself.
+    pub own: Vec<u64>,
+    /// Spent while the group was anywhere on the stack.
+    pub total: Vec<u64>,
+}
+
+/// One row per distinct key, in no particular order.
+fn gather<Key: Copy + Eq + Hash>(profile: &Profile, key: impl Fn(&Location) -> Key) -> Vec<Row<Key>> {
+    let metrics = profile.metrics().len();
+    let (mut rows, mut row_of_key) = (Vec::new(), FxHashMap::default());
+    let mut row_of_location = Vec::with_capacity(profile.locations().len());
+    for (_, location) in profile.locations() {
+        row_of_location.push(*row_of_key.entry(key(location)).or_insert_with_key(|&key| {
+            rows.push(Row { key, own: vec![0; metrics], total: vec![0; metrics] });
+            rows.len() - 1
+        }));
+    }
+    let outermost = profile.outermost(|location| row_of_location[location.index()]);
+    for metric in 0..metrics {
+        let (own, subtree) = (profile.self_costs(metric), profile.subtree_costs(metric));
+        for (id, node) in profile.nodes() {
+            let row = &mut rows[row_of_location[node.location.index()]];
+            row.own[metric] += own[id.index()];
+            if outermost[id.index()] {
+                row.total[metric] += subtree[id.index()];
+            }
+        }
+    }
+    rows
+}
+
+/// Functions, hottest first.
+pub(crate) fn by_function(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
+    let mut rows = gather(profile, |location| location.function);
+    rows.sort_by_key(|row| (Reverse((row.own[metric], row.total[metric])), profile.function_name(row.key)));
+    rows
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Line {
+    pub function: FunctionId,
+    pub file: StringId,
+    /// 0 if unknown.
+    pub number: u32,
+}
+
+/// Source lines, hottest first.
+pub(crate) fn by_line(profile: &Profile, metric: usize) -> Vec<Row<Line>> {
+    let mut rows = gather(profile, |&Location { function, file, line, .. }| Line { function, file, number: line });
+    rows.sort_by_key(|row| (Reverse((row.own[metric], row.total[metric])), row.key));
+    rows
+}
+
+/// An executed instruction, with the costs of all its levels of inlining.
+pub(crate) struct Instruction<'a> {
+    pub costs: Row<u64>,
+    pub text: Option<&'a str>,
+    /// Its place in the innermost inlined function.
+    pub innermost: &'a Location,
+    pub calls: BTreeMap<FunctionId, u64>,
+}
+
+/// The instructions of a function and of what was inlined into it, by address.
+pub(crate) fn instructions(profile: &Profile, function: FunctionId) -> Vec<Instruction<'_>> {
+    let key = |location: &Location| (profile.function(location.function).module, location.address);
+    // Each inlined node knows how deep it is, and whether `function` is among the frames at its address.
+    let mut levels: Vec<(u32, bool)> = Vec::with_capacity(profile.nodes().len());
+    let mut innermost = BTreeMap::new();
+    for (id, node) in profile.nodes() {
+        let location = profile.location_of(id);
+        let host = node.parent.filter(|_| location.inlined).map(|host| levels[host.index()]);
+        let depth = host.map_or(0, |(depth, _)| depth + 1);
+        let inside = location.function == function || host.is_some_and(|(_, inside)| inside);
+        levels.push((depth, inside));
+        if inside && innermost.get(&key(location)).is_none_or(|&(deepest, _)| depth > deepest) {
+            innermost.insert(key(location), (depth, location));
+        }
+    }
+    let mut found = BTreeMap::new();
+    for Row { key: (module, address), own, total } in gather(profile, key) {
+        if let Some(&(_, innermost)) = innermost.get(&(module, address)) {
+            let (costs, text) = (Row { key: address, own, total }, profile.instruction(module, address));
+            found.insert((module, address), Instruction { costs, text, innermost, calls: BTreeMap::new() });
+        }
+    }
+    for call in profile.calls() {
+        if let Some(instruction) = found.get_mut(&key(profile.location_of(call.site))) {
+            *instruction.calls.entry(call.callee).or_default() += call.count;
+        }
+    }
+    found.into_values().collect()
+}
+
+/// How a function was entered.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entries {
+    /// It has an inlined copy.
+    pub inlined: bool,
+    /// It has a copy of its own.
+    pub out_of_line: bool,
+    /// Calls of that copy, if there is one and calls were counted.
+    pub calls: Option<u64>,
+}
+
+impl Entries {
+    /// One per function.
+    pub fn of_functions(profile: &Profile) -> Vec<Self> {
+        let mut all = vec![Self::default(); profile.functions().len()];
+        for (_, location) in profile.locations() {
+            let entries = &mut all[location.function.index()];
+            entries.inlined |= location.inlined;
+            entries.out_of_line |= !location.inlined;
+            entries.calls = (entries.out_of_line && !profile.calls().is_empty()).then_some(0);
+        }
+        for call in profile.calls() {
+            *all[call.callee.index()].calls.get_or_insert(0) += call.count;
+        }
+        all
+    }
+
+    /// What follows the function's name.
+    pub fn mark(self) -> &'static str {
+        match (self.inlined, self.out_of_line) {
+            (false, _) => "",
+            (true, false) => INLINED,
+            (true, true) => " (partly inlined)",
+        }
+    }
+}
+
+pub(crate) const INLINED: &str = " (inlined)";
+
+/// Instructions per cycle of one row of costs.
+pub(crate) fn ipc(profile: &Profile, costs: &[u64]) -> Option<f64> {
+    crate::text::ratio(costs[profile.metric("instructions")?], costs[profile.metric("cycles")?])
+}
+
+/// The metrics that count misses, each with the name of what missed.
+pub(crate) fn miss_metrics(profile: &Profile) -> impl Iterator<Item = (usize, &str)> {
+    let metrics = profile.metrics().iter().enumerate();
+    metrics.filter_map(|(index, metric)| Some((index, metric.name.strip_suffix("_misses")?)))
+}
+
+pub(crate) fn totals(profile: &Profile) -> Vec<u64> {
+    (0..profile.metrics().len()).map(|metric| profile.total(metric)).collect()
+}

@@ -1,0 +1,135 @@
+//! The screenful that ends a run, and the overview that also opens each report.
+
+use std::path::Path;
+
+use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails};
+
+use crate::costs::{self, Entries};
+use crate::lookup::{bare_name, find_functions};
+use crate::table::{Cell, Table};
+use crate::text::{self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, percent, quote, ratio, shorten};
+
+const HOTTEST_FUNCTIONS: usize = 8;
+const WARNINGS: usize = 4;
+const NAME_WIDTH: usize = 40;
+
+/// The totals, the hottest functions, any warnings and what to try next, for a profile saved at `path`.
+pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
+    let metric = profile.default_metric();
+    let whole = profile.total(metric);
+    let mut rows = costs::by_function(profile, metric);
+    rows.retain(|row| row.own[metric] > 0);
+    let entries = Entries::of_functions(profile);
+    let has_ipc = costs::ipc(profile, &costs::totals(profile)).is_some();
+
+    let headings = ["self", "total", &profile.metrics()[metric].name].into_iter().chain(has_ipc.then_some("IPC"));
+    let mut table = Table::new(headings.map(str::to_owned).collect(), "function");
+    for row in rows.iter().take(HOTTEST_FUNCTIONS) {
+        let mut numbers = vec![
+            Cell(percent(row.own[metric], whole), heat(row.own[metric], whole)),
+            Cell::plain(percent(row.total[metric], whole)),
+            Cell::plain(grouped(row.own[metric])),
+        ];
+        numbers.extend(costs::ipc(profile, &row.own).map(|ipc| Cell::plain(format!("{ipc:.2}"))));
+        let mark = entries[row.key.index()].mark();
+        let name = shorten(profile.function_name(row.key), NAME_WIDTH - mark.len());
+        table.push(numbers, vec![Cell::plain(name), Cell(mark.to_owned(), DIM)]);
+    }
+
+    let mut summary = overview(profile, WARNINGS, colour);
+    let saved = path.to_string_lossy();
+    let Some(hottest) = rows.first() else {
+        return summary + &format!("Nothing was counted. Saved {}.\n", paint(&saved, PLAIN, colour));
+    };
+    let file = if saved == DEFAULT_PATH { String::new() } else { format!(" {}", quote(&saved)) };
+    let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
+    summary += &table.render(colour);
+    summary + &format!("\nSaved {}. Next: {}\n", paint(&saved, PLAIN, colour), paint(&next, BOLD, colour))
+}
+
+/// A name for `--annotate` that finds `function`, and is short if it can be.
+fn handle(profile: &Profile, function: FunctionId) -> String {
+    let full = profile.function_name(function);
+    let bare = bare_name(full);
+    let finds_it = |found: Vec<_>| found == [function] || (full.len() > NAME_WIDTH && found.contains(&function));
+    if find_functions(profile, &bare).is_ok_and(finds_it) { bare } else { full.to_owned() }
+}
+
+/// What ran, its totals and at most `warnings` of its warnings, ending in a blank line.
+pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> String {
+    let mut overview = String::new();
+    if let Some(run) = profile.run() {
+        overview += &format!("{}\n", paint(&title(run), BOLD, colour));
+    }
+    overview += &totals(profile, colour);
+    if let Some(run) = profile.run() {
+        for warning in run.warnings.iter().take(warnings) {
+            overview += &format!("{} {}\n", paint("warning:", WARM, colour), paint(warning, PLAIN, colour));
+        }
+        if let Some(hidden @ 1..) = run.warnings.len().checked_sub(warnings) {
+            overview += &format!("`whyslow report` shows {}.\n", counted(hidden as u64, "more warning"));
+        }
+    }
+    overview + "\n"
+}
+
+/// `./sqlite 1 on rocket (2 threads, exit status 3)`
+pub(crate) fn title(run: &RunDetails) -> String {
+    let words: Vec<_> = run.command.iter().map(|word| quote(word)).collect();
+    let mut title = shorten(&words.join(" "), 60);
+    if !run.machine.is_empty() {
+        title += &format!(" on {}", run.machine);
+    }
+    let notes = [
+        (run.processes > 1).then(|| format!("{} processes", run.processes)),
+        (run.threads > run.processes.max(1)).then(|| format!("{} threads", run.threads)),
+        run.exit.and_then(|exit| match exit {
+            Exit::Code(0) => None,
+            Exit::Code(code) => Some(format!("exit status {code}")),
+            Exit::Signal(signal) => Some(format!("killed by signal {signal}")),
+        }),
+        (!run.repeatable).then(|| "not repeatable".to_owned()),
+    ];
+    let notes: Vec<_> = notes.into_iter().flatten().collect();
+    if notes.is_empty() { title } else { format!("{title} ({})", notes.join(", ")) }
+}
+
+fn totals(profile: &Profile, colour: bool) -> String {
+    let totals = costs::totals(profile);
+    let mut shown: Vec<_> = profile.metrics().iter().zip(&totals).collect();
+    // These three appear as the denominators of the miss rates.
+    if costs::miss_metrics(profile).next().is_some() {
+        shown.retain(|(metric, _)| !["loads", "stores", "branches"].contains(&metric.name.as_str()));
+    }
+    shown.sort_by_key(|(metric, _)| metric.name != "cycles");
+    let name_width = shown.iter().map(|(metric, _)| metric.name.len()).max().unwrap_or(0);
+    let count_width = shown.iter().map(|&(_, &total)| grouped(total).len()).max().unwrap_or(0);
+    let line = |&(metric, &total): &(&whyslow_profile::Metric, &u64)| {
+        let kind = paint(&format!("{:9}", metric.kind.name()), DIM, colour);
+        let rate = rate(profile, &totals, &metric.name, total).unwrap_or_default();
+        let line = format!("  {:name_width$}  {:>count_width$}  {kind} {rate}", metric.name, grouped(total));
+        format!("{}\n", line.trim_end())
+    };
+    shown.iter().map(line).collect()
+}
+
+/// What makes a total meaningful: a time, or a rate.
+fn rate(profile: &Profile, totals: &[u64], metric: &str, count: u64) -> Option<String> {
+    let total = |name| profile.metric(name).map(|metric| totals[metric]);
+    let share = |whole: u64, of: &str| {
+        ratio(count, whole).map(|share| format!("{:.2}% of {} {of}", 100.0 * share, text::compact(whole)))
+    };
+    match metric {
+        "cycles" => {
+            let clock = profile.run()?.clock_hz;
+            Some(format!("{} at {}", text::duration(ratio(count, clock)?), text::frequency(clock)))
+        }
+        "instructions" => Some(format!("{:.2} per cycle (IPC)", costs::ipc(profile, totals)?)),
+        "branch_misses" => share(total("branches")?, "branches"),
+        "l1d_misses" | "dtlb_misses" => share(total("loads")? + total("stores")?, "loads and stores"),
+        _ if metric.ends_with("_misses") => {
+            Some(format!("{:.2} per 1,000 instructions", 1000.0 * ratio(count, total("instructions")?)?))
+        }
+        _ => None,
+    }
+}

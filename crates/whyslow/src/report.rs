@@ -1,0 +1,62 @@
+//! `whyslow report`
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use whyslow_profile::{DEFAULT_PATH, Profile};
+use whyslow_report::{Options, View, find_functions, find_metric, write_json, write_text};
+
+use crate::output::to_stdout;
+
+const ROWS_ON_A_TERMINAL: usize = 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The profile to read
+    #[arg(default_value = DEFAULT_PATH)]
+    file: PathBuf,
+    /// What each row is
+    #[arg(long, value_enum, default_value_t = By::Function)]
+    by: By,
+    /// Show this function's source and assembly with their costs
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "limit"])]
+    annotate: Option<String>,
+    /// The metric to sort by, such as l1d_misses [default: cycles]
+    #[arg(long, value_name = "M")]
+    metric: Option<String>,
+    /// Show at most N rows, or all if 0 [default: 30 of a table on a terminal, otherwise all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Look for source files under this directory first
+    #[arg(long, value_name = "DIR", requires = "annotate")]
+    source_dir: Option<PathBuf>,
+    /// Print JSON, with every metric
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Function,
+    Line,
+    Stack,
+}
+
+pub fn main(args: Args) -> anyhow::Result<()> {
+    let profile = Profile::load(&args.file)?;
+    let terminal = io::stdout().is_terminal();
+    let options = Options {
+        view: match (&args.annotate, args.by) {
+            (Some(name), _) => View::Annotated(find_functions(&profile, name)?),
+            (None, By::Function) => View::Functions,
+            (None, By::Line) => View::Lines,
+            (None, By::Stack) => View::Stacks,
+        },
+        metric: find_metric(&profile, args.metric.as_deref())?,
+        limit: args.limit.or((terminal && !args.json).then_some(ROWS_ON_A_TERMINAL)).filter(|&limit| limit > 0),
+        source_directory: args.source_dir,
+        colour: anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
+    };
+    let write = if args.json { write_json } else { write_text };
+    to_stdout(|out| write(&profile, &options, out))
+}
