@@ -119,3 +119,45 @@ fn float_class(op: FloatOp, precision: Precision) -> Class {
         Precision::Double => double,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Xlen;
+
+    fn op(bits: u32, text: &str) -> Op {
+        let insn = crate::riscv::decode(bits, Xlen::Rv64).unwrap();
+        assert_eq!(crate::riscv::disassemble(&insn, 0), text);
+        insn.op()
+    }
+
+    #[test]
+    fn records_stay_small() {
+        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 16));
+    }
+
+    #[test]
+    fn registers_come_from_the_right_file() {
+        let registers = |op: Op| (op.dest.map(|reg| reg.0), op.sources.map(|source| source.map(|reg| reg.0)));
+        assert_eq!(registers(op(0x0005_3027, "fsd ft0, 0(a0)")), (None, [Some(10), Some(32), None]));
+        assert_eq!(registers(op(0x0200_7043, "fmadd.d ft0, ft0, ft0, ft0")), (Some(32), [Some(32); 3]));
+        assert_eq!(registers(op(0xc220_7553, "fcvt.l.d a0, ft0")), (Some(10), [Some(32), None, None]));
+        assert_eq!(registers(op(0xf200_0053, "fmv.d.x ft0, zero")), (Some(32), [None; 3]));
+        assert_eq!(registers(op(0x0022_5073, "csrrwi zero, frm, 4")), (None, [None; 3]));
+    }
+
+    #[test]
+    fn link_registers_tell_calls_from_jumps() {
+        for (bits, text, control) in [
+            (0x0000_00ef, "jal 0x0", Control::Call),
+            (0x0000_02ef, "jal t0, 0x0", Control::Call),
+            (0x0000_056f, "jal a0, 0x0", Control::Jump),
+            (0x8082, "ret", Control::Return),
+            (0x8282, "jr t0", Control::Return),
+            (0x8302, "jr t1", Control::IndirectJump),
+            (0x9082, "jalr ra", Control::IndirectCall),
+        ] {
+            assert_eq!(op(bits, text).control, control, "{text}");
+        }
+    }
+}
