@@ -1,1 +1,124 @@
+//! Runs a guest program under a machine description, and returns its profile.
+//!
+//! The caller supplies a program, a machine and optional triggers to [`run`]. The guest keeps the host's standard
+//! streams. A guest that crashes or is interrupted is not an error: its status and profile come back all the same.
+//!
+//! It is fast because nothing is recorded per instruction. Each block is decoded and scheduled once, a run of it adds
+//! one to a counter of the current calling context, and counts are multiplied by costs when the program ends. On
+//! x86-64 hosts with AVX2, BMI2 and FMA, blocks are translated along with their cache and predictor probes. Elsewhere
+//! an interpreter follows the same plans and gives the same numbers.
+//!
+//! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
+mod assemble;
+mod functions;
+mod parts;
+mod riscv;
+mod session;
+mod triggers;
+
+use std::ffi::OsString;
+use std::hash::{Hash, Hasher};
+use std::io;
+use std::path::PathBuf;
+
+use rustc_hash::FxHasher;
+use whyslow_guest::elf::{Program, ProgramKind};
+use whyslow_guest::{ExitStatus, LoadError, World, board, linux};
+use whyslow_machine::Machine;
+use whyslow_profile::{Profile, RunDetails};
+
+use session::Session;
+pub use triggers::{Trigger, TriggerError};
+
+/// What to run, and on what.
+pub struct Options {
+    pub program: Program,
+    /// The arguments after the program's name.
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// Where a dynamic program's loader and libraries are, if not in the cross toolchain's usual place.
+    pub sysroot: Option<PathBuf>,
+    pub machine: Machine,
+    pub start: Option<Trigger>,
+    pub stop: Option<Trigger>,
+    /// Use the interpreter even if the host can run translated code.
+    pub interpret: bool,
+    /// Where the profile goes if the guest executes a host program, in which case [`run`] never returns.
+    pub output: PathBuf,
+}
+
+/// How a run ended.
+pub struct Outcome {
+    /// Includes the child processes that ended before the first one.
+    pub profile: Profile,
+    pub status: ExitStatus,
+}
+
+/// Why a program could not be run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error(transparent)]
+    Trigger(#[from] TriggerError),
+    #[error("cannot reserve memory for the machine model: {0}; check that `ulimit -v` is unlimited")]
+    HostMemory(io::Error),
+    #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
+    Parts(io::Error),
+}
+
+/// Runs a program to its end. `progress` hears now and then how many instructions have retired.
+pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, Error> {
+    let world = options.start_world()?;
+    Ok(Session::new(&options, world, options.details())?.run(progress))
+}
+
+impl Options {
+    /// Whether the program's addresses go through TLBs.
+    fn is_paged(&self) -> bool {
+        self.program.kind == ProgramKind::Linux
+    }
+
+    fn start_world(&self) -> Result<Box<dyn World>, LoadError> {
+        Ok(match self.program.kind {
+            ProgramKind::Linux => Box::new(linux::Process::start(linux::Options {
+                program: self.program.path.clone(),
+                args: self.args.clone(),
+                env: self.env.clone(),
+                sysroot: self.sysroot.clone(),
+            })?),
+            ProgramKind::BareMetal => {
+                let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = self.machine.board.clone();
+                let layout = board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: self.machine.clock_hz };
+                Box::new(board::Board::start(&self.program.path, &self.args, layout)?)
+            }
+        })
+    }
+
+    /// What is known of the run before it starts.
+    fn details(&self) -> RunDetails {
+        let path = &self.program.path;
+        let words = [path.as_os_str()].into_iter().chain(self.args.iter().map(OsString::as_os_str));
+        RunDetails {
+            command: words.map(|word| word.to_string_lossy().into_owned()).collect(),
+            machine: self.machine.name.clone(),
+            clock_hz: self.machine.clock_hz,
+            detail: "fast".into(),
+            repeatable: true,
+            inputs_fingerprint: self.fingerprint(),
+            processes: 1,
+            ..RunDetails::default()
+        }
+    }
+
+    /// Leaves out the program itself, which is what two profiles are compared for.
+    fn fingerprint(&self) -> u64 {
+        let mut hasher = FxHasher::default();
+        self.args.hash(&mut hasher);
+        if self.program.kind == ProgramKind::Linux {
+            (&self.env, &self.sysroot).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}

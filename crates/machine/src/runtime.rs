@@ -5,6 +5,7 @@
 
 mod cache;
 mod line_map;
+mod mapping;
 mod memory;
 mod predictor;
 #[cfg(test)]

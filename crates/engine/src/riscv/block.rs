@@ -8,7 +8,10 @@ use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_isa::{Control, Op, Xlen};
 use whyslow_machine::runtime::Misses;
 use whyslow_machine::{Carry, Edge, Machine, Plan};
-use whyslow_stacks::FunctionId;
+use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
+
+use crate::functions::FunctionMap;
+use crate::triggers::{Mark, Triggers};
 
 const MAX_INSTRUCTIONS: usize = 64;
 /// Versions of one address, each planned from different hazards, before the rest share the default one.
@@ -19,14 +22,12 @@ const PAGE_SHIFT: u32 = 12;
 /// fflags, frm and fcsr: the only CSRs that a hart handles without its world.
 const FLOAT_CSRS: Range<i32> = 1..4;
 
-/// What planning needs to know about the program's functions.
-pub trait CodeMap {
-    /// The function that holds `pc`, and its extent.
-    fn function_at(&mut self, pc: u64) -> (FunctionId, Range<u64>);
-    /// Whether a trigger watches this instruction.
-    fn is_trigger(&self, pc: u64, bits: u32) -> bool;
-    /// The first of `slots` new slots in every tally of `function`. Tallies may move.
-    fn reserve(&mut self, function: FunctionId, slots: u32) -> u32;
+/// What planning needs to know about the program, and where it gets slots. Getting them may move tallies.
+pub struct Surroundings<'a> {
+    pub memory: &'a Memory,
+    pub functions: &'a mut FunctionMap,
+    pub triggers: &'a Triggers,
+    pub stacks: &'a mut Stacks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,7 +51,6 @@ pub struct ExitSlots {
 }
 
 /// Straight-line code within one function, planned from one entry state.
-#[derive(Debug)]
 pub struct Block {
     pub pc: u64,
     /// The address after the last instruction.
@@ -74,13 +74,13 @@ pub struct Block {
     pub not_taken: ExitSlots,
     /// Exists only with a transfer.
     pub taken: ExitSlots,
-    /// One slot for a direct transfer, three for an indirect jump or call, none for a return.
+    /// The link of a direct or indirect transfer. A return or a trap has none.
     pub link_slot: u32,
     /// Exists only if `end` is in another function.
     pub fall_link_slot: u32,
     /// A trigger or an instruction that always stops is here, so the block is always interpreted.
     pub needs_rust: bool,
-    pub is_trigger: bool,
+    pub mark: Option<Mark>,
     /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
     pub cut_short: Vec<(usize, u32)>,
 }
@@ -89,6 +89,31 @@ impl Block {
     /// The address of operation `op`.
     pub fn address_of(&self, op: usize) -> u64 {
         self.pc + self.insns[..op].iter().map(|insn| u64::from(insn.len)).sum::<u64>()
+    }
+
+    /// The operation whose bytes include `address`, or the number of operations if none does.
+    pub fn op_at(&self, address: u64) -> usize {
+        let mut end = self.pc;
+        let before = |insn: &&Insn| {
+            end += u64::from(insn.len);
+            end <= address
+        };
+        self.insns.iter().take_while(before).count()
+    }
+
+    /// Whether the block has a `not_taken` exit.
+    pub fn can_fall(&self) -> bool {
+        matches!(self.control, Control::None | Control::Branch)
+    }
+
+    /// Whether the block has a `taken` exit.
+    pub fn can_jump(&self) -> bool {
+        self.control != Control::None
+    }
+
+    /// The planned cycles of the operations before `op`.
+    pub fn cycles_before(&self, op: usize) -> u64 {
+        self.plan.cycles[..op].iter().copied().map(u64::from).sum()
     }
 
     pub fn last(&self) -> &Insn {
@@ -102,7 +127,7 @@ impl Block {
     /// Where the branch or direct jump that ends the block goes.
     pub fn direct_target(&self, xlen: Xlen) -> Option<u64> {
         matches!(self.last().kind, Kind::Branch(_) | Kind::Jal)
-            .then(|| effective_address(self.last_pc(), self.last().imm, xlen))
+            .then(|| xlen.address(self.last_pc().wrapping_add(self.last().imm as u64)))
     }
 
     /// The cost and the counters of one way out.
@@ -148,6 +173,11 @@ impl Blocks {
         }
     }
 
+    /// Every block that was ever planned.
+    pub fn iter(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter()
+    }
+
     pub fn machine(&self) -> &Machine {
         &self.machine
     }
@@ -163,21 +193,15 @@ impl Blocks {
     }
 
     /// The block at `pc`, planned on first use.
-    pub fn get(
-        &mut self,
-        pc: u64,
-        carry: &Carry,
-        memory: &Memory,
-        map: &mut impl CodeMap,
-    ) -> Result<BlockId, Exception> {
+    pub fn get(&mut self, pc: u64, carry: &Carry, around: &mut Surroundings) -> Result<BlockId, Exception> {
         if let Some(id) = self.find(pc, carry) {
             return Ok(id);
         }
-        let mut block = self.build(pc, carry.clone(), memory, map)?;
+        let mut block = self.build(pc, carry.clone(), around)?;
         if let Some(target) = block.direct_target(self.xlen) {
             self.admit(target, &mut block.plan.taken);
         }
-        if matches!(block.control, Control::None | Control::Branch) {
+        if block.can_fall() {
             self.admit(block.end, &mut block.plan.not_taken);
         }
         let id = BlockId(self.blocks.len() as u32);
@@ -207,12 +231,12 @@ impl Blocks {
     }
 
     /// The slot that counts runs of a block in which only `retired` instructions retired.
-    pub fn cut_short_slot(&mut self, id: BlockId, retired: usize, map: &mut impl CodeMap) -> u32 {
+    pub fn cut_short_slot(&mut self, id: BlockId, retired: usize, stacks: &mut Stacks) -> u32 {
         let block = &mut self.blocks[id.0 as usize];
         if let Some(&(_, slot)) = block.cut_short.iter().find(|cut| cut.0 == retired) {
             return slot;
         }
-        let slot = map.reserve(block.function, 1);
+        let slot = stacks.reserve(block.function, 1);
         block.cut_short.push((retired, slot));
         slot
     }
@@ -263,11 +287,13 @@ impl Blocks {
         self.by_page.clear();
     }
 
-    fn build(&self, pc: u64, entry: Carry, memory: &Memory, map: &mut impl CodeMap) -> Result<Block, Exception> {
+    fn build(&self, pc: u64, entry: Carry, around: &mut Surroundings) -> Result<Block, Exception> {
+        let memory = around.memory;
         let first = decode_at(pc, self.xlen, memory)?;
-        let (function, function_range) = map.function_at(pc);
-        let is_trigger = map.is_trigger(pc, first.bits);
-        let needs_rust = is_trigger || always_stops(&first);
+        let function = around.functions.target(pc).function;
+        let function_range = around.functions.range(pc);
+        let mark = around.triggers.mark(pc, &first);
+        let needs_rust = mark.is_some() || always_stops(&first);
         let mut insns = vec![first];
         let mut ops = vec![first.op()];
         let mut end = pc + u64::from(first.len);
@@ -277,7 +303,7 @@ impl Blocks {
             }
             // What cannot be decoded faults only if it is reached, as the start of the next block.
             let Ok(insn) = decode_at(end, self.xlen, memory) else { break };
-            if always_stops(&insn) || map.is_trigger(end, insn.bits) {
+            if always_stops(&insn) || around.triggers.mark(end, &insn).is_some() {
                 break;
             }
             end += u64::from(insn.len);
@@ -291,11 +317,9 @@ impl Blocks {
             (pc >> shift..=(end - 1) >> shift).map(|line| pc.max(line << shift)).collect()
         });
 
-        let falls = matches!(control, Control::None | Control::Branch);
-        let jumps = !matches!(control, Control::None | Control::Trap);
         let link_slots = match control {
-            Control::Branch | Control::Jump | Control::Call => 1,
-            Control::IndirectJump | Control::IndirectCall => 3,
+            Control::Branch | Control::Jump | Control::Call => DIRECT_LINK_SLOTS,
+            Control::IndirectJump | Control::IndirectCall => INDIRECT_LINK_SLOTS,
             Control::None | Control::Return | Control::Trap => 0,
         };
         // Laid out twice, to measure and then to place. Slots that most runs touch come first, to share a host line.
@@ -316,10 +340,11 @@ impl Blocks {
             link_slot: 0,
             fall_link_slot: 0,
             needs_rust,
-            is_trigger,
+            mark,
             cut_short: Vec::new(),
             function_range,
         };
+        let (falls, jumps) = (block.can_fall(), block.can_jump());
         let mut lay_out = |mut next: u32| {
             let mut take = |slots: u32| {
                 next += slots;
@@ -338,15 +363,9 @@ impl Blocks {
             next
         };
         let slots = lay_out(0);
-        lay_out(map.reserve(function, slots));
+        lay_out(around.stacks.reserve(function, slots));
         Ok(block)
     }
-}
-
-/// `base + offset`, wrapped as addresses are.
-pub fn effective_address(base: u64, offset: i32, xlen: Xlen) -> u64 {
-    let address = base.wrapping_add_signed(offset.into());
-    if xlen == Xlen::Rv32 { address & u64::from(u32::MAX) } else { address }
 }
 
 fn decode_at(pc: u64, xlen: Xlen, memory: &Memory) -> Result<Insn, Exception> {

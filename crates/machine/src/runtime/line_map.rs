@@ -1,6 +1,8 @@
 //! One byte of state per line of the guest's address space, so that no lookup compares tags.
 
-use std::{io, ptr};
+use std::io;
+
+use super::mapping::Mapping;
 
 /// Addresses from here on are never mapped, and accesses to them are not modelled.
 pub const SPACE: u64 = 1 << 38;
@@ -31,22 +33,13 @@ impl Line {
 pub struct LineMap {
     first: *mut u8,
     line_shift: u32,
+    _mapping: Mapping,
 }
 
 impl LineMap {
     pub fn new(line_shift: u32) -> io::Result<Self> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let length = Self::length(line_shift);
-        // SAFETY: a new anonymous mapping aliases nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(Self { first: start.cast::<u8>().wrapping_add(SLACK), line_shift })
-    }
-
-    fn length(line_shift: u32) -> usize {
-        (SPACE >> line_shift) as usize + 2 * SLACK
+        let mapping = Mapping::new((SPACE >> line_shift) as usize + 2 * SLACK)?;
+        Ok(Self { first: mapping.start().wrapping_add(SLACK), line_shift, _mapping: mapping })
     }
 
     pub fn as_ptr(&self) -> *const u8 {
@@ -95,12 +88,5 @@ impl LineMap {
         for byte in bytes {
             *byte = *byte & keep | set;
         }
-    }
-}
-
-impl Drop for LineMap {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and nothing refers to it any more.
-        unsafe { libc::munmap(self.first.sub(SLACK).cast(), Self::length(self.line_shift)) };
     }
 }

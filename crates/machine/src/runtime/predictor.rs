@@ -1,13 +1,19 @@
 //! Branch prediction. The state is plain and public, because translated code updates it in place.
 
-use std::collections::HashMap;
+use std::io;
 
+use rustc_hash::FxHashMap;
+
+use super::mapping::Mapping;
 use crate::description::{self, Direction};
 
 /// Far enough ahead that a site which was never stamped is not in the BTB.
 const FIRST_BTB_STAMP: u64 = 1 << 32;
 /// Branches are told apart by the 4-byte fetch word that they end in.
 const FETCH_WORD_SHIFT: u32 = 2;
+/// Beyond this many jumps, new ones share the records of old ones.
+const BTB_SITES: usize = 1 << 20;
+const TABLE_BYTES: usize = 256;
 
 /// Where a branch's counters are: the one in use is `counters[base + table[history]]`.
 #[derive(Clone, Copy, Debug)]
@@ -34,15 +40,20 @@ pub struct Predictor {
     /// Valid entries of the return stack.
     pub return_depth: u64,
     /// A counter predicts "taken" in the upper half of its range. All start at 0.
-    pub counters: Box<[u8]>,
+    pub counters: *mut u8,
     pub description: description::Predictor,
+    index_bits: u32,
+    hash_bits: u32,
     /// The hash of the history, xor-ed with each possible value of the address bits that it overlaps.
-    tables: Box<[[u8; 256]]>,
-    btb_sites: HashMap<u64, Box<BtbSite>>,
+    tables: *const [u8; TABLE_BYTES],
+    btb_sites: FxHashMap<u64, *mut BtbSite>,
+    /// The BTB's records, the tables and the counters, in that order. On x86-64 all have 31-bit addresses.
+    mapping: Mapping,
 }
 
 impl Predictor {
-    pub fn new(description: description::Predictor) -> Self {
+    /// Fails if the host refuses the memory.
+    pub fn new(description: description::Predictor) -> io::Result<Self> {
         let (entries, history_bits, hash_bits) = match description.direction {
             Direction::Counters { entries, history_bits, history_hash_bits, .. } => {
                 let history_bits = u32::from(history_bits);
@@ -50,39 +61,45 @@ impl Predictor {
             }
             Direction::NotTaken | Direction::BackwardTaken => (1, 0, 0),
         };
-        let table = |address: u32| {
-            std::array::from_fn(|history| (hash(history as u8, history_bits, hash_bits) ^ address) as u8)
-        };
-        Self {
+        let tables_at = BTB_SITES * size_of::<BtbSite>();
+        let counters_at = tables_at + (TABLE_BYTES << hash_bits);
+        let mapping = Mapping::low(counters_at + entries as usize)?;
+        let tables = mapping.start().wrapping_add(tables_at).cast::<[u8; TABLE_BYTES]>();
+        for address in 0..1 << hash_bits {
+            let table = std::array::from_fn(|history| (hash(history as u8, history_bits, hash_bits) ^ address) as u8);
+            // SAFETY: the mapping has room for `1 << hash_bits` tables.
+            unsafe { tables.add(address as usize).write(table) };
+        }
+        Ok(Self {
             history: 0,
             btb_clock: FIRST_BTB_STAMP,
             return_depth: 0,
-            counters: vec![0; entries as usize].into(),
+            counters: mapping.start().wrapping_add(counters_at),
             description,
-            tables: (0..1 << hash_bits).map(table).collect(),
-            btb_sites: HashMap::new(),
-        }
+            index_bits: entries.ilog2(),
+            hash_bits,
+            tables,
+            btb_sites: FxHashMap::default(),
+            mapping,
+        })
     }
 
     /// The counters of the branch whose last halfword is at `address`.
     pub fn site(&self, address: u64) -> BranchSite {
-        let (table, base) = self.locate(address);
-        BranchSite { table: &self.tables[table], base }
-    }
-
-    /// The history hash overlaps the top bits of the index. Storing those last keeps a branch's counters adjacent.
-    fn locate(&self, address: u64) -> (usize, usize) {
-        let index_bits = self.counters.len().ilog2();
-        let hash_bits = self.tables.len().ilog2();
         let word = (address >> FETCH_WORD_SHIFT) as usize;
-        let index = (word ^ (word >> index_bits & 3)) & (self.counters.len() - 1);
-        let low_bits = index_bits - hash_bits;
-        (index >> low_bits, (index & ((1 << low_bits) - 1)) << hash_bits)
+        let index = (word ^ (word >> self.index_bits & 3)) & ((1 << self.index_bits) - 1);
+        // The history hash overlaps the top bits of the index. Storing those last keeps a branch's counters adjacent.
+        let low_bits = self.index_bits - self.hash_bits;
+        BranchSite {
+            table: self.tables.wrapping_add(index >> low_bits),
+            base: (index & ((1 << low_bits) - 1)) << self.hash_bits,
+        }
     }
 
     /// The BTB's record of the jump at `pc`. It stays where it is as long as the predictor.
     pub fn btb_site(&mut self, pc: u64) -> *mut BtbSite {
-        &raw mut **self.btb_sites.entry(pc).or_default()
+        let fresh = self.mapping.start().cast::<BtbSite>().wrapping_add(self.btb_sites.len() % BTB_SITES);
+        *self.btb_sites.entry(pc).or_insert(fresh)
     }
 
     /// Learns the outcome of the branch whose last halfword is at `address`. Returns whether it was foreseen.
@@ -92,27 +109,36 @@ impl Predictor {
             Direction::BackwardTaken => return taken == backward,
             Direction::Counters { counter_bits, .. } => counter_bits,
         };
-        let (table, base) = self.locate(address);
-        let counter = &mut self.counters[base + usize::from(self.tables[table][usize::from(self.history as u8)])];
+        let site = self.site(address);
+        // SAFETY: `site` points at one of our tables, whose values added to its base stay within the counters.
+        let counter =
+            unsafe { &mut *self.counters.add(site.base + usize::from((*site.table)[usize::from(self.history as u8)])) };
         let predicted = *counter >> (counter_bits - 1) != 0;
         *counter = if taken { (*counter + 1).min((1 << counter_bits) - 1) } else { counter.saturating_sub(1) };
         self.history = (self.history << 1 | u64::from(taken)) & 0xff;
         predicted == taken
     }
 
-    /// Whether the BTB held this taken branch or direct jump. It does afterwards.
-    pub fn direct_jump(&mut self, site: &mut BtbSite) -> bool {
-        let hit = self.btb_clock - site.stamp < self.description.btb_entries.into();
-        if !hit {
+    /// Whether the BTB held the taken branch or direct jump at `pc`. It does afterwards.
+    pub fn direct_jump(&mut self, pc: u64) -> bool {
+        self.look_up(pc).0
+    }
+
+    /// Whether the BTB held the jump at `pc` with this target. It does afterwards.
+    pub fn indirect_jump(&mut self, pc: u64, target: u64) -> bool {
+        let (held, site) = self.look_up(pc);
+        held & (std::mem::replace(&mut site.target, target) == target)
+    }
+
+    fn look_up(&mut self, pc: u64) -> (bool, &mut BtbSite) {
+        // SAFETY: the record lies in our mapping, where zeros are a valid value, and `&mut self` excludes other users.
+        let site = unsafe { &mut *self.btb_site(pc) };
+        let held = self.btb_clock - site.stamp < self.description.btb_entries.into();
+        if !held {
             self.btb_clock += 1;
             site.stamp = self.btb_clock;
         }
-        hit
-    }
-
-    /// Whether the BTB held this jump with this target. It does afterwards.
-    pub fn indirect_jump(&mut self, site: &mut BtbSite, target: u64) -> bool {
-        self.direct_jump(site) & (std::mem::replace(&mut site.target, target) == target)
+        (held, site)
     }
 
     pub fn push_return(&mut self) {

@@ -1,0 +1,99 @@
+//! Everything that running code reads and writes, whether it is interpreted or translated.
+
+use std::io;
+
+use whyslow_guest::{Exception, Hart, Memory};
+use whyslow_isa::Xlen;
+use whyslow_machine::runtime::{MemoryModel, Predictor};
+use whyslow_machine::{Carry, Machine};
+use whyslow_stacks::Stacks;
+
+use super::block::{BlockId, Blocks, Surroundings};
+use crate::functions::FunctionMap;
+use crate::triggers::Triggers;
+
+/// The stack pointer's register.
+pub const SP: usize = 2;
+
+/// One modelled core and the thread that is on it. Translated code addresses the fields by offset.
+#[repr(C)]
+pub struct Core {
+    pub hart: Hart,
+    /// Instructions left in the quantum. A block subtracts its length at its exit. Only an exit that can close a loop
+    /// looks at it: a taken backward branch or jump, a call, an indirect jump, or a return that matches no call.
+    pub budget: i64,
+    /// The running total of cycles. It means something only if `live_cycles`.
+    pub cycles: u64,
+    pub stacks: Stacks,
+    pub predictor: Predictor,
+    pub memory_model: MemoryModel,
+    /// The hazards that the block at `hart.pc` starts with.
+    pub carry: Carry,
+    pub live_cycles: bool,
+    /// A store within the 64 aligned bytes around this address ends the quantum.
+    pub watched_line: Option<u64>,
+    pub xlen: Xlen,
+    pub blocks: Blocks,
+    pub functions: FunctionMap,
+    pub triggers: Triggers,
+    /// What [`Core::instructions`] will be when `budget` reaches 0.
+    quantum_end: u64,
+}
+
+impl Core {
+    /// TLBs take part only if the program is `paged`. Fails if the host refuses memory for the models.
+    pub fn new(machine: &Machine, xlen: Xlen, paged: bool, triggers: Triggers) -> io::Result<Self> {
+        let memory_model = MemoryModel::new(machine, paged)?;
+        let line_shift = |map: Option<*const u8>| map.map(|_| memory_model.line_shift());
+        let (data, fetch) = (line_shift(memory_model.data_map()), line_shift(memory_model.fetch_map()));
+        let mut stacks = Stacks::new();
+        stacks.set_counting(triggers.counts_from_entry());
+        Ok(Self {
+            hart: Hart::default(),
+            budget: 0,
+            cycles: 0,
+            stacks,
+            predictor: Predictor::new(machine.predictor)?,
+            memory_model,
+            carry: Carry::default(),
+            live_cycles: triggers.next_cycle().is_some(),
+            watched_line: None,
+            xlen,
+            blocks: Blocks::new(machine.clone(), xlen, data, fetch),
+            functions: FunctionMap::new(),
+            triggers,
+            quantum_end: 0,
+        })
+    }
+
+    /// Instructions retired so far, counted or not.
+    pub fn instructions(&self) -> u64 {
+        self.quantum_end.wrapping_sub(self.budget as u64)
+    }
+
+    pub fn begin_quantum(&mut self, instructions: u64) {
+        let instructions = instructions.min(i32::MAX as u64);
+        self.quantum_end = self.instructions() + instructions;
+        self.budget = instructions as i64;
+    }
+
+    /// Makes the next look at the budget end the quantum.
+    pub fn end_quantum(&mut self) {
+        self.begin_quantum(0);
+    }
+
+    /// Whether a store to `address` must end the quantum.
+    pub fn watches(watched_line: Option<u64>, address: u64) -> bool {
+        watched_line.is_some_and(|watched| watched ^ address < 64)
+    }
+
+    /// The block at `hart.pc` for the current hazards. Afterwards the current tally is one of its function.
+    pub fn block_here(&mut self, memory: &Memory) -> Result<BlockId, Exception> {
+        let Self { hart, carry, blocks, functions, triggers, stacks, .. } = self;
+        let id = blocks.get(hart.pc, carry, &mut Surroundings { memory, functions, triggers, stacks })?;
+        if blocks[id].function != stacks.function() {
+            stacks.relocate(functions.target(hart.pc));
+        }
+        Ok(id)
+    }
+}

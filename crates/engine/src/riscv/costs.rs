@@ -1,0 +1,100 @@
+//! Multiplies a block's counters by its plan, giving the cost of each instruction.
+
+use whyslow_isa::Control;
+use whyslow_isa::riscv::Insn;
+
+use super::block::{Block, Blocks};
+use whyslow_stacks::FunctionId;
+
+/// What one instruction cost in one calling context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Costs {
+    pub cycles: u64,
+    pub instructions: u64,
+    pub loads: u64,
+    pub stores: u64,
+    /// Conditional branches.
+    pub branches: u64,
+    /// Wrong directions, and wrong targets of indirect jumps and returns.
+    pub branch_misses: u64,
+    pub l1i_misses: u64,
+    pub l1d_misses: u64,
+    pub llc_misses: u64,
+    pub dtlb_misses: u64,
+}
+
+impl Blocks {
+    /// Visits the instructions that cost anything in one tally of `function`. An address comes up once for each block
+    /// that holds it.
+    pub fn for_each_cost(&self, function: FunctionId, tally: &[u64], mut visit: impl FnMut(u64, &Insn, &Costs)) {
+        let mut costs = Vec::new();
+        for block in self.of_function(function) {
+            block.costs(tally, &mut costs);
+            let mut address = block.pc;
+            for (insn, cost) in block.insns.iter().zip(&costs) {
+                if *cost != Costs::default() {
+                    visit(address, insn, cost);
+                }
+                address += u64::from(insn.len);
+            }
+        }
+    }
+}
+
+impl Block {
+    /// Fills `costs` with one entry per instruction, or none if the block never ran.
+    fn costs(&self, tally: &[u64], costs: &mut Vec<Costs>) {
+        let at = |slot: u32| tally[slot as usize];
+        let misses = |slot: u32| [at(slot), at(slot + 1), at(slot + 2), at(slot + 3)];
+        let fell = if self.can_fall() { at(self.not_taken.count) } else { 0 };
+        let jumped = if self.can_jump() { at(self.taken.count) } else { 0 };
+        costs.clear();
+        if fell + jumped == 0 && self.cut_short.is_empty() {
+            return;
+        }
+        costs.extend(self.insns.iter().zip(&self.plan.cycles).enumerate().map(|(op, (insn, &cycles))| {
+            let cut_later: u64 = self.cut_short.iter().filter(|cut| op < cut.0).map(|cut| at(cut.1)).sum();
+            let runs = fell + jumped + cut_later;
+            let access = insn.op().memory;
+            Costs {
+                cycles: runs * u64::from(cycles),
+                instructions: runs,
+                loads: runs * u64::from(access.is_some_and(|access| access.reads)),
+                stores: runs * u64::from(access.is_some_and(|access| access.writes)),
+                ..Costs::default()
+            }
+        }));
+
+        let last = &mut costs[self.insns.len() - 1];
+        let (taken, not_taken) = (&self.plan.taken, &self.plan.not_taken);
+        last.cycles += fell * u64::from(not_taken.cycles) + jumped * u64::from(taken.cycles);
+        if self.can_jump() {
+            last.branch_misses += at(self.taken.mispredicts);
+            last.cycles += at(self.taken.mispredicts) * u64::from(taken.mispredict_penalty);
+            last.cycles += at(self.taken.target_misses) * u64::from(taken.target_miss_penalty);
+        }
+        if self.control == Control::Branch {
+            last.branches = fell + jumped;
+            last.branch_misses += at(self.not_taken.mispredicts);
+            last.cycles += at(self.not_taken.mispredicts) * u64::from(not_taken.mispredict_penalty);
+        }
+        for (variable, &slot) in self.plan.variable.iter().zip(&self.variable_slots) {
+            costs[variable.op].cycles += at(slot);
+        }
+        for probe in &self.probes {
+            let [first_level, last_level, tlb, cycles] = misses(probe.slot);
+            let cost = &mut costs[probe.op];
+            cost.l1d_misses += first_level;
+            cost.llc_misses += last_level;
+            cost.dtlb_misses += tlb;
+            cost.cycles += cycles;
+        }
+        for &(address, slot) in &self.lines {
+            let [first_level, last_level, _, cycles] = misses(slot);
+            let cost = &mut costs[self.op_at(address)];
+            cost.l1i_misses += first_level;
+            cost.llc_misses += last_level;
+            cost.cycles += cycles;
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Runs and counts blocks one instruction at a time: the checker of translated code, and its slow path.
+
+use whyslow_guest::{Exception, Memory};
+use whyslow_isa::Control;
+use whyslow_isa::riscv::{Insn, Kind};
+use whyslow_machine::Carry;
+use whyslow_machine::runtime::Misses;
+use whyslow_stacks::Site;
+
+use super::block::BlockId;
+use super::core::{Core, SP};
+use super::semantics;
+
+/// The alternate link register. Its callees are millicode, which may return with another stack pointer.
+const MILLICODE_LINK: u8 = 5;
+
+/// Why the instruction at `hart.pc` needs the guest's world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stopped {
+    /// It cannot be fetched or decoded.
+    Undecodable(Exception),
+    /// It is operation `op` of a block. Those before it have run, and [`Core::count_stopped`] must count them.
+    At { block: BlockId, op: usize },
+}
+
+/// How a block ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// `hart.pc` and `carry` say which block is next.
+    Next,
+    /// As `Next`, but the exit found the budget spent.
+    QuantumOver,
+    Stopped(Stopped),
+}
+
+/// Which probes were made before the interpreter took over a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probed {
+    /// None: the block is entered afresh.
+    Nothing,
+    /// The fetch probes, and those of the operations before the first one to run.
+    Earlier,
+    /// Those, and that of the first operation to run.
+    Current,
+}
+
+impl Core {
+    /// Runs until the quantum is over or an instruction stops.
+    pub fn interpret(&mut self, memory: &mut Memory) -> Option<Stopped> {
+        loop {
+            match self.step(memory) {
+                Flow::Next => {}
+                Flow::QuantumOver => return None,
+                Flow::Stopped(stopped) => return Some(stopped),
+            }
+        }
+    }
+
+    /// Runs the block at `hart.pc`.
+    pub fn step(&mut self, memory: &mut Memory) -> Flow {
+        match self.block_here(memory) {
+            Ok(id) => self.run_block(id, 0, Probed::Nothing, memory),
+            Err(exception) => Flow::Stopped(Stopped::Undecodable(exception)),
+        }
+    }
+
+    /// Runs a block from operation `from_op`, which may be its length, and takes its exit. Sets `hart.pc` itself.
+    pub fn run_block(&mut self, id: BlockId, from_op: usize, probed: Probed, memory: &mut Memory) -> Flow {
+        let block = &self.blocks[id];
+        if probed == Probed::Nothing {
+            if let Some(mark) = block.mark {
+                self.triggers.fire(mark, &mut self.stacks);
+            }
+            for &(address, slot) in &block.lines {
+                self.cycles += u64::from(self.memory_model.fetch(address, misses(self.stacks.counters(), slot)));
+            }
+        }
+        self.hart.pc = block.address_of(from_op);
+        let first_probe = from_op + usize::from(probed == Probed::Current);
+        let mut probes = block.probes.iter().skip_while(|probe| probe.op < first_probe).peekable();
+        let variables = block.plan.variable.iter().zip(&block.variable_slots);
+        let mut variables = variables.skip_while(|(variable, _)| variable.op < from_op).peekable();
+        let counters = self.stacks.counters();
+        let mut taken = block.can_jump();
+        let mut stored_to_watched = false;
+        let mut stopped_at = None;
+        for (op, insn) in block.insns.iter().enumerate().skip(from_op) {
+            let (a, b) = (self.hart.x[usize::from(insn.rs1)], self.hart.x[usize::from(insn.rs2)]);
+            let address = semantics::effective_address(insn, self.xlen, &self.hart);
+            if let Some(probe) = probes.next_if(|probe| probe.op == op) {
+                self.cycles += u64::from(self.memory_model.data(address, probe.write, misses(counters, probe.slot)));
+            }
+            if let Some((variable, &slot)) = variables.next_if(|(variable, _)| variable.op == op) {
+                let extra = variable.extra.get(operand(insn, a), operand(insn, b)).saturating_sub(variable.slack);
+                counters[slot as usize] += u64::from(extra);
+                self.cycles += u64::from(extra);
+            }
+            if semantics::execute(insn, self.xlen, &mut self.hart, memory).is_err() {
+                stopped_at = Some(op);
+                break;
+            }
+            match insn.kind {
+                Kind::Branch(condition) => taken = semantics::holds(condition, a, b),
+                Kind::Store { .. } => stored_to_watched |= Self::watches(self.watched_line, address),
+                _ => {}
+            }
+        }
+        if stored_to_watched {
+            self.end_quantum();
+        }
+        if let Some(op) = stopped_at {
+            return Flow::Stopped(Stopped::At { block: id, op });
+        }
+        self.count_exit(id, taken);
+        self.predict(id, taken);
+        if self.transfer(id, taken) && self.budget <= 0 { Flow::QuantumOver } else { Flow::Next }
+    }
+
+    /// Counts a block that stopped at `op`, once the world has said whether that instruction `retired`.
+    pub fn count_stopped(&mut self, id: BlockId, op: usize, retired: bool) {
+        let block = &self.blocks[id];
+        let ops = op + usize::from(retired);
+        if ops == block.insns.len() {
+            return self.count_exit(id, block.can_jump());
+        }
+        self.budget -= ops as i64;
+        self.cycles += block.cycles_before(ops);
+        self.carry = Carry::default();
+        let slot = self.blocks.cut_short_slot(id, ops, &mut self.stacks);
+        self.stacks.counters()[slot as usize] += 1;
+    }
+
+    fn count_exit(&mut self, id: BlockId, taken: bool) {
+        let block = &self.blocks[id];
+        let (edge, slots) = block.exit(taken);
+        self.stacks.counters()[slots.count as usize] += 1;
+        self.budget -= block.insns.len() as i64;
+        self.cycles += u64::from(block.cycles + edge.cycles);
+        self.carry.clone_from(&edge.carry);
+    }
+
+    /// Returns are left to `transfer`, which knows whether they match.
+    fn predict(&mut self, id: BlockId, taken: bool) {
+        let block = &self.blocks[id];
+        let pc = block.last_pc();
+        let (foreseen, target_known) = match block.control {
+            Control::None | Control::Trap | Control::Return => return,
+            Control::Branch => (
+                self.predictor.branch(block.end - 2, block.last().imm <= 0, taken),
+                !taken || self.predictor.direct_jump(pc),
+            ),
+            Control::Jump | Control::Call => (true, self.predictor.direct_jump(pc)),
+            Control::IndirectJump | Control::IndirectCall => (self.predictor.indirect_jump(pc, self.hart.pc), true),
+        };
+        if matches!(block.control, Control::Call | Control::IndirectCall) {
+            self.predictor.push_return();
+        }
+        if !foreseen {
+            let (edge, slots) = block.exit(taken);
+            self.stacks.counters()[slots.mispredicts as usize] += 1;
+            self.cycles += u64::from(edge.mispredict_penalty);
+        } else if !target_known {
+            self.stacks.counters()[block.taken.target_misses as usize] += 1;
+            self.cycles += u64::from(block.plan.taken.target_miss_penalty);
+        }
+    }
+
+    /// Moves the call stack along an exit that has led to `hart.pc`. Returns whether the exit looks at the budget.
+    fn transfer(&mut self, id: BlockId, taken: bool) -> bool {
+        let block = &self.blocks[id];
+        let (pc, sp) = (self.hart.pc, self.hart.x[SP]);
+        let site = Site {
+            pc: block.last_pc(),
+            link: if taken { block.link_slot } else { block.fall_link_slot },
+            indirect: matches!(block.control, Control::IndirectJump | Control::IndirectCall),
+        };
+        match block.control {
+            Control::None | Control::Branch | Control::Jump | Control::Trap => {
+                if !block.function_range.contains(&pc) {
+                    self.stacks.jump(site, self.functions.target(pc));
+                }
+                return taken && pc <= site.pc;
+            }
+            Control::Call | Control::IndirectCall => {
+                let sp = if block.last().rd == MILLICODE_LINK { 0 } else { sp };
+                self.stacks.call(site, self.functions.target(pc), block.end, sp);
+            }
+            Control::IndirectJump => self.stacks.indirect_jump(site, self.functions.target(pc), sp),
+            Control::Return => {
+                let mispredicts = &raw mut self.stacks.counters()[block.taken.mispredicts as usize];
+                let matched = self.stacks.try_return(pc, sp);
+                if !(matched && self.predictor.pop_return()) {
+                    // SAFETY: the callee's tally is no longer current, but only reserving slots moves a tally.
+                    unsafe { *mispredicts += 1 };
+                    self.cycles += u64::from(block.plan.taken.mispredict_penalty);
+                }
+                if matched {
+                    return false;
+                }
+                self.stacks.unmatched_return(self.functions.target(pc), sp);
+            }
+        }
+        true
+    }
+}
+
+fn misses(counters: &mut [u64], slot: u32) -> &mut Misses {
+    let slots = &mut counters[slot as usize..][..Misses::SLOTS as usize];
+    // SAFETY: `Misses` is `repr(C)` and consists of that many `u64`s.
+    unsafe { &mut *slots.as_mut_ptr().cast() }
+}
+
+/// A register as the multiplier or divider sees it.
+fn operand(insn: &Insn, value: u64) -> u64 {
+    if matches!(insn.kind, Kind::Reg(op) if op.is_word()) { value as i32 as u64 } else { value }
+}
