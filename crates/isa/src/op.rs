@@ -35,6 +35,8 @@ pub struct MemoryRef {
     pub bytes: u8,
     pub reads: bool,
     pub writes: bool,
+    /// The address is the first source plus this.
+    pub offset: i32,
 }
 
 /// How an operation changes the flow of control.

@@ -73,7 +73,7 @@ impl Insn {
             Kind::FloatStore(precision) => (precision.bytes(), false, true),
             _ => return None,
         };
-        Some(MemoryRef { bytes, reads, writes })
+        Some(MemoryRef { bytes, reads, writes, offset: self.imm })
     }
 
     /// Follows the specification's return-address hints. A coroutine switch, which pops and pushes, counts as a call.
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn records_stay_small() {
-        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 16));
+        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 24));
     }
 
     #[test]
