@@ -46,7 +46,12 @@ pub(crate) fn function_starts(code: &[Code], is_rv64: bool) -> Vec<u64> {
             if path_ended {
                 after_exits.push(address);
             }
-            path_ended = matches!(effect, Effect::Jump | Effect::FarJump(_));
+            // A call may never return. One that links in t0 only saves registers, before its caller opens a frame.
+            let links_in_t0 = bits & 3 == 3 && rd(bits) == 5;
+            path_ended = match effect {
+                Effect::Call(_) => !links_in_t0,
+                other => matches!(other, Effect::Jump | Effect::FarJump(_)),
+            };
         }
     }
     starts.extend(after_exits.into_iter().filter(|start| hinted.contains(start) && !branch_targets.contains(start)));
@@ -59,7 +64,7 @@ enum Effect {
     Call(i64),
     /// `auipc` and `jr`, which compilers use only for tail calls.
     FarJump(i64),
-    /// Any other jump, or a return.
+    /// Any other jump, a return or a trap.
     Jump,
     Branch(i64),
     TakesAddress(u64),
@@ -89,7 +94,9 @@ fn full_effect(address: u64, bits: u32, previous: u32) -> Effect {
 fn short_effect(bits: u32, is_rv64: bool) -> Effect {
     const SP: u32 = 2;
     let negative = field(bits, 12..13) == 1;
+    const EBREAK: u32 = 0x9002;
     match (field(bits, 0..2), field(bits, 13..16)) {
+        _ if bits == EBREAK => Effect::Jump,
         _ if bits <= 1 => Effect::Padding,
         (1, 0 | 3) if rd(bits) == SP && negative => Effect::OpensFrame,
         (1, 1) if !is_rv64 => Effect::Call(immediate(bits, &[12..13, 8..9, 9..11, 6..7, 7..8, 2..3, 11..12, 3..6])),
