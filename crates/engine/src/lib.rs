@@ -16,6 +16,8 @@ mod parts;
 mod riscv;
 mod session;
 mod triggers;
+#[cfg(target_arch = "x86_64")]
+mod x64;
 
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};

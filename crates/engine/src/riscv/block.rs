@@ -120,6 +120,11 @@ impl Block {
         &self.insns[self.insns.len() - 1]
     }
 
+    /// How many operations come before the transfer, if there is one.
+    pub fn straight_ops(&self) -> usize {
+        self.insns.len() - usize::from(self.control != Control::None)
+    }
+
     pub fn last_pc(&self) -> u64 {
         self.end - u64::from(self.last().len)
     }
@@ -416,4 +421,40 @@ fn probed_ops(insns: &[Insn], ops: &[Op], line: i32) -> Vec<(usize, bool)> {
     probed.sort_unstable();
     probed.dedup();
     probed
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn probed_accesses_touch_every_line_that_the_block_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut accesses, mut probes) = (0, 0);
+        for _ in 0..2000 {
+            let line = 16 << rng.u32(..5);
+            let random_insn = |_| {
+                let (base, other, offset) = (rng.u32(1..3), rng.u32(1..12), rng.i32(-80..80) as u32);
+                let load = offset << 20 | base << 15 | other << 7 | 0x03;
+                let store = offset >> 5 << 25 | other << 20 | base << 15 | (offset & 31) << 7 | 0x23;
+                riscv::decode(if rng.bool() { load } else { store }, Xlen::Rv64).unwrap()
+            };
+            let insns: Vec<_> = (0..20).map(random_insn).collect();
+            let ops: Vec<_> = insns.iter().map(Insn::op).collect();
+            let mut registers = [(); 32].map(|()| rng.i32(0..1 << 20));
+            let mut touched = Vec::new();
+            for insn in &insns {
+                touched.push(((registers[usize::from(insn.rs1)] + insn.imm) / line, insn.rd == 0));
+                registers[usize::from(insn.rd)] = rng.i32(0..1 << 20);
+            }
+            let probed = probed_ops(&insns, &ops, line);
+            let seen: BTreeSet<_> = probed.iter().map(|&(op, write)| (touched[op].0, write)).collect();
+            assert_eq!(seen, touched.into_iter().collect());
+            accesses += insns.len();
+            probes += probed.len();
+        }
+        assert!(probes < accesses * 9 / 10, "{probes} probes for {accesses} accesses");
+    }
 }

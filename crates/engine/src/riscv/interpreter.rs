@@ -12,7 +12,7 @@ use super::core::{Core, SP};
 use super::semantics;
 
 /// The alternate link register. Its callees are millicode, which may return with another stack pointer.
-const MILLICODE_LINK: u8 = 5;
+pub const MILLICODE_LINK: u8 = 5;
 
 /// Why the instruction at `hart.pc` needs the guest's world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +146,7 @@ impl Core {
         let (foreseen, target_known) = match block.control {
             Control::None | Control::Trap | Control::Return => return,
             Control::Branch => (
-                self.predictor.branch(block.end - 2, block.last().imm <= 0, taken),
+                self.predictor.branch(block.end - 2, block.last().imm < 0, taken),
                 !taken || self.predictor.direct_jump(pc),
             ),
             Control::Jump | Control::Call => (true, self.predictor.direct_jump(pc)),

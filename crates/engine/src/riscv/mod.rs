@@ -5,8 +5,10 @@ mod core;
 pub mod costs;
 mod executor;
 mod interpreter;
+#[cfg(target_arch = "x86_64")]
+mod jit;
 pub mod semantics;
 
 pub use self::core::{Core, SP};
 pub use executor::Executor;
-pub use interpreter::{Flow, Probed, Stopped};
+pub use interpreter::{Flow, Stopped};

@@ -1,0 +1,131 @@
+//! Loads, stores and the inline probes of the memory model.
+//!
+//! A probe reads one byte per cache line, which says whether an access there would change the model's state. Only
+//! those that would leave the hot path.
+
+use iced_x86::Code::*;
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, RAX, RCX, XMM0};
+use whyslow_isa::Xlen;
+use whyslow_isa::riscv::{Insn, Precision};
+
+use super::emitter::Emitter;
+use super::layout::Width::{Full, Word};
+use super::layout::{GUEST_MEMORY, float, low, pinned, slot};
+use crate::x64::{absolute, at, indexed};
+
+impl Emitter<'_> {
+    pub(super) fn load_integer(&mut self, bytes: u8, signed: bool, insn: &Insn) {
+        let source = self.guest_address(insn, false);
+        let result = pinned(insn.rd).unwrap_or(RAX);
+        let (code, register) = match (bytes, signed) {
+            (1, true) => (Movsx_r64_rm8, result),
+            (2, true) => (Movsx_r64_rm16, result),
+            (4, true) => (Movsxd_r64_rm32, result),
+            (1, false) => (Movzx_r32_rm8, low(result, 4)),
+            (2, false) => (Movzx_r32_rm16, low(result, 4)),
+            (4, false) => (Mov_r32_rm32, low(result, 4)),
+            _ => (Mov_r64_rm64, result),
+        };
+        self.may_fault();
+        self.asm.op2(code, register, source);
+        self.commit(insn.rd, result, Full);
+    }
+
+    pub(super) fn store_integer(&mut self, bytes: u8, insn: &Insn) {
+        let destination = self.guest_address(insn, true);
+        let value = self.in_register(insn.rs2, RAX);
+        let code = match bytes {
+            1 => Mov_rm8_r8,
+            2 => Mov_rm16_r16,
+            4 => Mov_rm32_r32,
+            _ => Mov_rm64_r64,
+        };
+        self.may_fault();
+        self.asm.op2(code, destination, low(value, bytes));
+    }
+
+    pub(super) fn load_float(&mut self, precision: Precision, insn: &Insn) {
+        let size = if precision == Precision::Single { Word } else { Full };
+        let source = self.guest_address(insn, false);
+        self.may_fault();
+        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, source);
+        self.xmm_to(insn.rd, size);
+    }
+
+    pub(super) fn store_float(&mut self, precision: Precision, insn: &Insn) {
+        let size = if precision == Precision::Single { Word } else { Full };
+        let destination = self.guest_address(insn, true);
+        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, float(insn.rs2));
+        self.may_fault();
+        self.asm.op2(size.pick(VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm), destination, XMM0);
+    }
+
+    pub(super) fn atomic(&mut self, insn: &Insn) {
+        self.guest_address(insn, insn.op().memory.is_some_and(|access| access.writes));
+        self.execute_in_rust();
+    }
+
+    /// If the next host instruction faults, the interpreter takes over at the current operation.
+    fn may_fault(&mut self) {
+        self.cache.faults.push((self.asm.here(), self.interpreter_exit()));
+    }
+
+    /// Checks and probes an instruction's address, and returns its place in host memory, which may use `rcx`.
+    fn guest_address(&mut self, insn: &Insn, write: bool) -> MemoryOperand {
+        let (base, offset) = self.base_and_offset(insn);
+        if self.xlen() == Xlen::Rv64 && self.in_range & 1 << insn.rs1 == 0 {
+            // No offset reaches past the guards around guest memory.
+            self.asm.op2(Test_rm64_r64, absolute(self.cache.routines.wild_bits), base);
+            self.interpret_if(Jne_rel32_64);
+            self.in_range |= 1 << insn.rs1;
+        }
+        let model = &self.core.memory_model;
+        if let Some(line) = self.core.watched_line.filter(|_| write) {
+            self.asm.constant(RAX, (offset as u64).wrapping_sub(line & !63));
+            self.asm.op2(Add_r64_rm64, RAX, base);
+            self.asm.op2(Cmp_rm64_imm32, RAX, 64);
+            self.interpret_if(Jb_rel32_64);
+        }
+        if let Some(probe) = self.block.probes.iter().find(|probe| probe.op == self.op) {
+            let shift = model.line_shift() as i32;
+            self.asm.op2(Lea_r64_m, RAX, at(base, offset));
+            self.asm.op2(Sar_rm64_imm8, RAX, shift);
+            let threshold = if probe.write { model.store_threshold() } else { model.load_threshold() };
+            let flag = MemoryOperand { segment_prefix: Register::GS, ..at(RAX, 0) };
+            self.asm.op2(Cmp_rm8_imm8, flag, i32::from(threshold));
+            self.rarely(Jb_rel32_64, |this| {
+                let routines = &this.cache.routines;
+                let routine = if probe.write { routines.store_miss } else { routines.load_miss };
+                this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
+                this.asm.jump(Call_rel32_64, routine);
+                this.base_and_offset(insn);
+            });
+        }
+        self.probed = true;
+        indexed(GUEST_MEMORY, base, 1, offset)
+    }
+
+    fn base_and_offset(&mut self, insn: &Insn) -> (Register, i32) {
+        let base = self.in_register(insn.rs1, RCX);
+        if self.xlen() == Xlen::Rv64 {
+            return (base, insn.imm);
+        }
+        self.asm.op2(Lea_r32_m, Register::ECX, at(base, insn.imm));
+        (RCX, 0)
+    }
+
+    /// Probes the line that holds `address`.
+    pub(super) fn probe_fetch(&mut self, (address, misses): (u64, u32)) {
+        let model = &self.core.memory_model;
+        let line = address >> model.line_shift();
+        let map = model.fetch_map().expect("a block has lines only if fetches are modelled");
+        self.asm.constant(RAX, map as u64 + line);
+        self.asm.op2(Cmp_rm8_imm8, at(RAX, 0), i32::from(model.fetch_threshold()));
+        self.rarely(Jb_rel32_64, |this| {
+            this.asm.constant(RAX, line);
+            this.asm.op2(Lea_r64_m, RCX, slot(misses));
+            this.asm.jump(Call_rel32_64, this.cache.routines.fetch_miss);
+        });
+    }
+}

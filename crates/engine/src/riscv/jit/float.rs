@@ -1,0 +1,267 @@
+//! Floating point on the host's FPU.
+//!
+//! Both ISAs follow IEEE 754 and detect tininess after rounding, so results and flags agree except where a NaN, a
+//! badly boxed single, an integer overflow or a rounding mode other than the host's is involved. Those cases go to the
+//! reference semantics before anything is written; any flag the host has raised by then, RISC-V raises too.
+
+use std::arch::asm;
+use std::mem::offset_of;
+
+use iced_x86::Code::{self, *};
+use iced_x86::Register::{RAX, RCX, XMM0, XMM1};
+use whyslow_guest::Hart;
+use whyslow_isa::riscv::{FloatOp, Insn, Precision};
+
+use super::emitter::Emitter;
+use super::layout::Width::{self, Full, Word};
+use super::layout::{float, float_box, hart_field, home};
+
+const NEAREST_EVEN: u8 = 0;
+const TOWARD_ZERO: u8 = 1;
+/// The first of the modes that the host lacks.
+const NEAREST_AWAY: u8 = 4;
+const DYNAMIC: u8 = 7;
+/// Every exception masked, no flag set, rounding to nearest.
+const DEFAULT_MXCSR: u32 = 0x1f80;
+
+fn read_mxcsr() -> u32 {
+    let mut value = 0;
+    // SAFETY: stores four bytes into `value`.
+    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut value, options(nostack, preserves_flags)) };
+    value
+}
+
+fn write_mxcsr(value: u32) {
+    // Writing is slow, and rarely changes anything.
+    if read_mxcsr() != value {
+        // SAFETY: exceptions stay masked, and the Rust that runs under the guest's mode does no floating point.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const value, options(nostack, readonly, preserves_flags)) };
+    }
+}
+
+/// Each RISC-V flag (inexact, underflow, overflow, divide by zero, invalid), and its bit in MXCSR.
+const FLAGS: [(u32, u32); 5] = [(1, 0x20), (2, 0x10), (4, 0x08), (8, 0x04), (16, 0x01)];
+
+/// Gives the host's FPU the hart's rounding mode and flags.
+pub fn lend_fpu(hart: &Hart) {
+    let rounding = [0, 3, 1, 2].get(hart.frm as usize).unwrap_or(&0) << 13;
+    let flags: u32 = FLAGS.iter().map(|&(guest, host)| if hart.fflags & guest != 0 { host } else { 0 }).sum();
+    write_mxcsr(DEFAULT_MXCSR | rounding | flags);
+}
+
+/// Adds the flags that the host has raised to the hart's.
+pub fn collect_flags(hart: &mut Hart) {
+    let raised = read_mxcsr();
+    hart.fflags |= FLAGS.iter().map(|&(guest, host)| if raised & host != 0 { guest } else { 0 }).sum::<u32>();
+}
+
+/// Returns the host's FPU to the rounding mode that Rust expects.
+pub fn reclaim_fpu(hart: &mut Hart) {
+    collect_flags(hart);
+    write_mxcsr(DEFAULT_MXCSR | read_mxcsr() & 0x3f);
+}
+
+fn width(precision: Precision) -> Width {
+    if precision == Precision::Single { Word } else { Full }
+}
+
+impl Emitter<'_> {
+    pub(super) fn float_op(&mut self, op: FloatOp, precision: Precision, insn: &Insn) {
+        use FloatOp::*;
+        let size = width(precision);
+        match op {
+            Add => self.arithmetic(size.pick(VEX_Vaddss_xmm_xmm_xmmm32, VEX_Vaddsd_xmm_xmm_xmmm64), size, insn),
+            Sub => self.arithmetic(size.pick(VEX_Vsubss_xmm_xmm_xmmm32, VEX_Vsubsd_xmm_xmm_xmmm64), size, insn),
+            Mul => self.arithmetic(size.pick(VEX_Vmulss_xmm_xmm_xmmm32, VEX_Vmulsd_xmm_xmm_xmmm64), size, insn),
+            Div => self.arithmetic(size.pick(VEX_Vdivss_xmm_xmm_xmmm32, VEX_Vdivsd_xmm_xmm_xmmm64), size, insn),
+            Madd => self.fused(size.pick(VEX_Vfmadd213ss_xmm_xmm_xmmm32, VEX_Vfmadd213sd_xmm_xmm_xmmm64), size, insn),
+            Msub => self.fused(size.pick(VEX_Vfmsub213ss_xmm_xmm_xmmm32, VEX_Vfmsub213sd_xmm_xmm_xmmm64), size, insn),
+            // The two ISAs name the negated forms the other way round.
+            Nmsub => self.fused(size.pick(VEX_Vfnmadd213ss_xmm_xmm_xmmm32, VEX_Vfnmadd213sd_xmm_xmm_xmmm64), size, insn),
+            Nmadd => self.fused(size.pick(VEX_Vfnmsub213ss_xmm_xmm_xmmm32, VEX_Vfnmsub213sd_xmm_xmm_xmmm64), size, insn),
+            Sqrt => {
+                self.require_rounding(insn.rm);
+                self.first_operand(size, &[insn.rs1]);
+                self.asm.op3(size.pick(VEX_Vsqrtss_xmm_xmm_xmmm32, VEX_Vsqrtsd_xmm_xmm_xmmm64), XMM0, XMM0, XMM0);
+                self.number_to(insn.rd, size);
+            }
+            Convert => {
+                if size == Word || insn.rm != NEAREST_EVEN {
+                    self.require_rounding(insn.rm);
+                }
+                self.first_operand(size.pick(Full, Word), &[insn.rs1]);
+                let convert = size.pick(VEX_Vcvtsd2ss_xmm_xmm_xmmm64, VEX_Vcvtss2sd_xmm_xmm_xmmm32);
+                self.asm.op3(convert, XMM0, XMM0, XMM0);
+                self.number_to(insn.rd, size);
+            }
+            Min | Max => {
+                self.first_operand(size, &[insn.rs1, insn.rs2]);
+                // Unordered sets the zero flag too, and equal operands may be zeros of different signs.
+                self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, float(insn.rs2));
+                self.fall_back_if(Je_rel32_64);
+                let min = size.pick(VEX_Vminss_xmm_xmm_xmmm32, VEX_Vminsd_xmm_xmm_xmmm64);
+                let max = size.pick(VEX_Vmaxss_xmm_xmm_xmmm32, VEX_Vmaxsd_xmm_xmm_xmmm64);
+                self.asm.op3(if op == Min { min } else { max }, XMM0, XMM0, float(insn.rs2));
+                self.xmm_to(insn.rd, size);
+            }
+            Eq => self.comparison(0, size, insn),
+            Lt => self.comparison(1, size, insn),
+            Le => self.comparison(2, size, insn),
+            Sgnj | Sgnjn | Sgnjx => self.inject_sign(op, size, insn),
+            ToInt { bytes, signed } => self.float_to_integer(if bytes == 4 { Word } else { Full }, signed, size, insn),
+            FromInt { bytes, signed } => self.integer_to_float(bytes, signed, size, insn),
+            MoveToInt => {
+                self.asm.op2(size.pick(Movsxd_r64_rm32, Mov_r64_rm64), RAX, float(insn.rs1));
+                self.commit(insn.rd, RAX, Full);
+            }
+            MoveFromInt => {
+                self.asm.op2(size.pick(VEX_Vmovd_xmm_rm32, VEX_Vmovq_xmm_rm64), XMM0, home(insn.rs1, size));
+                self.xmm_to(insn.rd, size);
+            }
+            Class => self.execute_in_rust(),
+        }
+    }
+
+    /// Falls back unless the host's rounding mode, which follows `frm`, is the one that `rm` asks for.
+    fn require_rounding(&mut self, rm: u8) {
+        let frm = hart_field(offset_of!(Hart, frm));
+        if rm == DYNAMIC {
+            if !self.rounding_checked {
+                self.asm.op2(Cmp_rm32_imm8, frm, i32::from(NEAREST_AWAY));
+                self.interpret_if(Jae_rel32_64);
+                self.rounding_checked = true;
+            }
+        } else if rm < NEAREST_AWAY {
+            self.asm.op2(Cmp_rm32_imm8, frm, i32::from(rm));
+            self.fall_back_if(Jne_rel32_64);
+        } else {
+            self.fall_back_if(Jmp_rel32_64);
+        }
+    }
+
+    fn require_boxed(&mut self, size: Width, operands: &[u8]) {
+        for &operand in operands {
+            if size == Word && self.boxed & 1 << operand == 0 {
+                self.asm.op2(Cmp_rm32_imm8, float_box(operand), -1);
+                self.fall_back_if(Jne_rel32_64);
+            }
+        }
+    }
+
+    /// Checks all the operands, and loads the first into `xmm0`.
+    fn first_operand(&mut self, size: Width, operands: &[u8]) {
+        self.require_boxed(size, operands);
+        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, float(operands[0]));
+    }
+
+    pub(super) fn xmm_to(&mut self, rd: u8, size: Width) {
+        self.asm.op2(size.pick(VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm), float(rd), XMM0);
+        self.mark_box(rd, size);
+    }
+
+    fn mark_box(&mut self, rd: u8, size: Width) {
+        if size == Word && self.boxed & 1 << rd == 0 {
+            self.asm.op2(Mov_rm32_imm32, float_box(rd), -1);
+        }
+        self.boxed = self.boxed & !(1 << rd) | u32::from(size == Word) << rd;
+    }
+
+    /// Writes `xmm0` to `rd`, or falls back if it is a NaN.
+    fn number_to(&mut self, rd: u8, size: Width) {
+        self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, XMM0);
+        self.fall_back_if(Jp_rel32_64);
+        self.xmm_to(rd, size);
+    }
+
+    fn arithmetic(&mut self, code: Code, size: Width, insn: &Insn) {
+        self.require_rounding(insn.rm);
+        self.first_operand(size, &[insn.rs1, insn.rs2]);
+        self.asm.op3(code, XMM0, XMM0, float(insn.rs2));
+        self.number_to(insn.rd, size);
+    }
+
+    fn fused(&mut self, code: Code, size: Width, insn: &Insn) {
+        self.require_rounding(insn.rm);
+        self.first_operand(size, &[insn.rs1, insn.rs2, insn.rs3]);
+        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM1, float(insn.rs2));
+        self.asm.op3(code, XMM0, XMM1, float(insn.rs3));
+        self.number_to(insn.rd, size);
+    }
+
+    /// The host's first three predicates are quiet or signalling exactly as `feq`, `flt` and `fle` are.
+    fn comparison(&mut self, predicate: i32, size: Width, insn: &Insn) {
+        self.first_operand(size, &[insn.rs1, insn.rs2]);
+        let code = size.pick(VEX_Vcmpss_xmm_xmm_xmmm32_imm8, VEX_Vcmpsd_xmm_xmm_xmmm64_imm8);
+        self.asm.compare_floats(code, XMM0, float(insn.rs2), predicate);
+        self.asm.op2(VEX_Vmovd_rm32_xmm, Word.of(RAX), XMM0);
+        self.asm.op2(And_rm32_imm8, Word.of(RAX), 1);
+        self.commit(insn.rd, RAX, Full);
+    }
+
+    fn inject_sign(&mut self, op: FloatOp, size: Width, insn: &Insn) {
+        if op == FloatOp::Sgnj && insn.rs1 == insn.rs2 {
+            self.first_operand(size, &[insn.rs1]);
+            return self.xmm_to(insn.rd, size);
+        }
+        self.require_boxed(size, &[insn.rs1, insn.rs2]);
+        let (value, xor) = (size.of(RAX), size.pick(Xor_r32_rm32, Xor_r64_rm64));
+        // Finds whether the sign of the first operand must flip.
+        self.asm.op2(size.pick(Mov_r32_rm32, Mov_r64_rm64), value, float(insn.rs2));
+        if op != FloatOp::Sgnjx {
+            self.asm.op2(xor, value, float(insn.rs1));
+        }
+        if op == FloatOp::Sgnjn {
+            self.asm.op1(size.pick(Not_rm32, Not_rm64), value);
+        }
+        self.asm.op2(size.pick(Shr_rm32_imm8, Shr_rm64_imm8), value, size.pick(31, 63));
+        self.asm.op2(size.pick(Shl_rm32_imm8, Shl_rm64_imm8), value, size.pick(31, 63));
+        self.asm.op2(xor, value, float(insn.rs1));
+        self.asm.op2(size.pick(Mov_rm32_r32, Mov_rm64_r64), float(insn.rd), value);
+        self.mark_box(insn.rd, size);
+    }
+
+    fn float_to_integer(&mut self, integer: Width, signed: bool, size: Width, insn: &Insn) {
+        if insn.rm != TOWARD_ZERO {
+            self.require_rounding(insn.rm);
+        }
+        self.first_operand(size, &[insn.rs1]);
+        if !signed {
+            // The host converts only to signed integers, which agree from zero to just below the sign bit.
+            let limit = integer.pick(2f32.powi(30), 2f32.powi(62));
+            self.asm.constant(RCX, size.pick(limit.to_bits().into(), f64::from(limit).to_bits()));
+            self.asm.op2(size.pick(Cmp_rm32_r32, Cmp_rm64_r64), float(insn.rs1), size.of(RCX));
+            self.fall_back_if(Jae_rel32_64);
+        }
+        let code = match (insn.rm == TOWARD_ZERO, size) {
+            (true, Word) => integer.pick(VEX_Vcvttss2si_r32_xmmm32, VEX_Vcvttss2si_r64_xmmm32),
+            (true, Full) => integer.pick(VEX_Vcvttsd2si_r32_xmmm64, VEX_Vcvttsd2si_r64_xmmm64),
+            (false, Word) => integer.pick(VEX_Vcvtss2si_r32_xmmm32, VEX_Vcvtss2si_r64_xmmm32),
+            (false, Full) => integer.pick(VEX_Vcvtsd2si_r32_xmmm64, VEX_Vcvtsd2si_r64_xmmm64),
+        };
+        self.asm.op2(code, integer.of(RAX), XMM0);
+        // The host answers the smallest integer when out of range: the one value from which taking 1 overflows.
+        self.asm.op2(integer.pick(Cmp_rm32_imm8, Cmp_rm64_imm8), integer.of(RAX), 1);
+        self.fall_back_if(Jo_rel32_64);
+        self.commit(insn.rd, RAX, integer);
+    }
+
+    fn integer_to_float(&mut self, bytes: u8, signed: bool, size: Width, insn: &Insn) {
+        let exact = bytes == 4 && size == Full;
+        if !(exact && insn.rm == NEAREST_EVEN) {
+            self.require_rounding(insn.rm);
+        }
+        match (bytes, signed) {
+            (4, true) => self.asm.op2(Movsxd_r64_rm32, RAX, home(insn.rs1, Word)),
+            (4, false) => self.load(RAX, insn.rs1, Word),
+            (_, true) => self.load(RAX, insn.rs1, Full),
+            (_, false) => {
+                self.load(RAX, insn.rs1, Full);
+                self.asm.op2(Test_rm64_r64, RAX, RAX);
+                self.fall_back_if(Js_rel32_64);
+            }
+        }
+        self.asm.op3(VEX_Vpxor_xmm_xmm_xmmm128, XMM0, XMM0, XMM0);
+        self.asm.op3(size.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, VEX_Vcvtsi2sd_xmm_xmm_rm64), XMM0, XMM0, RAX);
+        self.xmm_to(insn.rd, size);
+    }
+}

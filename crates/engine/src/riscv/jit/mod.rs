@@ -1,0 +1,284 @@
+//! Translates RISC-V to x86-64, with the counters, the predictor and the hit path of the caches compiled in.
+//!
+//! Translated code does only the common case. For anything else it leaves with the guest's state exact at some
+//! operation, and the interpreter finishes the block, so the two cannot disagree on rare paths. Guest calls and
+//! returns are host calls and returns on the shadow stack, which lets the host predict them.
+
+mod access;
+mod edges;
+mod emitter;
+mod float;
+mod integer;
+mod layout;
+mod prediction;
+mod routines;
+mod targets;
+
+use std::{io, mem};
+
+use iced_x86::Code;
+use whyslow_guest::Memory;
+use whyslow_isa::Control;
+use whyslow_machine::Carry;
+
+use self::edges::OpenWay;
+use self::emitter::Emitter;
+use self::routines::{Enter, FAULTED, Routines};
+use self::targets::{Entry, TargetTable};
+use super::Core;
+use super::block::BlockId;
+use super::interpreter::{Flow, Probed, Stopped};
+use crate::x64::{Assembler, LowMemory, Section, faults};
+
+/// A way from one block to another that is known at translation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Taken,
+    NotTaken,
+    /// To the instruction after a call, once the callee is back.
+    Returned,
+}
+
+/// Why translated code was left.
+#[derive(Clone, Copy)]
+enum Exit {
+    /// A return has set `hart.pc`.
+    Lookup,
+    /// The interpreter must finish the block. `probed` says whether the data probe of `op` has been made.
+    Interpret { block: BlockId, op: u8, probed: bool },
+    /// The way is taken for the first time.
+    Unlinked { block: BlockId, way: Way },
+    /// A block that is always interpreted is next.
+    Untranslated(BlockId),
+}
+
+/// The host addresses of one block; 0 for what has not been emitted.
+#[derive(Clone, Copy, Default)]
+struct Translation {
+    /// The probe of the first fetched line, which goes on to `body`.
+    landing: u32,
+    body: u32,
+    btb_site: u32,
+    /// By [`Way`].
+    open: [Option<OpenWay>; 3],
+}
+
+/// What is known about the code in the buffer.
+struct Cache {
+    routines: Routines,
+    targets: TargetTable,
+    /// By block.
+    translations: Vec<Translation>,
+    /// The blocks that have a translation, and their addresses in the guest.
+    translated: Vec<(BlockId, u64)>,
+    exits: Vec<Exit>,
+    /// The host instructions that access guest memory, in order of address.
+    faults: Vec<(u32, Exit)>,
+}
+
+pub struct Jit {
+    asm: Assembler,
+    cache: Cache,
+    /// Where translations start in the hot and in the cold section.
+    first_free: [u32; 2],
+    _variables: LowMemory,
+}
+
+impl Jit {
+    /// Whether this host has the instructions that translations use.
+    pub fn supported() -> bool {
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("lzcnt")
+    }
+
+    /// The JIT belongs to this core and to the calling thread. Fails if the host refuses executable memory.
+    pub fn new(core: &Core) -> io::Result<Self> {
+        let mut asm = Assembler::new()?;
+        let variables = LowMemory::data(routines::VARIABLES)?;
+        let routines = Routines::emit(&mut asm, variables.start(), core.memory_model.line_shift());
+        faults::catch(asm.range(), routines.recover);
+        if let Some(map) = core.memory_model.data_map() {
+            point_gs_at(map)?;
+        }
+        let cache = Cache {
+            routines,
+            targets: TargetTable::new()?,
+            translations: Vec::new(),
+            translated: Vec::new(),
+            exits: vec![Exit::Lookup],
+            faults: Vec::new(),
+        };
+        let first_free = [asm.cursor(Section::Hot), asm.cursor(Section::Cold)];
+        Ok(Self { asm, cache, first_free, _variables: variables })
+    }
+
+    /// The host address for shadow stack frames that translated code did not push.
+    pub fn foreign_resume(&self) -> usize {
+        self.cache.routines.foreign_resume as usize
+    }
+
+    /// Throws all translations away. The shadow stacks must then forget their resume addresses.
+    pub fn flush(&mut self) {
+        self.asm.rewind(Section::Hot, self.first_free[0]);
+        self.asm.rewind(Section::Cold, self.first_free[1]);
+        for (id, pc) in self.cache.translated.drain(..) {
+            self.cache.translations[id.0 as usize] = Translation::default();
+            self.cache.targets.forget(pc);
+        }
+        self.cache.exits.truncate(1);
+        self.cache.faults.clear();
+    }
+
+    /// Runs until the quantum is over or an instruction stops, exactly as [`Core::interpret`] does.
+    pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Option<Stopped> {
+        let mut came_by = None;
+        loop {
+            if self.asm.is_nearly_full() {
+                self.flush();
+                core.stacks.forget_resumes();
+                came_by = None;
+            }
+            let id = match core.block_here(memory) {
+                Ok(id) => id,
+                Err(exception) => return Some(Stopped::Undecodable(exception)),
+            };
+            if let Some((source, way)) = came_by.take() {
+                self.link(core, source, way, id);
+            }
+            let flow = if core.blocks[id].needs_rust {
+                core.run_block(id, 0, Probed::Nothing, memory)
+            } else {
+                let exit = self.enter(core, id, memory);
+                if let Exit::Unlinked { block, way } = exit {
+                    came_by = Some((block, way));
+                }
+                resume(core, exit, memory)
+            };
+            match flow {
+                Flow::Next => {}
+                Flow::QuantumOver => return None,
+                Flow::Stopped(stopped) => return Some(stopped),
+            }
+        }
+    }
+
+    fn enter(&mut self, core: &mut Core, id: BlockId, memory: &mut Memory) -> Exit {
+        let code = self.landing(core, id);
+        let block = &core.blocks[id];
+        if block.entry == Carry::default() {
+            self.cache.targets.insert(Entry { pc: block.pc, function: block.function.0, code });
+        }
+        float::lend_fpu(&core.hart);
+        // SAFETY: `enter` is the routine of that type, and `code` was translated for this core, whose current tally
+        // is one of the block's function. Translated code touches only the core, what it owns, and guest memory.
+        let exit = unsafe {
+            let enter: Enter = mem::transmute(self.cache.routines.enter as usize);
+            enter(core, code.into(), memory.base(), memory)
+        };
+        float::reclaim_fpu(&mut core.hart);
+        if exit & FAULTED == 0 {
+            return self.cache.exits[exit as usize];
+        }
+        let site = self.cache.faults.binary_search_by_key(&(exit as u32), |site| site.0);
+        self.cache.faults[site.expect("translated code faults only where it accesses guest memory")].1
+    }
+
+    fn translation(&mut self, id: BlockId) -> &mut Translation {
+        let (translations, index) = (&mut self.cache.translations, id.0 as usize);
+        if translations.len() <= index {
+            translations.resize(index + 1, Translation::default());
+        }
+        &mut translations[index]
+    }
+
+    /// The code that runs a block from its start, emitted if need be.
+    fn landing(&mut self, core: &mut Core, id: BlockId) -> u32 {
+        if self.translation(id).landing == 0 {
+            self.go_on_with(core, id, None);
+        }
+        self.translation(id).landing
+    }
+
+    /// Emits code that goes on with a block, when the line of `last_fetched` is the one that was probed last.
+    fn go_on_with(&mut self, core: &mut Core, id: BlockId, last_fetched: Option<u64>) {
+        let block = &core.blocks[id];
+        let shift = core.memory_model.line_shift();
+        let probe = block.lines.first().filter(|line| last_fetched.is_none_or(|last| (last ^ line.0) >> shift != 0));
+        let mut translation = *self.translation(id);
+        if translation.landing == 0 && (probe.is_some() || last_fetched.is_none()) {
+            translation.landing = self.asm.here();
+        }
+        if translation.body == 0 && block.can_jump() && block.control != Control::Return {
+            translation.btb_site = core.predictor.btb_site(block.last_pc()) as u32;
+        }
+        let mut emitter = Emitter::new(&mut self.asm, &mut self.cache, core, id);
+        if let Some(&line) = probe.filter(|_| !block.needs_rust) {
+            emitter.probe_fetch(line);
+        }
+        let is_new = translation.body == 0;
+        if is_new {
+            translation.body = emitter.asm.here();
+            emitter.cache.translated.push((id, block.pc));
+        }
+        emitter.cache.translations[id.0 as usize] = translation;
+        match (is_new, block.needs_rust) {
+            (true, false) => emitter.body(),
+            (true, true) => emitter.leave(Exit::Untranslated(id)),
+            (false, _) => _ = emitter.asm.jump(Code::Jmp_rel32_64, translation.body),
+        }
+    }
+
+    /// Translates the way from `source` to `target`, which the interpreter has just taken.
+    fn link(&mut self, core: &mut Core, source: BlockId, way: Way, target: BlockId) {
+        let (from, to) = (&core.blocks[source], &core.blocks[target]);
+        if way == Way::Returned && from.function != to.function {
+            return;
+        }
+        let landing = self.translation(target).landing;
+        let mut emitter = Emitter::new(&mut self.asm, &mut self.cache, core, source);
+        if way == Way::Returned && landing != 0 {
+            return emitter.aim(way, landing);
+        }
+        emitter.close(way);
+        if way == Way::Returned {
+            return self.go_on_with(core, target, None);
+        }
+        emitter.go_to_end();
+        let last_fetched = from.end - 1;
+        match emitter.direct_edge(way == Way::Taken, to) {
+            Some(call) => {
+                let callee = self.landing(core, target);
+                self.asm.aim(call, callee);
+            }
+            None => self.go_on_with(core, target, Some(last_fetched)),
+        }
+    }
+}
+
+/// Takes over from translated code, up to the start of the next block.
+fn resume(core: &mut Core, exit: Exit, memory: &mut Memory) -> Flow {
+    let (pc, carry) = match exit {
+        Exit::Interpret { block, op, probed } => {
+            return core.run_block(block, op.into(), if probed { Probed::Current } else { Probed::Earlier }, memory);
+        }
+        Exit::Unlinked { block, way: Way::Taken | Way::NotTaken } => {
+            let op = core.blocks[block].straight_ops();
+            return core.run_block(block, op, Probed::Earlier, memory);
+        }
+        Exit::Unlinked { block, way: Way::Returned } => (core.blocks[block].end, Carry::default()),
+        Exit::Untranslated(block) => (core.blocks[block].pc, core.blocks[block].entry.clone()),
+        Exit::Lookup => (core.hart.pc, Carry::default()),
+    };
+    (core.hart.pc, core.carry) = (pc, carry);
+    Flow::Next
+}
+
+fn point_gs_at(address: *const u8) -> io::Result<()> {
+    const ARCH_SET_GS: libc::c_int = 0x1001;
+    // SAFETY: neither Rust nor the C library uses `gs` on x86-64 Linux.
+    let result = unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, address) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

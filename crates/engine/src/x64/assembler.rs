@@ -1,0 +1,207 @@
+//! Encodes instructions straight into a code buffer with a hot and a cold section.
+
+use std::io;
+use std::ops::Range;
+
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+
+use super::LowMemory;
+
+const SECTION_BYTES: u32 = 32 << 20;
+/// More than the longest block and its edge can take in either section.
+const HEADROOM: u32 = 64 << 10;
+
+/// Rare paths go to `Cold`, so that they do not dilute the host's instruction cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Section {
+    Hot,
+    Cold,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operand {
+    Register(Register),
+    Memory(MemoryOperand),
+    Immediate(i32),
+}
+
+impl From<Register> for Operand {
+    fn from(register: Register) -> Self {
+        Self::Register(register)
+    }
+}
+
+impl From<MemoryOperand> for Operand {
+    fn from(memory: MemoryOperand) -> Self {
+        Self::Memory(memory)
+    }
+}
+
+impl From<i32> for Operand {
+    fn from(value: i32) -> Self {
+        Self::Immediate(value)
+    }
+}
+
+/// `[base + offset]`
+pub(crate) fn at(base: Register, offset: i32) -> MemoryOperand {
+    indexed(base, Register::None, 1, offset)
+}
+
+/// `[base + index * scale + offset]`
+pub(crate) fn indexed(base: Register, index: Register, scale: u32, offset: i32) -> MemoryOperand {
+    let size = if base == Register::None { 8 } else { u32::from(offset != 0) };
+    MemoryOperand::with_base_index_scale_displ_size(base, index, scale, offset.into(), size)
+}
+
+/// `[address]`, for an address below 2 GiB.
+pub(crate) fn absolute(address: u32) -> MemoryOperand {
+    at(Register::None, address as i32)
+}
+
+/// A jump or call with a 32-bit displacement, known by where it ends, that can be aimed later.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Jump {
+    end: u32,
+    code: Code,
+}
+
+impl Jump {
+    pub fn end(self) -> u32 {
+        self.end
+    }
+
+    pub fn is_unconditional(self) -> bool {
+        self.code == Code::Jmp_rel32_64
+    }
+}
+
+pub(crate) struct Assembler {
+    memory: LowMemory,
+    encoder: Encoder,
+    cursors: [u32; 2],
+    section: Section,
+}
+
+impl Assembler {
+    pub fn new() -> io::Result<Self> {
+        let memory = LowMemory::code(2 * SECTION_BYTES)?;
+        let cursors = [memory.start(), memory.start() + SECTION_BYTES];
+        Ok(Self { memory, encoder: Encoder::new(64), cursors, section: Section::Hot })
+    }
+
+    pub fn range(&self) -> Range<u32> {
+        self.memory.start()..self.memory.end()
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.cursors[0] + HEADROOM > self.memory.start() + SECTION_BYTES || self.cursors[1] + HEADROOM > self.memory.end()
+    }
+
+    /// Returns the section that was current.
+    pub fn switch_to(&mut self, section: Section) -> Section {
+        std::mem::replace(&mut self.section, section)
+    }
+
+    pub fn here(&self) -> u32 {
+        self.cursors[self.section as usize]
+    }
+
+    pub fn cursor(&self, section: Section) -> u32 {
+        self.cursors[section as usize]
+    }
+
+    /// Discards what follows `address` in `section`.
+    pub fn rewind(&mut self, section: Section, address: u32) {
+        self.cursors[section as usize] = address;
+    }
+
+    fn put(&mut self, instruction: Result<Instruction, IcedError>) {
+        let here = self.here();
+        let instruction = instruction.expect("the translator pairs each opcode with its operands");
+        self.encoder.encode(&instruction, here.into()).expect("the translator emits only encodable instructions");
+        let mut bytes = self.encoder.take_buffer();
+        self.memory.write(here, &bytes);
+        self.cursors[self.section as usize] += bytes.len() as u32;
+        bytes.clear();
+        self.encoder.set_buffer(bytes);
+    }
+
+    pub fn op0(&mut self, code: Code) {
+        self.put(Ok(Instruction::with(code)));
+    }
+
+    pub fn op1(&mut self, code: Code, a: impl Into<Operand>) {
+        self.put(match a.into() {
+            Operand::Register(a) => Instruction::with1(code, a),
+            Operand::Memory(a) => Instruction::with1(code, a),
+            Operand::Immediate(a) => Instruction::with1(code, a),
+        });
+    }
+
+    pub fn op2(&mut self, code: Code, a: impl Into<Operand>, b: impl Into<Operand>) {
+        self.two_operands(code, a.into(), b.into());
+    }
+
+    fn two_operands(&mut self, code: Code, a: Operand, b: Operand) {
+        use Operand::{Immediate, Memory, Register};
+        self.put(match (a, b) {
+            (Register(a), Register(b)) => Instruction::with2(code, a, b),
+            (Register(a), Memory(b)) => Instruction::with2(code, a, b),
+            (Register(a), Immediate(b)) => Instruction::with2(code, a, b),
+            (Memory(a), Register(b)) => Instruction::with2(code, a, b),
+            (Memory(a), Immediate(b)) => Instruction::with2(code, a, b),
+            operands => unreachable!("{code:?} cannot take {operands:?}"),
+        });
+    }
+
+    pub fn op3(&mut self, code: Code, a: Register, b: impl Into<Operand>, c: impl Into<Operand>) {
+        use Operand::{Immediate, Memory, Register};
+        self.put(match (b.into(), c.into()) {
+            (Register(b), Register(c)) => Instruction::with3(code, a, b, c),
+            (Register(b), Memory(c)) => Instruction::with3(code, a, b, c),
+            (Register(b), Immediate(c)) => Instruction::with3(code, a, b, c),
+            (Memory(b), Register(c)) => Instruction::with3(code, a, b, c),
+            (Memory(b), Immediate(c)) => Instruction::with3(code, a, b, c),
+            operands => unreachable!("{code:?} cannot take {operands:?}"),
+        });
+    }
+
+    /// A scalar comparison of `a` with `b` into a mask in `a`.
+    pub fn compare_floats(&mut self, code: Code, a: Register, b: MemoryOperand, predicate: i32) {
+        self.put(Instruction::with4(code, a, a, b, predicate));
+    }
+
+    /// Loads a constant in the fewest bytes, leaving the flags alone.
+    pub fn constant(&mut self, register: Register, value: u64) {
+        if let Ok(small) = u32::try_from(value) {
+            self.put(Instruction::with2(Code::Mov_r32_imm32, Register::EAX + register_number(register), small));
+        } else if let Ok(negative) = i32::try_from(value as i64) {
+            self.op2(Code::Mov_rm64_imm32, register, negative);
+        } else {
+            self.put(Instruction::with2(Code::Mov_r64_imm64, register, value));
+        }
+    }
+
+    pub fn jump(&mut self, code: Code, target: u32) -> Jump {
+        self.put(Instruction::with_branch(code, target.into()));
+        Jump { end: self.here(), code }
+    }
+
+    /// A jump whose target `aim` or `land` supplies later.
+    pub fn jump_ahead(&mut self, code: Code) -> Jump {
+        self.jump(code, self.here())
+    }
+
+    pub fn aim(&mut self, jump: Jump, target: u32) {
+        self.memory.write(jump.end - 4, &target.wrapping_sub(jump.end).to_le_bytes());
+    }
+
+    pub fn land(&mut self, jump: Jump) {
+        self.aim(jump, self.here());
+    }
+}
+
+fn register_number(register: Register) -> u32 {
+    register as u32 - Register::RAX as u32
+}

@@ -1,0 +1,8 @@
+//! What any translator to x86-64 needs from the host: a code buffer, an assembler and a way to catch faults.
+
+mod assembler;
+mod buffer;
+pub(crate) mod faults;
+
+pub(crate) use assembler::{Assembler, Jump, Operand, Section, absolute, at, indexed};
+pub(crate) use buffer::LowMemory;
