@@ -59,6 +59,8 @@ pub enum LoadError {
     OutsideRam { path: PathBuf, segment: Range<u64>, ram: String },
     #[error("the machine's board cannot be built: {problem}; change {key}")]
     Board { problem: String, key: &'static str },
+    #[error("the arguments and environment exceed 8 MiB or 130,000 strings; pass fewer, or use --clean-env")]
+    ArgumentsTooLong,
     #[error("cannot set up the guest's memory: {0}; check that `ulimit -v` is unlimited")]
     Memory(io::Error),
 }

@@ -11,6 +11,7 @@ pub mod board;
 pub mod elf;
 mod hart;
 mod host_signals;
+pub mod linux;
 mod memory;
 mod world;
 

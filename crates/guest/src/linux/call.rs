@@ -1,0 +1,176 @@
+//! The life of a system call: it is tried, may wait and be tried again, and then finishes or is interrupted.
+//!
+//! A waiting call may be tried again at any time, so a handler checks its own condition and keeps whatever it must
+//! remember in [`Attempt`]. Waiting executes no guest instructions.
+
+use std::io;
+
+use libc::{EINTR, EINVAL, ENOSYS, pollfd};
+
+use super::{Process, arch};
+
+pub(super) type Args = [u64; 6];
+pub(super) type Handler = fn(&mut Process, Args) -> Outcome;
+pub(super) type Outcome<T = u64> = Result<T, Stop>;
+
+/// Why a call has no value to return.
+pub(super) enum Stop {
+    /// An errno. RISC-V and all supported hosts number them alike.
+    Fail(i32),
+    Wait(Wait),
+    /// The thread is gone or has new registers.
+    NoReturn,
+}
+
+impl Stop {
+    /// For waits that a handler ends with EINTR even under `SA_RESTART`.
+    pub fn never_restarted(self) -> Self {
+        match self {
+            Self::Wait(wait) => Self::Wait(Wait { restartable: false, ..wait }),
+            other => other,
+        }
+    }
+}
+
+pub(super) fn fail<T>(errno: i32) -> Outcome<T> {
+    Err(Stop::Fail(errno))
+}
+
+/// Fails with `errno` unless `condition` holds.
+pub(super) fn require(condition: bool, errno: i32) -> Outcome<()> {
+    if condition { Ok(()) } else { fail(errno) }
+}
+
+/// The result of a host call that returns -1 and sets errno on failure.
+pub(super) fn host(result: impl TryInto<i64>) -> Outcome {
+    match result.try_into() {
+        Ok(value) if value != -1 => Ok(value as u64),
+        _ => Err(io::Error::last_os_error().into()),
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error().unwrap_or(EINVAL) {
+            // Whether a signal interrupts the guest's call depends on the guest's mask and handlers.
+            EINTR => Self::Wait(Wait::polling()),
+            errno => Self::Fail(errno),
+        }
+    }
+}
+
+/// When to try a call again, besides at its deadline and on any signal.
+#[derive(Default)]
+pub(super) struct Wait {
+    /// When one of these host descriptors is ready.
+    pub descriptors: Vec<pollfd>,
+    /// Every so often, because nothing announces the change.
+    pub polling: bool,
+    /// Another process may end the wait, so it has to take real time.
+    pub external: bool,
+    /// `SA_RESTART` applies.
+    pub restartable: bool,
+}
+
+impl Wait {
+    pub fn polling() -> Self {
+        Self { polling: true, external: true, restartable: true, ..Self::default() }
+    }
+}
+
+/// What a call remembers from one try to the next.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempt {
+    pub is_retry: bool,
+    /// On the monotonic clock.
+    pub deadline: Option<u64>,
+    /// Bytes transferred so far, which are the result if the call is cut short.
+    pub progress: u64,
+}
+
+/// A call that has not returned yet.
+pub(super) struct Blocked {
+    handler: Handler,
+    args: Args,
+    pub attempt: Attempt,
+    pub wait: Wait,
+}
+
+impl Process {
+    pub(super) fn system_call(&mut self) {
+        self.clock.charge_system_call();
+        let (number, args) = arch::enter_call(&mut self.threads.current().hart);
+        let handler = arch::handler(number).unwrap_or_else(|| {
+            self.warn_once(format!(
+                "unknown system call {number} failed with ENOSYS; if the program has no fallback for it, build the \
+                 program without the feature that needs it"
+            ));
+            Self::decline
+        });
+        self.try_call(handler, args, Attempt::default());
+    }
+
+    /// For optional features that C libraries probe for and do without.
+    pub(super) fn decline(&mut self, _: Args) -> Outcome {
+        fail(ENOSYS)
+    }
+
+    /// For requests that change nothing a guest could see here.
+    pub(super) fn succeed(&mut self, _: Args) -> Outcome {
+        Ok(0)
+    }
+
+    /// Tries the call of the thread at `index` again, if it is waiting.
+    pub(super) fn retry_call(&mut self, index: usize) {
+        self.threads.select(index);
+        if let Some(Blocked { handler, args, attempt, .. }) = self.threads.current().blocked.take() {
+            self.try_call(handler, args, Attempt { is_retry: true, ..attempt });
+        }
+    }
+
+    fn try_call(&mut self, handler: Handler, args: Args, attempt: Attempt) {
+        self.attempt = attempt;
+        let outcome = handler(self, args);
+        let attempt = self.attempt;
+        let value = match outcome {
+            Ok(value) => value,
+            Err(Stop::NoReturn) => return,
+            Err(Stop::Fail(_)) if attempt.progress > 0 => attempt.progress,
+            Err(Stop::Fail(errno)) => -i64::from(errno) as u64,
+            Err(Stop::Wait(wait)) => {
+                match self.due_action() {
+                    Some(action) => self.interrupt_call(wait.restartable && action.restarts_calls()),
+                    None => self.threads.current().blocked = Some(Blocked { handler, args, attempt, wait }),
+                }
+                return;
+            }
+        };
+        if let Some(mask) = self.threads.current().mask_to_restore.take() {
+            self.set_signal_mask(mask);
+        }
+        arch::set_result(&mut self.threads.current().hart, value);
+    }
+
+    fn interrupt_call(&mut self, restart: bool) {
+        self.leave_futex_queue();
+        let hart = &mut self.threads.current().hart;
+        match self.attempt.progress {
+            0 if restart => arch::restart_call(hart),
+            0 => arch::set_result(hart, -i64::from(EINTR) as u64),
+            progress => arch::set_result(hart, progress),
+        }
+        self.signals.need_dispatch = true;
+    }
+
+    /// Starts the call's timeout on its first try, and says whether it has run out.
+    pub(super) fn timed_out(&mut self, timeout: Option<u64>) -> bool {
+        if self.attempt.deadline.is_none() {
+            self.attempt.deadline = timeout.map(|nanos| self.clock.monotonic.saturating_add(nanos));
+        }
+        self.time_left() == Some(0)
+    }
+
+    pub(super) fn time_left(&self) -> Option<u64> {
+        self.attempt.deadline.map(|deadline| deadline.saturating_sub(self.clock.monotonic))
+    }
+}

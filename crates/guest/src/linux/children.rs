@@ -1,0 +1,195 @@
+//! `fork` and `wait`. A guest's child is a fork of the host process, and has the host's pid for it.
+
+use std::fs::File;
+use std::io::{PipeWriter, Read, Write};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use bytemuck::Zeroable;
+use libc::{CLONE_VFORK, CLONE_VM, WNOHANG};
+
+use super::call::{Args, Outcome, Stop, Wait, fail, host};
+use super::descriptors::inheritable_host_descriptors;
+use super::signals::{Pending, SignalInfo};
+use super::threads::{CloneRequest, Thread};
+use super::timers::Timers;
+use super::{Process, arch};
+use crate::{Event, host_signals};
+
+/// The first process's pid in every run. It is above Linux's limit, so it can never name a real process.
+pub(super) const FIRST_PID: i32 = 4_200_000;
+/// How much of the caller's stack a `vfork` child shares. `posix_spawn` reports its errors there.
+const SHARED_STACK_BYTES: u64 = 64 << 10;
+
+pub(super) struct Family {
+    /// This process, as guests know it.
+    pub pid: i32,
+    /// The host's pid for [`FIRST_PID`].
+    first_on_host: i32,
+    has_forked: bool,
+    /// A parent suspended in `vfork`, and the part of its stack to send back.
+    vfork_parent: Option<(PipeWriter, Range<u64>)>,
+}
+
+impl Family {
+    pub fn founded() -> Self {
+        Self { pid: FIRST_PID, first_on_host: std::process::id() as i32, has_forked: false, vfork_parent: None }
+    }
+
+    /// A negative number names a process group.
+    pub fn host_pid(&self, guest: i32) -> i32 {
+        if guest.unsigned_abs() == FIRST_PID as u32 { self.first_on_host * guest.signum() } else { guest }
+    }
+
+    pub fn guest_pid(&self, host: i32) -> i32 {
+        if host == self.first_on_host { FIRST_PID } else { host }
+    }
+
+    /// Whether a guest parent or a child may be running beside this process.
+    pub fn has_other_members(&self) -> bool {
+        let has_children = || wait_on_host(libc::P_ALL, 0, libc::WEXITED | libc::WNOWAIT).is_ok();
+        self.pid != FIRST_PID || (self.has_forked && has_children())
+    }
+}
+
+/// Never blocks: the pid in the result is 0 if no child has changed state.
+fn wait_on_host(kind: libc::idtype_t, id: i32, options: i32) -> Outcome<SignalInfo> {
+    let mut info = SignalInfo::zeroed();
+    // SAFETY: `info` is a whole `siginfo_t`.
+    host(unsafe { libc::waitid(kind, id as libc::id_t, (&raw mut info).cast(), options | WNOHANG) })?;
+    Ok(info.without_host_times())
+}
+
+/// Points the descriptors that the host process inherited, except stderr, at /dev/null. The guest has its own copies,
+/// and a reader must see the end of a pipe once the guest has closed those.
+fn release_inherited_descriptors() {
+    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
+    for number in inheritable_host_descriptors().into_iter().filter(|&number| number != libc::STDERR_FILENO) {
+        // SAFETY: the descriptor stays open, and a forked child has no further use for what it was.
+        unsafe { libc::dup2(null.as_raw_fd(), number) };
+    }
+}
+
+impl Process {
+    pub(super) fn fork(&mut self, request: CloneRequest) -> Outcome {
+        if request.has(CLONE_VM) && !request.has(CLONE_VFORK) {
+            self.warn_once("clone with CLONE_VM but not CLONE_THREAD failed with EINVAL; use threads or fork".into());
+            return fail(libc::EINVAL);
+        }
+        let stack_pointer = arch::stack_pointer(&self.threads.current().hart);
+        let stack = self.memory.regions().at(stack_pointer).filter(|_| request.has(CLONE_VM));
+        let shared_stack =
+            stack_pointer..stack.map_or(stack_pointer, |it| it.range.end.min(stack_pointer + SHARED_STACK_BYTES));
+        let channel = request.has(CLONE_VFORK).then(std::io::pipe).transpose()?;
+        let child_random = self.random.fork();
+        self.descriptors.mark_all_shared();
+        let pid = host_signals::fork()?;
+        if pid == 0 {
+            self.random = child_random;
+            self.family.vfork_parent = channel.map(|(_, writer)| (writer, shared_stack));
+            self.become_child(request);
+            return Err(Stop::NoReturn);
+        }
+        self.family.has_forked = true;
+        if let Some((mut reader, writer)) = channel {
+            drop(writer);
+            let mut stack = Vec::new();
+            reader.read_to_end(&mut stack)?;
+            self.memory.write(shared_stack.start, &stack);
+        }
+        if request.has(libc::CLONE_PARENT_SETTID) {
+            self.memory.write(request.parent_tid, &pid.to_le_bytes());
+        }
+        Ok(pid as u64)
+    }
+
+    fn become_child(&mut self, request: CloneRequest) {
+        release_inherited_descriptors();
+        self.family.pid = std::process::id() as i32;
+        self.signals.pending = Pending::default();
+        self.timers = Timers::default();
+        self.clock.cpu = 0;
+        self.turn.end();
+        let caller = Thread { pending: Pending::default(), cpu_time: 0, ..self.take_only_thread() };
+        let child = self.prepare_child(caller, self.family.pid, request);
+        self.threads.all.push(child);
+        self.events.push(Event::ForkedChild);
+    }
+
+    /// On `exec` or exit.
+    pub(super) fn release_vfork_parent(&mut self) {
+        if let Some((mut parent, stack)) = self.family.vfork_parent.take()
+            && let Ok(bytes) = self.memory.get_array(stack.start, (stack.end - stack.start) as usize)
+        {
+            // This fails only if the parent has died.
+            let _ = parent.write_all(&bytes);
+        }
+    }
+
+    fn wait_for_child(&mut self, kind: libc::idtype_t, id: i32, options: i32, usage: u64) -> Outcome<SignalInfo> {
+        let info = wait_on_host(kind, self.family.host_pid(id), options)?;
+        if info.pid == 0 && options & WNOHANG == 0 {
+            return Err(Stop::Wait(Wait::polling()));
+        }
+        if options & WNOHANG != 0 {
+            self.mark_not_repeatable("the program polled for a child's exit");
+        }
+        if usage != 0 {
+            self.put_usage(usage, 0)?;
+        }
+        // The child's SIGCHLD is queued by now, and Linux runs its handler before `wait` returns.
+        self.receive_host_signals();
+        Ok(info)
+    }
+
+    pub(super) fn wait4(&mut self, [pid, result, options, usage, ..]: Args) -> Outcome {
+        let (kind, id) = match pid as i32 {
+            -1 => (libc::P_ALL, 0),
+            group @ ..=0 => (libc::P_PGID, group.wrapping_neg()),
+            pid => (libc::P_PID, pid),
+        };
+        let info = self.wait_for_child(kind, id, options as i32 | libc::WEXITED, usage)?;
+        let status = match (info.code, info.value as i32) {
+            _ if info.pid == 0 => return Ok(0),
+            (libc::CLD_EXITED, code) => code << 8,
+            (libc::CLD_KILLED, signal) => signal,
+            (libc::CLD_DUMPED, signal) => signal | 0x80,
+            (libc::CLD_CONTINUED, _) => 0xffff,
+            (_, stop_signal) => stop_signal << 8 | 0x7f,
+        };
+        self.memory.put_optional(result, status).and(Ok(info.pid as u64))
+    }
+
+    pub(super) fn waitid(&mut self, [kind, id, result, options, usage, _]: Args) -> Outcome {
+        super::call::require(kind as u32 <= libc::P_PGID, libc::EINVAL)?;
+        let info = self.wait_for_child(kind as u32, id as i32, options as i32, usage)?;
+        self.memory.put_optional(result, info).and(Ok(0))
+    }
+
+    pub(super) fn getpid(&mut self, _: Args) -> Outcome {
+        Ok(self.family.pid as u64)
+    }
+
+    pub(super) fn getppid(&mut self, _: Args) -> Outcome {
+        self.as_guest_pid(Ok(std::os::unix::process::parent_id().into()))
+    }
+
+    pub(super) fn getpgid(&mut self, args: Args) -> Outcome {
+        let group = self.getpgid_on_host(args);
+        self.as_guest_pid(group)
+    }
+
+    pub(super) fn getsid(&mut self, args: Args) -> Outcome {
+        let session = self.getsid_on_host(args);
+        self.as_guest_pid(session)
+    }
+
+    pub(super) fn setsid(&mut self, args: Args) -> Outcome {
+        let session = self.setsid_on_host(args);
+        self.as_guest_pid(session)
+    }
+
+    fn as_guest_pid(&self, on_host: Outcome) -> Outcome {
+        Ok(self.family.guest_pid(on_host? as i32) as u64)
+    }
+}

@@ -1,0 +1,216 @@
+//! `execve`. A RISC-V program replaces the guest and is profiled too; a host program replaces the host process.
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libc::{E2BIG, EACCES, ELOOP, ENOENT, ENOEXEC};
+
+use super::call::{Args, Outcome, Stop, fail, host, require};
+use super::descriptors::inheritable_host_descriptors;
+use super::loader::Executable;
+use super::paths::{Lookup, as_path, c_string};
+use super::signals::LAST_SIGNAL;
+use super::timers::TimerId;
+use super::{Process, arch};
+use crate::host_signals::{self, Disposition};
+use crate::{Event, ExitStatus, LoadError, Memory};
+
+/// Linux's limits.
+const LONGEST_ARGUMENT: u64 = 32 * Memory::PAGE;
+const LONGEST_SCRIPT_LINE: u64 = 256;
+const MOST_NESTED_SCRIPTS: usize = 4;
+/// More than fit on the initial stack.
+const MOST_ARGUMENT_BYTES: usize = 8 << 20;
+
+/// The arguments of `execve`.
+#[derive(Clone)]
+pub(super) struct Command {
+    pub path: CString,
+    pub arguments: Vec<CString>,
+    pub environment: Vec<CString>,
+}
+
+impl Command {
+    pub fn new(program: PathBuf, args: Vec<OsString>, env: Vec<(OsString, OsString)>) -> Self {
+        let path = c_string(program);
+        let arguments = [path.clone()].into_iter().chain(args.into_iter().map(c_string)).collect();
+        let environment = env.into_iter().map(|(name, value)| c_string([name, value].join(OsStr::new("=")))).collect();
+        Self { path, arguments, environment }
+    }
+
+    /// The command that the kernel runs for a script whose first line is `#!` and then `line`.
+    fn through_interpreter(self, line: &[u8]) -> Outcome<Self> {
+        let words = line.trim_ascii().splitn(2, u8::is_ascii_whitespace);
+        let words: Vec<_> = words.map(|word| c_string(OsStr::from_bytes(word.trim_ascii()))).collect();
+        let path = words.first().filter(|path| !path.is_empty()).ok_or(Stop::Fail(ENOEXEC))?.clone();
+        let arguments = words.into_iter().chain([self.path]).chain(self.arguments.into_iter().skip(1)).collect();
+        Ok(Self { path, arguments, environment: self.environment })
+    }
+
+    /// What `sh -c WORDS` would run, if that needs no shell: a path and arguments without quoting or expansion.
+    fn without_shell(&self) -> Option<Self> {
+        let ([_, option, line] | [_, option, _, line]) = self.arguments.as_slice() else { return None };
+        let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b" /._-+,:=@%".contains(byte);
+        let well_formed =
+            option.as_c_str() == c"-c" && (self.arguments.len() == 3 || self.arguments[2].as_c_str() == c"--");
+        if !(well_formed && as_path(&self.path).ends_with("sh") && line.as_bytes().iter().all(plain)) {
+            return None;
+        }
+        let arguments: Vec<_> = line.to_str().ok()?.split_whitespace().map(c_string).collect();
+        let path = arguments
+            .first()
+            .filter(|path| path.as_bytes().contains(&b'/') && !path.as_bytes().contains(&b'='))?
+            .clone();
+        Some(Self { path, arguments, environment: self.environment.clone() })
+    }
+}
+
+enum Format {
+    Guest,
+    Host,
+    /// With its first line, after the `#!`.
+    Script(Vec<u8>),
+}
+
+fn identify(path: &CStr) -> Outcome<Format> {
+    let host_machine = if cfg!(target_arch = "aarch64") { object::elf::EM_AARCH64 } else { object::elf::EM_X86_64 };
+    // SAFETY: `path` is a C string.
+    host(unsafe { libc::access(path.as_ptr(), libc::X_OK) })?;
+    require(as_path(path).is_file(), EACCES)?;
+    let mut start = Vec::new();
+    File::open(as_path(path))?.take(LONGEST_SCRIPT_LINE).read_to_end(&mut start)?;
+    if let Some(rest) = start.strip_prefix(b"#!") {
+        return Ok(Format::Script(rest.iter().copied().take_while(|&byte| byte != b'\n').collect()));
+    }
+    match start.get(18..20).filter(|_| start.starts_with(&object::elf::ELFMAG)) {
+        Some(machine) if machine == arch::ELF_MACHINE.to_le_bytes() => Ok(Format::Guest),
+        Some(machine) if machine == host_machine.to_le_bytes() => Ok(Format::Host),
+        _ => fail(ENOEXEC),
+    }
+}
+
+impl Process {
+    fn get_strings(&self, mut address: u64) -> Outcome<Vec<CString>> {
+        let (mut strings, mut bytes) = (Vec::new(), 0);
+        while let Some(pointer) = self.memory.get_optional::<u64>(address)?.filter(|&pointer| pointer != 0) {
+            bytes += 8 + strings.push_mut(self.memory.get_string(pointer, LONGEST_ARGUMENT, E2BIG)?).count_bytes();
+            require(bytes < MOST_ARGUMENT_BYTES, E2BIG)?;
+            address += 8;
+        }
+        Ok(strings)
+    }
+
+    pub(super) fn execve(&mut self, [path, arguments, environment, ..]: Args) -> Outcome {
+        self.execveat([libc::AT_FDCWD as u64, path, arguments, environment, 0, 0])
+    }
+
+    pub(super) fn execveat(&mut self, [directory, path, arguments, environment, flags, _]: Args) -> Outcome {
+        let mut path = self.get_path(path)?;
+        require(!path.is_empty() || flags as i32 & libc::AT_EMPTY_PATH != 0, ENOENT)?;
+        if directory as i32 != libc::AT_FDCWD && as_path(&path).is_relative() {
+            let base = PathBuf::from(format!("/dev/fd/{}", directory as i32));
+            path = c_string(if path.is_empty() { base } else { base.join(as_path(&path)) });
+        }
+        let mut command =
+            Command { path, arguments: self.get_strings(arguments)?, environment: self.get_strings(environment)? };
+        for _ in 0..=MOST_NESTED_SCRIPTS {
+            require(command.fits_on_stack(), E2BIG)?;
+            let file = self.locate_program(&command.path)?;
+            match identify(&file)? {
+                Format::Script(line) => command = command.through_interpreter(&line)?,
+                Format::Guest => return self.replace_program(as_path(&file), &command),
+                Format::Host => return self.leave_for_host_program(Command { path: file, ..command }),
+            }
+        }
+        fail(ELOOP)
+    }
+
+    /// A path that the host resolves to the same file, whatever its working directory.
+    fn locate_program(&self, path: &CStr) -> Outcome<CString> {
+        let path = self.host_path(path, Lookup::SysrootFirst)?;
+        self.in_working_directory(|| Ok(c_string(std::path::absolute(as_path(&path))?)))
+    }
+
+    fn replace_program(&mut self, file: &Path, command: &Command) -> Outcome {
+        let executable = Executable::open(file, &mut self.sysroot).map_err(|error| {
+            self.warn_once(format!("exec failed: {error}"));
+            Stop::Fail(if matches!(error, LoadError::MissingSysroot { .. }) { ENOENT } else { ENOEXEC })
+        })?;
+        self.release_vfork_parent();
+        self.descriptors.close_for_exec();
+        self.signals.forget_handlers();
+        self.timers.retain(|id| !matches!(id, TimerId::Posix(_)));
+        let caller = self.take_only_thread();
+        self.events.extend([Event::ThreadExited(caller.id), Event::Replaced { program: executable.path().into() }]);
+        let cleared = self.memory.unmap(0..Memory::SIZE).map_err(LoadError::Memory);
+        let hart = cleared.and_then(|()| self.load(&executable, command)).unwrap_or_else(|error| {
+            self.warn_once(format!("exec failed: {error}"));
+            self.end(ExitStatus::Signal(libc::SIGSEGV));
+            caller.hart
+        });
+        self.start_main_thread(hart);
+        let thread = self.threads.current();
+        (thread.mask, thread.pending) = (caller.mask, caller.pending);
+        Err(Stop::NoReturn)
+    }
+
+    fn leave_for_host_program(&mut self, command: Command) -> Outcome {
+        // `system("./program")` goes through the host's shell, which could not run a RISC-V program.
+        if let Some(direct) = command.without_shell()
+            && let Ok(file) = self.locate_program(&direct.path)
+            && let Ok(Format::Guest) = identify(&file)
+        {
+            return self.replace_program(as_path(&file), &direct);
+        }
+        self.release_vfork_parent();
+        self.events.push(Event::LeavingForHostProgram { program: as_path(&command.path).into() });
+        self.host_program = Some(command);
+        Err(Stop::NoReturn)
+    }
+
+    /// Makes the guest's directory, descriptors and signal settings the host process's, and executes `command`.
+    pub(super) fn become_host_program(&mut self, command: &Command) -> ! {
+        const CANNOT_EXECUTE: i32 = 126;
+        let pointers =
+            |strings: &[CString]| strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>();
+        let (arguments, environment) = (pointers(&command.arguments), pointers(&command.environment));
+        host_signals::set_mask(u64::MAX);
+        self.receive_host_signals();
+        for signal in 1..=LAST_SIGNAL {
+            let ignored = self.signals.action(signal).is_explicit_ignore();
+            host_signals::set_disposition(signal, if ignored { Disposition::Ignore } else { Disposition::Default });
+        }
+        let pending = self.pending_signals();
+        let kept: Vec<_> = self.descriptors.numbered().filter(|(_, descriptor)| !descriptor.close_on_exec).collect();
+        let above_all = kept.last().map_or(0, |(number, _)| number + 1);
+        // SAFETY: the calls take integers, C strings and null-terminated arrays of them. Descriptors change owners
+        // behind Rust's back, but the process never returns from here.
+        unsafe {
+            for signal in (1..=LAST_SIGNAL).filter(|&signal| pending.contains(signal)) {
+                libc::raise(signal);
+            }
+            if let Some(directory) = &self.directory {
+                libc::fchdir(directory.as_raw_fd());
+            }
+            for number in inheritable_host_descriptors() {
+                libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            // Out of the way first, because one descriptor's target may be another's source.
+            let moved: Vec<_> =
+                kept.iter().map(|(_, it)| libc::fcntl(it.raw(), libc::F_DUPFD_CLOEXEC, above_all)).collect();
+            for (source, (target, _)) in moved.into_iter().zip(&kept) {
+                libc::dup2(source, *target);
+            }
+            host_signals::set_mask(self.threads.current().mask.0);
+            libc::execve(command.path.as_ptr(), arguments.as_ptr(), environment.as_ptr());
+        }
+        let message =
+            format!("whyslow: cannot run {}: {}\n", as_path(&command.path).display(), std::io::Error::last_os_error());
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes());
+        ExitStatus::Code(CANNOT_EXECUTE).end_process()
+    }
+}

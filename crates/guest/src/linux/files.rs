@@ -1,0 +1,126 @@
+//! Calls on files that need more than their arguments translated.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use libc::{O_CLOEXEC, O_NONBLOCK};
+
+use super::call::{Args, Outcome, Stop, Wait, host, require};
+use super::descriptors::{Kind, host_open_flags, owned, set_status_flags};
+use super::paths::{Lookup, as_path};
+use super::{Process, arch};
+
+pub(super) fn stat_at(directory: RawFd, path: &CStr, flags: i32) -> Outcome<libc::stat> {
+    let mut stat = MaybeUninit::uninit();
+    // SAFETY: `path` is a C string, and a call that succeeds fills `stat`.
+    unsafe { host(libc::fstatat(directory, path.as_ptr(), stat.as_mut_ptr(), flags)).map(|_| stat.assume_init()) }
+}
+
+fn memory_file(name: &CStr, flags: u32) -> Outcome<OwnedFd> {
+    // SAFETY: `name` is a C string, and the call returns a new descriptor.
+    unsafe { owned(libc::memfd_create(name.as_ptr(), flags | libc::MFD_CLOEXEC)) }
+}
+
+impl Process {
+    pub(super) fn openat(&mut self, [directory, path, guest_flags, mode, ..]: Args) -> Outcome {
+        let (directory, path, flags) =
+            (self.host_directory(directory), self.get_path(path)?, host_open_flags(guest_flags));
+        let read_only = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) == libc::O_RDONLY;
+        if read_only && let Some(contents) = self.synthetic_file(as_path(&path)) {
+            let file = File::from(memory_file(c"proc", 0)?);
+            file.write_all_at(&contents, 0)?;
+            return self.install(file.into(), Kind::File, guest_flags);
+        }
+        let path = self.host_path(&path, if read_only { Lookup::SysrootFirst } else { Lookup::HostOnly })?;
+        // Without O_NONBLOCK, opening a named pipe would block every thread.
+        // SAFETY: `path` is a C string, and `openat` returns a new descriptor.
+        let opened =
+            unsafe { owned(libc::openat(directory, path.as_ptr(), flags | O_CLOEXEC | O_NONBLOCK, mode as u32)) };
+        let blocking = flags & (O_NONBLOCK | libc::O_PATH) == 0;
+        if blocking
+            && matches!(opened, Err(Stop::Fail(libc::ENXIO)))
+            && stat_at(directory, &path, 0)?.st_mode & libc::S_IFMT == libc::S_IFIFO
+        {
+            return Err(Stop::Wait(Wait::polling()));
+        }
+        let file = opened?;
+        if blocking {
+            set_status_flags(file.as_raw_fd(), flags)?;
+        }
+        if flags & libc::O_TRUNC != 0 {
+            self.memory.forget_checks();
+        }
+        let kind = Kind::of(&file)?;
+        self.install(file, kind, guest_flags)
+    }
+
+    pub(super) fn memfd_create(&mut self, [name, flags, ..]: Args) -> Outcome {
+        let file = memory_file(&self.get_path(name)?, flags as u32)?;
+        self.install(file, Kind::File, if flags as u32 & libc::MFD_CLOEXEC != 0 { O_CLOEXEC as u64 } else { 0 })
+    }
+
+    pub(super) fn inotify_init1(&mut self, [flags, ..]: Args) -> Outcome {
+        // SAFETY: the call returns a new descriptor.
+        self.install(unsafe { owned(libc::inotify_init1(flags as i32 | libc::IN_CLOEXEC)) }?, Kind::Device, flags)
+    }
+
+    pub(super) fn fstat(&mut self, [descriptor, result, ..]: Args) -> Outcome {
+        let stat = stat_at(self.descriptors.raw(descriptor)?, c"", libc::AT_EMPTY_PATH)?;
+        self.memory.put(result, arch::Stat::from(stat)).and(Ok(0))
+    }
+
+    pub(super) fn newfstatat(&mut self, [directory, path, result, flags, ..]: Args) -> Outcome {
+        let path = self.get_path(path)?;
+        let of_link = flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0;
+        // `realpath` must see a link here, or it would not ask where the link leads.
+        let path = if of_link && self.is_own_executable(&path) {
+            c"/proc/self/exe".into()
+        } else {
+            self.host_path(&path, Lookup::SysrootFirst)?
+        };
+        let stat = stat_at(self.host_directory(directory), &path, flags as i32)?;
+        self.memory.put(result, arch::Stat::from(stat)).and(Ok(0))
+    }
+
+    fn is_own_executable(&self, path: &CStr) -> bool {
+        self.within_own_proc(as_path(path)) == Some(Path::new("exe"))
+    }
+
+    pub(super) fn readlinkat(&mut self, [directory, path, result, size, ..]: Args) -> Outcome {
+        require(size as i32 > 0, libc::EINVAL)?;
+        let path = self.get_path(path)?;
+        let mut target = if self.is_own_executable(&path) {
+            self.image.path.as_os_str().as_encoded_bytes().to_vec()
+        } else if path.as_c_str() == c"/proc/self" {
+            self.family.pid.to_string().into_bytes()
+        } else {
+            let (directory, path) = (self.host_directory(directory), self.host_path(&path, Lookup::SysrootFirst)?);
+            let mut target = vec![0u8; libc::PATH_MAX as usize];
+            // SAFETY: `path` is a C string, and `target` has room for the bytes asked for.
+            let length =
+                host(unsafe { libc::readlinkat(directory, path.as_ptr(), target.as_mut_ptr().cast(), target.len()) })?;
+            target[..length as usize].to_vec()
+        };
+        target.truncate(size as u32 as usize);
+        self.memory.put_array(result, &target).and(Ok(target.len() as u64))
+    }
+
+    pub(super) fn truncate(&mut self, args: Args) -> Outcome {
+        self.memory.forget_checks();
+        self.truncate_on_host(args)
+    }
+
+    pub(super) fn ftruncate(&mut self, args: Args) -> Outcome {
+        self.memory.forget_checks();
+        self.ftruncate_on_host(args)
+    }
+
+    /// The advice is only a hint.
+    pub(super) fn fadvise64(&mut self, [descriptor, ..]: Args) -> Outcome {
+        self.descriptors.get(descriptor).and(Ok(0))
+    }
+}

@@ -1,0 +1,122 @@
+//! Calls that go to the host as they are, once their descriptors, paths and pointers are translated.
+//!
+//! They do not block for long, and their structures are the same on all 64-bit ISAs.
+
+use std::ffi::CString;
+
+use super::Process;
+use super::call::{Args, Outcome, host};
+use super::paths::Lookup;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Argument {
+    Value,
+    Descriptor,
+    /// A descriptor or `AT_FDCWD`.
+    Directory,
+    /// A path to look at, which may be in the sysroot.
+    Path,
+    /// A path to create or change.
+    HostPath,
+    /// A string that is not looked up.
+    Text,
+    /// A pointer to a structure of less than a page, or null.
+    Structure,
+    /// A pointer whose length is the next argument.
+    Buffer,
+    Pid,
+}
+
+impl Process {
+    /// # Safety
+    /// `signature` describes every argument of host call `number`, which touches no other memory or descriptors.
+    unsafe fn forward(&self, number: libc::c_long, signature: &[Argument], args: Args) -> Outcome {
+        use Argument::*;
+        let mut strings: Vec<CString> = Vec::new();
+        let mut keep = |string: CString| strings.push_mut(string).as_ptr() as u64;
+        let mut words = [0; 6];
+        for (index, (kind, &word)) in signature.iter().zip(&args).enumerate() {
+            words[index] = match kind {
+                Value => word,
+                Descriptor => self.descriptors.raw(word)? as u64,
+                Directory => self.host_directory(word) as u64,
+                Path | HostPath if word == 0 => 0,
+                Path => keep(self.host_path(&self.get_path(word)?, Lookup::SysrootFirst)?),
+                HostPath => keep(self.host_path(&self.get_path(word)?, Lookup::HostOnly)?),
+                Text => keep(self.get_path(word)?),
+                // Whatever overhangs the end of guest memory lands in its guard.
+                Structure => self.memory.for_kernel(word, 1)? as u64,
+                Buffer => self.memory.for_kernel(word, args[index + 1])? as u64,
+                Pid => self.family.host_pid(word as i32) as u64,
+            };
+        }
+        let [a, b, c, d, e, f] = words;
+        // SAFETY: by the signature, every pointer is into guest memory or to one of `strings`.
+        let call = || host(unsafe { libc::syscall(number, a, b, c, d, e, f) });
+        if !strings.is_empty() && !signature.contains(&Directory) { self.in_working_directory(call) } else { call() }
+    }
+}
+
+macro_rules! forwarded {
+    ($($name:ident = $number:ident($($argument:ident),*);)*) => {
+        impl Process {
+            $(pub(super) fn $name(&mut self, args: Args) -> Outcome {
+                // SAFETY: the signatures below are those in section 2 of the Linux manual.
+                unsafe { self.forward(libc::$number, &[$(Argument::$argument),*], args) }
+            })*
+        }
+    };
+}
+
+forwarded! {
+    copy_file_range = SYS_copy_file_range(Descriptor, Structure, Descriptor, Structure, Value, Value);
+    faccessat = SYS_faccessat(Directory, Path, Value);
+    faccessat2 = SYS_faccessat2(Directory, Path, Value, Value);
+    fallocate = SYS_fallocate(Descriptor, Value, Value, Value);
+    fchmod = SYS_fchmod(Descriptor, Value);
+    fchmodat = SYS_fchmodat(Directory, HostPath, Value);
+    fchown = SYS_fchown(Descriptor, Value, Value);
+    fchownat = SYS_fchownat(Directory, HostPath, Value, Value, Value);
+    fdatasync = SYS_fdatasync(Descriptor);
+    fgetxattr = SYS_fgetxattr(Descriptor, Text, Buffer, Value);
+    fstatfs = SYS_fstatfs(Descriptor, Structure);
+    fsync = SYS_fsync(Descriptor);
+    ftruncate_on_host = SYS_ftruncate(Descriptor, Value);
+    getdents64 = SYS_getdents64(Descriptor, Buffer, Value);
+    getegid = SYS_getegid();
+    geteuid = SYS_geteuid();
+    getgid = SYS_getgid();
+    getpgid_on_host = SYS_getpgid(Pid);
+    getresgid = SYS_getresgid(Structure, Structure, Structure);
+    getresuid = SYS_getresuid(Structure, Structure, Structure);
+    getsid_on_host = SYS_getsid(Pid);
+    getuid = SYS_getuid();
+    getxattr = SYS_getxattr(Path, Text, Buffer, Value);
+    inotify_add_watch = SYS_inotify_add_watch(Descriptor, HostPath, Value);
+    inotify_rm_watch = SYS_inotify_rm_watch(Descriptor, Value);
+    lgetxattr = SYS_lgetxattr(Path, Text, Buffer, Value);
+    linkat = SYS_linkat(Directory, HostPath, Directory, HostPath, Value);
+    listen = SYS_listen(Descriptor, Value);
+    lseek = SYS_lseek(Descriptor, Value, Value);
+    mkdirat = SYS_mkdirat(Directory, HostPath, Value);
+    mknodat = SYS_mknodat(Directory, HostPath, Value, Value);
+    pread64 = SYS_pread64(Descriptor, Buffer, Value, Value);
+    pwrite64 = SYS_pwrite64(Descriptor, Buffer, Value, Value);
+    renameat2 = SYS_renameat2(Directory, HostPath, Directory, HostPath, Value);
+    sched_get_priority_max = SYS_sched_get_priority_max(Value);
+    sched_get_priority_min = SYS_sched_get_priority_min(Value);
+    setgid = SYS_setgid(Value);
+    setpgid = SYS_setpgid(Pid, Pid);
+    setsid_on_host = SYS_setsid();
+    setuid = SYS_setuid(Value);
+    shutdown = SYS_shutdown(Descriptor, Value);
+    statfs = SYS_statfs(Path, Structure);
+    statx = SYS_statx(Directory, Path, Value, Value, Structure);
+    symlinkat = SYS_symlinkat(Text, Directory, HostPath);
+    sync = SYS_sync();
+    sync_file_range = SYS_sync_file_range(Descriptor, Value, Value, Value);
+    syncfs = SYS_syncfs(Descriptor);
+    truncate_on_host = SYS_truncate(HostPath, Value);
+    unlinkat = SYS_unlinkat(Directory, HostPath, Value);
+    utimensat = SYS_utimensat(Directory, HostPath, Structure, Value);
+}

@@ -1,0 +1,124 @@
+//! Futexes. Waiters queue in this process; one on shared memory also polls its word, which others may change.
+
+use libc::{EAGAIN, EINVAL, ENOSYS, ETIMEDOUT};
+
+use super::call::{Args, Outcome, Stop, Wait, fail, require};
+use super::threads::Thread;
+use super::{Process, arch};
+use crate::ThreadId;
+
+pub(super) struct Waiter {
+    thread: ThreadId,
+    address: u64,
+    bitset: u32,
+}
+
+impl Process {
+    pub(super) fn futex(&mut self, [address, operation, value, timeout, address2, value3]: Args) -> Outcome {
+        require(address % 4 == 0, EINVAL)?;
+        let (operation, value, value2, value3) = (operation as i32, value as u32, timeout as u32, value3 as u32);
+        match operation & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME) {
+            libc::FUTEX_WAIT => {
+                let timeout = self.memory.get_timeout(timeout)?;
+                self.wait_on_futex(address, value, u32::MAX, timeout)
+            }
+            libc::FUTEX_WAIT_BITSET => {
+                require(value3 != 0, EINVAL)?;
+                let realtime = operation & libc::FUTEX_CLOCK_REALTIME != 0;
+                let now = if realtime { self.clock.realtime() } else { self.clock.monotonic };
+                let timeout = self.memory.get_timeout(timeout)?.map(|deadline| deadline.saturating_sub(now));
+                self.wait_on_futex(address, value, value3, timeout)
+            }
+            libc::FUTEX_WAKE => Ok(self.wake_futex(address, value, u32::MAX)),
+            libc::FUTEX_WAKE_BITSET => Ok(self.wake_futex(address, value, value3)),
+            libc::FUTEX_REQUEUE => Ok(self.requeue_futex(address, value, address2, value2)),
+            libc::FUTEX_CMP_REQUEUE => {
+                require(self.memory.get::<u32>(address)? == value3, EAGAIN)?;
+                Ok(self.requeue_futex(address, value, address2, value2))
+            }
+            libc::FUTEX_WAKE_OP => {
+                let (new, wake_second) = apply_wake_operation(value3, self.memory.get(address2)?)?;
+                self.memory.put(address2, new)?;
+                let second = if wake_second { self.wake_futex(address2, value2, u32::MAX) } else { 0 };
+                Ok(self.wake_futex(address, value, u32::MAX) + second)
+            }
+            _ => fail(ENOSYS),
+        }
+    }
+
+    fn wait_on_futex(&mut self, address: u64, expected: u32, bitset: u32, timeout: Option<u64>) -> Outcome {
+        let shared = self.memory.regions().at(address).is_some_and(|region| region.shared);
+        if !self.attempt.is_retry {
+            require(self.memory.get::<u32>(address)? == expected, EAGAIN)?;
+            self.futex_waiters.push(Waiter { thread: self.threads.current().id, address, bitset });
+        } else if shared && self.memory.load(address, 4) != Some(expected.into()) {
+            self.leave_futex_queue();
+            return Ok(0);
+        }
+        if self.timed_out(timeout) {
+            self.leave_futex_queue();
+            return fail(ETIMEDOUT);
+        }
+        Err(Stop::Wait(Wait { polling: shared, external: shared, restartable: timeout.is_none(), ..Wait::default() }))
+    }
+
+    pub(super) fn leave_futex_queue(&mut self) {
+        let thread = self.threads.current().id;
+        self.futex_waiters.retain(|waiter| waiter.thread != thread);
+    }
+
+    pub(super) fn wake_futex(&mut self, address: u64, most: u32, bitset: u32) -> u64 {
+        let matches = |waiter: &mut Waiter| waiter.address == address && waiter.bitset & bitset != 0;
+        let mut woken = 0;
+        for waiter in self.futex_waiters.extract_if(.., matches).take(most as usize) {
+            if let Some(index) = self.threads.position(waiter.thread) {
+                let thread = &mut self.threads.all[index];
+                thread.blocked = None;
+                arch::set_result(&mut thread.hart, 0);
+                woken += 1;
+            }
+        }
+        woken
+    }
+
+    fn requeue_futex(&mut self, from: u64, most_woken: u32, to: u64, most_moved: u32) -> u64 {
+        let mut count = self.wake_futex(from, most_woken, u32::MAX);
+        for waiter in self.futex_waiters.iter_mut().filter(|waiter| waiter.address == from).take(most_moved as usize) {
+            waiter.address = to;
+            count += 1;
+        }
+        count
+    }
+
+    /// Marks the robust mutexes that an exiting thread holds, so that the next owner gets EOWNERDEAD.
+    pub(super) fn release_robust_locks(&mut self, owner: &Thread) -> Outcome<()> {
+        /// Linux's limit, against circular lists.
+        const LONGEST_LIST: usize = 2048;
+        let [mut entry, word_offset] = self.memory.get::<[u64; 2]>(owner.robust_list)?;
+        for _ in 0..LONGEST_LIST {
+            if entry == owner.robust_list {
+                break;
+            }
+            let address = entry.wrapping_add(word_offset);
+            let word: u32 = self.memory.get(address)?;
+            if word & libc::FUTEX_TID_MASK == owner.tid as u32 {
+                self.memory.put(address, word & libc::FUTEX_WAITERS | libc::FUTEX_OWNER_DIED)?;
+                self.wake_futex(address, 1, u32::MAX);
+            }
+            entry = self.memory.get(entry)?;
+        }
+        Ok(())
+    }
+}
+
+/// The new value of the second word of `FUTEX_WAKE_OP`, and whether to wake its waiters.
+fn apply_wake_operation(encoded: u32, old: i32) -> Outcome<(i32, bool)> {
+    let (operand, bound) = ((encoded as i32) << 8 >> 20, (encoded as i32) << 20 >> 20);
+    let operand = if encoded >> 31 == 1 { 1 << (operand & 31) } else { operand };
+    let results = [operand, old.wrapping_add(operand), old | operand, old & !operand, old ^ operand];
+    let comparisons = [old == bound, old != bound, old < bound, old <= bound, old > bound, old >= bound];
+    match (results.get(encoded as usize >> 28 & 7), comparisons.get(encoded as usize >> 24 & 15)) {
+        (Some(&new), Some(&wake)) => Ok((new, wake)),
+        _ => fail(ENOSYS),
+    }
+}

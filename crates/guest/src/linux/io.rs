@@ -1,0 +1,140 @@
+//! Reading and writing, without ever blocking the host process.
+
+use libc::{EINVAL, POLLIN, POLLOUT, iovec};
+
+use super::Process;
+use super::call::{Args, Outcome, fail, host, require};
+use super::descriptors::Kind;
+use super::sockets::Message;
+use crate::Protection;
+
+pub(super) fn total_length(buffers: &[iovec]) -> u64 {
+    buffers.iter().map(|buffer| buffer.iov_len as u64).sum()
+}
+
+/// At most `most` bytes of `buffers`, after the first `skip`.
+pub(super) fn window(buffers: &[iovec], skip: u64, most: usize) -> Vec<iovec> {
+    let (mut skip, mut most) = (skip as usize, most);
+    let clip = |buffer: &iovec| {
+        let skipped = skip.min(buffer.iov_len);
+        let length = most.min(buffer.iov_len - skipped);
+        (skip, most) = (skip - skipped, most - length);
+        iovec { iov_base: buffer.iov_base.wrapping_byte_add(skipped), iov_len: length }
+    };
+    buffers.iter().map(clip).collect()
+}
+
+impl Process {
+    pub(super) fn read(&mut self, [descriptor, address, length, ..]: Args) -> Outcome {
+        self.read_into(descriptor, &[self.memory.buffer(address, length)?])
+    }
+
+    pub(super) fn readv(&mut self, [descriptor, buffers, count, ..]: Args) -> Outcome {
+        self.read_into(descriptor, &self.memory.buffers(buffers, count)?)
+    }
+
+    pub(super) fn write(&mut self, [descriptor, address, length, ..]: Args) -> Outcome {
+        self.write_from(descriptor, &[self.memory.buffer(address, length)?])
+    }
+
+    pub(super) fn writev(&mut self, [descriptor, buffers, count, ..]: Args) -> Outcome {
+        self.write_from(descriptor, &self.memory.buffers(buffers, count)?)
+    }
+
+    pub(super) fn preadv(&mut self, [descriptor, buffers, count, offset, ..]: Args) -> Outcome {
+        let (file, buffers) = (self.descriptors.raw(descriptor)?, self.memory.buffers(buffers, count)?);
+        // SAFETY: the buffers are guest memory.
+        host(unsafe { libc::preadv(file, buffers.as_ptr(), buffers.len() as i32, offset as i64) })
+    }
+
+    pub(super) fn pwritev(&mut self, [descriptor, buffers, count, offset, ..]: Args) -> Outcome {
+        let (file, buffers) = (self.descriptors.raw(descriptor)?, self.memory.buffers(buffers, count)?);
+        // SAFETY: the buffers are guest memory.
+        host(unsafe { libc::pwritev(file, buffers.as_ptr(), buffers.len() as i32, offset as i64) })
+    }
+
+    fn read_into(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
+        let descriptor = self.descriptors.get(number)?;
+        let Some(first) = buffers.iter().find(|buffer| buffer.iov_len > 0) else { return Ok(0) };
+        let first_address = first.iov_base.addr().wrapping_sub(self.memory.base().addr()) as u64;
+        match descriptor.kind {
+            Kind::Socket => self.receive(number, &mut Message::plain(buffers), 0),
+            Kind::Random => self.getrandom([first_address, first.iov_len as u64, 0, 0, 0, 0]),
+            Kind::Signals(wanted) => {
+                require(first.iov_len >= size_of::<libc::signalfd_siginfo>(), EINVAL)?;
+                let wait = if descriptor.is_blocking() { Err(descriptor.wait_for(POLLIN)) } else { fail(libc::EAGAIN) };
+                let Some(record) = self.take_signal_record(wanted) else { return wait };
+                self.memory.put(first_address, record).and(Ok(size_of_val(&record) as u64))
+            }
+            _ => {
+                descriptor.await_ready(POLLIN)?;
+                // SAFETY: the buffers are guest memory.
+                let count = host(unsafe { libc::readv(descriptor.raw(), buffers.as_ptr(), buffers.len() as i32) })?;
+                self.note_input(number, count)
+            }
+        }
+    }
+
+    /// Passes on the `count` of bytes that were read, noting if they may differ in another run.
+    pub(super) fn note_input(&mut self, number: u64, count: u64) -> Outcome {
+        let descriptor = self.descriptors.get(number)?;
+        if count > 0 && !descriptor.private {
+            match descriptor.kind {
+                Kind::Pipe => self.mark_not_repeatable("the program read from a pipe"),
+                Kind::Socket => self.mark_not_repeatable("the program read from a socket"),
+                Kind::Device => self.mark_not_repeatable("the program read from a terminal or device"),
+                _ => {}
+            }
+        }
+        Ok(count)
+    }
+
+    fn write_from(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
+        let descriptor = self.descriptors.get(number)?;
+        // SAFETY: the buffers are guest memory.
+        let write = |part: &[iovec]| host(unsafe { libc::writev(descriptor.raw(), part.as_ptr(), part.len() as i32) });
+        match descriptor.kind {
+            Kind::Socket => self.send(number, &Message::plain(buffers), 0),
+            Kind::Timer(_) | Kind::Signals(_) => fail(EINVAL),
+            // A descriptor that polls as writable only promises room for PIPE_BUF bytes.
+            Kind::Pipe | Kind::Device if descriptor.is_blocking() => {
+                while self.attempt.progress < total_length(buffers) {
+                    descriptor.await_ready(POLLOUT)?;
+                    match write(&window(buffers, self.attempt.progress, libc::PIPE_BUF))? {
+                        0 => break,
+                        count => self.attempt.progress += count,
+                    }
+                }
+                Ok(self.attempt.progress)
+            }
+            _ => write(buffers),
+        }
+    }
+
+    pub(super) fn sendfile(&mut self, [output, input, offset, count, ..]: Args) -> Outcome {
+        let (output, input) = (self.descriptors.get(output)?, self.descriptors.get(input)?);
+        let offset = self.memory.for_kernel(offset, 8)?.cast();
+        let most = if output.kind == Kind::File { usize::MAX } else { libc::PIPE_BUF };
+        loop {
+            input.await_ready(POLLIN)?;
+            output.await_ready(POLLOUT)?;
+            let left = (count - self.attempt.progress) as usize;
+            // SAFETY: `offset` is null or guest memory.
+            match host(unsafe { libc::sendfile(output.raw(), input.raw(), offset, left.min(most)) })? {
+                0 => return Ok(self.attempt.progress),
+                sent => self.attempt.progress += sent,
+            }
+        }
+    }
+
+    /// The same bytes in every run.
+    pub(super) fn getrandom(&mut self, [address, length, ..]: Args) -> Outcome {
+        /// Linux's limit for one call.
+        const MOST_BYTES: u64 = (1 << 25) - 1;
+        let length = length.min(MOST_BYTES);
+        require(self.memory.host(address, length, Protection::WRITE).is_some(), libc::EFAULT)?;
+        let mut bytes = vec![0; length as usize];
+        self.random.fill(&mut bytes);
+        self.memory.put_array(address, &bytes).and(Ok(length))
+    }
+}
