@@ -1,0 +1,285 @@
+//! `--start` and `--stop`: which instructions, or cycles, turn counting on and off.
+
+use std::fmt;
+use std::str::FromStr;
+
+use whyslow_isa::riscv::Insn;
+use whyslow_stacks::Stacks;
+
+use crate::functions::FunctionMap;
+
+/// A moment in a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// The first instruction of any function of this name.
+    Function(String),
+    /// The instruction at this address, in memory or in the program's file.
+    Address(u64),
+    /// The first boundary between blocks at or after this modelled cycle.
+    Cycle(u64),
+    /// Any instruction whose bits under `mask` equal `value`.
+    Instruction { value: u32, mask: u32 },
+}
+
+/// A trigger that is misspelt, or could never fire.
+#[derive(Debug, thiserror::Error)]
+pub enum TriggerError {
+    #[error("a trigger is func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK, for example func:main")]
+    Form,
+    #[error("{text:?} is not a {bits}-bit number; write it in decimal, or in hexadecimal after 0x")]
+    Number { text: String, bits: usize },
+    #[error("{value:#x} has bits outside the mask {mask:#x}, so nothing matches; clear them or widen the mask")]
+    OutsideMask { value: u32, mask: u32 },
+    #[error("no instruction starts at the odd address {0:#x}; take one from `whyslow report --annotate`")]
+    OddAddress(u64),
+    #[error("there is no function called {name}{}", advice(nearest))]
+    UnknownFunction { name: String, nearest: Vec<String> },
+}
+
+fn advice(nearest: &[String]) -> String {
+    let names = if nearest.is_empty() { String::new() } else { format!(" (nearest: {})", nearest.join(", ")) };
+    format!("{names}; if it was inlined or stripped, mark it noinline or use pc:ADDR")
+}
+
+fn number<T: TryFrom<u64>>(text: &str) -> Result<T, TriggerError> {
+    let digits = text.replace('_', "");
+    let parsed = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    let number = parsed.ok().and_then(|number| T::try_from(number).ok());
+    number.ok_or_else(|| TriggerError::Number { text: text.to_owned(), bits: size_of::<T>() * 8 })
+}
+
+impl FromStr for Trigger {
+    type Err = TriggerError;
+
+    fn from_str(text: &str) -> Result<Self, TriggerError> {
+        match text.split_once(':').ok_or(TriggerError::Form)? {
+            ("func", name) if !name.is_empty() => Ok(Self::Function(name.to_owned())),
+            ("pc", address) => match number(address)? {
+                address if address % 2 == 0 => Ok(Self::Address(address)),
+                address => Err(TriggerError::OddAddress(address)),
+            },
+            ("cycle", cycle) => number(cycle).map(Self::Cycle),
+            ("insn", pattern) => {
+                let (value, mask) = pattern.split_once('/').ok_or(TriggerError::Form)?;
+                let (value, mask): (u32, u32) = (number(value)?, number(mask)?);
+                if value & !mask != 0 {
+                    return Err(TriggerError::OutsideMask { value, mask });
+                }
+                Ok(Self::Instruction { value, mask })
+            }
+            _ => Err(TriggerError::Form),
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Function(name) => write!(f, "func:{name}"),
+            Self::Address(address) => write!(f, "pc:{address:#x}"),
+            Self::Cycle(cycle) => write!(f, "cycle:{cycle}"),
+            Self::Instruction { value, mask } => write!(f, "insn:{value:#x}/{mask:#x}"),
+        }
+    }
+}
+
+/// The triggers that watch one instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    start: bool,
+    stop: bool,
+}
+
+struct Watch {
+    trigger: Trigger,
+    /// Where it is in memory now, sorted.
+    addresses: Vec<u64>,
+    was_found: bool,
+    fired: bool,
+}
+
+impl Watch {
+    fn new(trigger: Trigger) -> Self {
+        Self { trigger, addresses: Vec::new(), was_found: false, fired: false }
+    }
+
+    fn resolve(&mut self, functions: &FunctionMap) {
+        self.addresses.clear();
+        match &self.trigger {
+            Trigger::Function(name) => {
+                for (module, range) in functions.mapped() {
+                    let entries = module.image.find(name).into_iter().map(|entry| entry.wrapping_add(module.bias));
+                    self.addresses.extend(entries.filter(|entry| range.contains(entry)));
+                }
+            }
+            &Trigger::Address(address) => {
+                self.addresses.push(address);
+                self.addresses.extend(functions.modules().first().map(|program| address.wrapping_add(program.bias)));
+            }
+            Trigger::Cycle(_) | Trigger::Instruction { .. } => {}
+        }
+        self.addresses.sort_unstable();
+        self.was_found |= !self.addresses.is_empty();
+    }
+
+    fn matches(&self, pc: u64, insn: &Insn) -> bool {
+        match self.trigger {
+            Trigger::Instruction { value, mask } => insn.bits & mask == value,
+            _ => self.addresses.binary_search(&pc).is_ok(),
+        }
+    }
+
+    fn pending_cycle(&self) -> Option<u64> {
+        match self.trigger {
+            Trigger::Cycle(cycle) if !self.fired => Some(cycle),
+            _ => None,
+        }
+    }
+
+    fn check(&self, functions: &FunctionMap) -> Result<(), TriggerError> {
+        match &self.trigger {
+            Trigger::Function(name) if !self.was_found => {
+                Err(TriggerError::UnknownFunction { name: name.clone(), nearest: nearest_names(name, functions) })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn nearest_names(wanted: &str, functions: &FunctionMap) -> Vec<String> {
+    const MIN_SIMILARITY: f64 = 0.5;
+    let similarity = |name: &str| {
+        // A method is often typed without its class or namespace.
+        let last = name.rsplit("::").next().unwrap_or(name);
+        strsim::normalized_damerau_levenshtein(wanted, name).max(strsim::normalized_damerau_levenshtein(wanted, last))
+    };
+    let names = functions.modules().iter().flat_map(|module| module.image.function_names());
+    let mut scored: Vec<_> =
+        names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= MIN_SIMILARITY).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+    scored.dedup();
+    scored.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
+/// The two triggers of a run. They act on all of a process's threads.
+pub struct Triggers {
+    start: Option<Watch>,
+    stop: Option<Watch>,
+}
+
+impl Triggers {
+    pub fn new(start: Option<Trigger>, stop: Option<Trigger>) -> Self {
+        Self { start: start.map(Watch::new), stop: stop.map(Watch::new) }
+    }
+
+    fn watches(&self) -> impl Iterator<Item = &Watch> {
+        self.start.iter().chain(&self.stop)
+    }
+
+    pub fn counts_from_entry(&self) -> bool {
+        self.start.is_none()
+    }
+
+    /// Finds the triggers' addresses again, after the mapped images have changed.
+    pub fn resolve(&mut self, functions: &FunctionMap) {
+        self.start.iter_mut().chain(&mut self.stop).for_each(|watch| watch.resolve(functions));
+    }
+
+    /// Refuses an unknown function before the run, unless a dynamic loader may yet bring it in.
+    pub fn check(&self, functions: &FunctionMap) -> Result<(), TriggerError> {
+        if functions.modules().len() > 1 {
+            return Ok(());
+        }
+        self.watches().try_for_each(|watch| watch.check(functions))
+    }
+
+    #[inline]
+    pub fn mark(&self, pc: u64, insn: &Insn) -> Option<Mark> {
+        let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, insn));
+        let mark = Mark { start: matches(&self.start), stop: matches(&self.stop) };
+        (mark.start || mark.stop).then_some(mark)
+    }
+
+    /// Acts just before a marked instruction runs. One that both triggers watch toggles counting.
+    pub fn fire(&mut self, mark: Mark, stacks: &mut Stacks) {
+        let counting = stacks.is_counting();
+        let (marked, watch) = if counting { (mark.stop, &mut self.stop) } else { (mark.start, &mut self.start) };
+        if marked && let Some(watch) = watch {
+            watch.fired = true;
+            stacks.set_counting(!counting);
+        }
+    }
+
+    /// The earliest cycle that a trigger still waits for.
+    pub fn next_cycle(&self) -> Option<u64> {
+        self.watches().filter_map(Watch::pending_cycle).min()
+    }
+
+    /// Fires the triggers that wait for a cycle up to `now`.
+    pub fn reach_cycle(&mut self, now: u64, stacks: &mut Stacks) {
+        while let Some(cycle) = self.next_cycle().filter(|&cycle| cycle <= now) {
+            for (watch, counting) in [(&mut self.start, true), (&mut self.stop, false)] {
+                if let Some(watch) = watch.as_mut().filter(|watch| watch.pending_cycle() == Some(cycle)) {
+                    watch.fired = true;
+                    stacks.set_counting(counting);
+                }
+            }
+        }
+    }
+
+    /// What to tell the user about triggers that never fired.
+    pub fn warnings(&self, functions: &FunctionMap) -> Vec<String> {
+        let started = self.start.as_ref().is_none_or(|watch| watch.fired);
+        let mut warnings = Vec::new();
+        for (flag, watch, effect) in [
+            ("--start", &self.start, "so nothing in the first process was counted"),
+            ("--stop", &self.stop, "so counting went on to the end"),
+        ] {
+            let Some(watch) = watch.as_ref().filter(|watch| !watch.fired) else { continue };
+            let trigger = &watch.trigger;
+            match watch.check(functions) {
+                Err(error) => warnings.push(format!("{flag} {trigger} never fired: {error}")),
+                Ok(()) if flag == "--stop" && !started => {}
+                Ok(()) => warnings.push(format!(
+                    "{flag} {trigger} never fired, {effect}; a run without triggers shows what the program reaches"
+                )),
+            }
+        }
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_parses_and_prints() {
+        for (text, trigger) in [
+            ("func:a::b", Trigger::Function("a::b".into())),
+            ("pc:0x80000010", Trigger::Address(0x8000_0010)),
+            ("cycle:1000", Trigger::Cycle(1000)),
+            ("insn:0x13/0x7f", Trigger::Instruction { value: 0x13, mask: 0x7f }),
+        ] {
+            assert_eq!(text.parse::<Trigger>().unwrap(), trigger);
+            assert_eq!(trigger.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, expected) in [
+            ("main", "func:NAME"),
+            ("func:", "func:NAME"),
+            ("insn:0x13", "VALUE/MASK"),
+            ("pc:10a4", "after 0x"),
+            ("pc:0x11", "odd address"),
+            ("cycle:-1", "64-bit number"),
+            ("insn:0x100000000/1", "32-bit number"),
+            ("insn:0x13/0x3", "outside the mask"),
+        ] {
+            let message = text.parse::<Trigger>().unwrap_err().to_string();
+            assert!(message.contains(expected), "{text}: {message}");
+        }
+    }
+}
