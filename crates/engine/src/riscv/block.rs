@@ -7,7 +7,7 @@ use whyslow_guest::{Exception, Memory};
 use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_isa::{Control, Op, Xlen};
 use whyslow_machine::runtime::Misses;
-use whyslow_machine::{Carry, Edge, Machine, Plan};
+use whyslow_machine::{Beyond, Carry, Edge, Machine, Plan};
 use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
 
 use crate::functions::FunctionMap;
@@ -131,8 +131,7 @@ impl Block {
 
     /// Where the branch or direct jump that ends the block goes.
     pub fn direct_target(&self, xlen: Xlen) -> Option<u64> {
-        matches!(self.last().kind, Kind::Branch(_) | Kind::Jal)
-            .then(|| xlen.address(self.last_pc().wrapping_add(self.last().imm as u64)))
+        direct_target(self.last(), self.end, xlen)
     }
 
     /// The cost and the counters of one way out.
@@ -176,11 +175,6 @@ impl Blocks {
             by_page: FxHashMap::default(),
             by_function: FxHashMap::default(),
         }
-    }
-
-    /// Every block that was ever planned.
-    pub fn iter(&self) -> impl Iterator<Item = &Block> {
-        self.blocks.iter()
     }
 
     pub fn machine(&self) -> &Machine {
@@ -268,6 +262,7 @@ impl Blocks {
 
     /// Drops the blocks in `range`. Returns whether there were any.
     pub fn forget(&mut self, range: &Range<u64>) -> bool {
+        self.admitted.retain(|target, _| !range.contains(target));
         self.retire(range, |_| true)
     }
 
@@ -282,14 +277,6 @@ impl Blocks {
                 now.is_ok_and(|now| now.bits == insn.bits)
             })
         })
-    }
-
-    /// Drops every block, because another program has replaced this one.
-    pub fn replace_program(&mut self, xlen: Xlen) {
-        self.xlen = xlen;
-        self.versions.clear();
-        self.admitted.clear();
-        self.by_page.clear();
     }
 
     fn build(&self, pc: u64, entry: Carry, around: &mut Surroundings) -> Result<Block, Exception> {
@@ -316,7 +303,9 @@ impl Blocks {
             insns.push(insn);
         }
         let control = ops[ops.len() - 1].control;
-        let plan = self.machine.plan(pc, &ops, &entry);
+        let target = direct_target(&insns[insns.len() - 1], end, self.xlen);
+        let op_at = &|address| decode_at(address, self.xlen, memory).ok().map(|insn| insn.op());
+        let plan = self.machine.plan_within(pc, &ops, &entry, Beyond { target, op_at });
         let probed = self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift));
         let lines: Vec<u64> = self.fetch_line_shift.map_or_else(Vec::new, |shift| {
             (pc >> shift..=(end - 1) >> shift).map(|line| pc.max(line << shift)).collect()
@@ -371,6 +360,12 @@ impl Blocks {
         lay_out(around.stacks.reserve(function, slots));
         Ok(block)
     }
+}
+
+/// The target of a branch or direct jump that ends at `end`.
+fn direct_target(insn: &Insn, end: u64, xlen: Xlen) -> Option<u64> {
+    let pc = end - u64::from(insn.len);
+    matches!(insn.kind, Kind::Branch(_) | Kind::Jal).then(|| xlen.address(pc.wrapping_add(insn.imm as u64)))
 }
 
 fn decode_at(pc: u64, xlen: Xlen, memory: &Memory) -> Result<Insn, Exception> {

@@ -30,7 +30,7 @@ pub struct Core {
     /// The hazards that the block at `hart.pc` starts with.
     pub carry: Carry,
     pub live_cycles: bool,
-    /// A store within the 64 aligned bytes around this address ends the quantum.
+    /// A store within the 64 bytes from this address ends the quantum.
     pub watched_line: Option<u64>,
     pub xlen: Xlen,
     pub blocks: Blocks,
@@ -84,7 +84,7 @@ impl Core {
 
     /// Whether a store to `address` must end the quantum.
     pub fn watches(watched_line: Option<u64>, address: u64) -> bool {
-        watched_line.is_some_and(|watched| watched ^ address < 64)
+        watched_line.is_some_and(|watched| address.wrapping_sub(watched) < 64)
     }
 
     /// The block at `hart.pc` for the current hazards. Afterwards the current tally is one of its function.
