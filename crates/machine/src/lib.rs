@@ -1,6 +1,6 @@
 //! Describes a core and says what code costs on it.
 //!
-//! [`Machine::load`] reads and checks a TOML description. [`Machine::plan`] schedules one straight-line block of
+//! [`Machine::load`] reads and checks a TOML description. [`Machine::plan_within`] schedules one straight-line block of
 //! ISA-neutral operations on the described in-order pipeline, assuming that caches hit and branches are predicted.
 //! A block is planned once and its cost reused on every execution, which is what makes the model fast. What cannot be
 //! known before the program runs (misses, mispredictions, latencies that depend on operands) is added as it runs.
@@ -21,3 +21,4 @@ pub mod runtime;
 pub use description::{Board, Cache, Direction, Machine, Predictor, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
+pub use schedule::Beyond;

@@ -16,21 +16,14 @@ pub(crate) struct Pipeline {
     pub replay_penalty: u32,
     /// The earliest that a store leaves its buffer; until then a load of its bytes replays. Zero if loads never do.
     pub store_to_load: u32,
-    pub fetch: Fetch,
+    /// The aligned group of bytes that decode takes in a cycle.
+    pub fetch_bytes: u32,
+    /// Fetch runs ahead of decode, through taken branches too.
+    pub queues_fetches: bool,
     pub branches: Branches,
     pub units: Vec<Unit>,
     pub timings: [Timing; TIMING_NAMES.len()],
     pub iterative: Iterative,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Fetch {
-    /// The aligned group of bytes fetched in a cycle.
-    pub bytes: u32,
-    /// How many groups fetch can get ahead of issue.
-    pub lead: u32,
-    /// Whether fetch keeps its lead through a taken branch, for which it needs a BTB.
-    pub follows_branches: bool,
 }
 
 /// Cycles lost to changes of flow.
@@ -87,8 +80,8 @@ impl Timing {
     };
 }
 
-/// The tables under `ops`: one for each `Class` in its order, then one for CSR accesses that write.
-pub(crate) const TIMING_NAMES: [&str; 31] = [
+/// The tables under `ops`: one for each `Class` in its order, then two for operations that their class lumps in.
+pub(crate) const TIMING_NAMES: [&str; 32] = [
     "alu",
     "shift",
     "branch",
@@ -120,13 +113,18 @@ pub(crate) const TIMING_NAMES: [&str; 31] = [
     "fence",
     "system",
     "csr_write",
+    "store_conditional",
 ];
-const CSR_WRITE: usize = TIMING_NAMES.len() - 1;
+const CSR_WRITE: usize = TIMING_NAMES.len() - 2;
+const STORE_CONDITIONAL: usize = CSR_WRITE + 1;
 const _: () = assert!(Class::System as usize + 1 == CSR_WRITE, "every class needs a name");
 
 impl Pipeline {
     pub fn timing(&self, op: &Op) -> &Timing {
-        let writes_csr = op.class == Class::Csr && (op.sources[0].is_some() || op.dest.is_none());
-        &self.timings[if writes_csr { CSR_WRITE } else { op.class as usize }]
+        &self.timings[match op.class {
+            Class::Csr if op.sources[0].is_some() || op.dest.is_none() => CSR_WRITE,
+            Class::Atomic if op.memory.is_some_and(|memory| !memory.reads) => STORE_CONDITIONAL,
+            class => class as usize,
+        }]
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use whyslow_isa::Reg;
+use whyslow_isa::{Op, Reg};
 
 use crate::schedule::UNSEEN_USE;
 
@@ -40,10 +40,12 @@ pub struct Carry {
     /// Units still in use.
     pub(crate) busy: Vec<(u8, u32)>,
     pub(crate) write_slots: Vec<u32>,
+    /// Stores that a load at the start of the next block would run into.
+    pub(crate) stores: Vec<BufferedStore>,
     /// How many operations can still issue beside the last one.
     pub(crate) open_slots: u32,
-    /// How many groups of bytes fetch is ahead, unless that is the pipeline's usual lead.
-    pub(crate) fetch_lead: Option<u32>,
+    /// How many cycles early decode can have the group of bytes in which the next block starts.
+    pub(crate) groups_ahead: u8,
 }
 
 impl Carry {
@@ -52,6 +54,38 @@ impl Carry {
     pub fn drain(&self) -> u32 {
         let waits = self.ready.iter().map(|&(_, cycle)| cycle).chain(self.busy.iter().map(|&(_, cycle)| cycle));
         waits.max().unwrap_or(0).saturating_sub(UNSEEN_USE)
+    }
+}
+
+/// A store that may still be in the store buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BufferedStore {
+    /// Known until its base register changes.
+    pub place: Option<Place>,
+    /// The last cycle in which a load would find it there.
+    pub leaves: u32,
+}
+
+impl BufferedStore {
+    pub fn is_read_by(&self, op: &Op) -> bool {
+        let read = Place::of(op).filter(|_| op.memory.is_some_and(|memory| memory.reads));
+        self.place.zip(read).is_some_and(|(a, b)| a.base == b.base && a.start < b.end && b.start < a.end)
+    }
+}
+
+/// The bytes that an access touches, as offsets from its base register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    pub base: Option<Reg>,
+    start: i64,
+    end: i64,
+}
+
+impl Place {
+    pub fn of(op: &Op) -> Option<Self> {
+        let memory = op.memory?;
+        let start = memory.offset.into();
+        Some(Self { base: op.sources[0], start, end: start + i64::from(memory.bytes) })
     }
 }
 

@@ -128,8 +128,8 @@ impl Settings {
         let likeness = |known: &&String| {
             // The right name in the wrong table is a near miss, however unlike the tables' names are.
             let same_name = known.rsplit('.').next() == key.rsplit('.').next();
-            let inside = is_within(known, &key);
-            strsim::normalized_damerau_levenshtein(known, &key) + if same_name || inside { 0.3 } else { 0.0 }
+            let cut_short = known.starts_with(&key);
+            strsim::normalized_damerau_levenshtein(known, &key) + if same_name || cut_short { 0.3 } else { 0.0 }
         };
         self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).cloned().unwrap_or_default()
     }

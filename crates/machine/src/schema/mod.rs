@@ -32,7 +32,7 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         memory_latency: caches.memory_latency,
         predictor,
         board: memory::board(s, xlen),
-        pipeline: pipeline::pipeline(s, xlen, &predictor),
+        pipeline: pipeline::pipeline(s, xlen),
         text: settings.finish()?,
     })
 }

@@ -3,16 +3,15 @@
 use toml_edit::Value;
 use whyslow_isa::Xlen;
 
-use crate::Predictor;
 use crate::operands::{Divider, EarlyExit, Iterative};
-use crate::pipeline::{Branches, Fetch, MAX_UNITS, Pipeline, TIMING_NAMES, Timing, Unit};
+use crate::pipeline::{Branches, MAX_UNITS, Pipeline, TIMING_NAMES, Timing, Unit};
 use crate::settings::Settings;
 
 /// A `LatencyTable` holds bytes, and a divider may add two cycles for signs.
 const MAX_LATENCY: u32 = 250;
 const MAX_PENALTY: u32 = 1000;
 
-pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, predictor: &Predictor) -> Pipeline {
+pub(super) fn pipeline(s: &mut Settings, xlen: Xlen) -> Pipeline {
     let names = s.names_in("units");
     if let Some(extra) = names.get(MAX_UNITS) {
         s.reject(&format!("units.{extra}"), &[], &format!("absent, as a machine has at most {MAX_UNITS} units"));
@@ -35,11 +34,8 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, predictor: &Predictor) -> P
         writeback,
         replay_penalty: s.number_or("pipeline.replay_penalty", 1..=MAX_PENALTY, 1),
         store_to_load: s.number_or("pipeline.store_to_load", 0..=32, 0),
-        fetch: Fetch {
-            bytes: s.optional("fetch.bytes", |s, key| s.power_of_two(key, 2..=64)).unwrap_or(64),
-            lead: s.number_or("fetch.lead", 1..=8, 1),
-            follows_branches: predictor.btb_entries > 0,
-        },
+        fetch_bytes: s.optional("fetch.bytes", |s, key| s.power_of_two(key, 2..=64)).unwrap_or(64),
+        queues_fetches: s.flag_or("fetch.runs_ahead", false),
         branches: branches(s),
         units,
         timings,

@@ -4,25 +4,21 @@
 
 use std::sync::Arc;
 
-use whyslow_isa::{Class, Control, Op, Reg};
+use whyslow_isa::{Class, Op, Reg};
 
 use crate::pipeline::{Pipeline, Timing};
-use crate::{Carry, Edge, LatencyTable, Machine, Plan, Variable};
+use crate::plan::{BufferedStore, Place};
+use crate::{Carry, LatencyTable, Variable};
 
-/// How long after a block ends a result is taken to be needed, when the code that needs it is not in sight.
+mod edges;
+
+pub use edges::Beyond;
+
+/// How long after the last operation in sight a result is taken to be needed.
 pub(crate) const UNSEEN_USE: u32 = 3;
 
-impl Machine {
-    /// Schedules the straight-line `ops` at `address`, entered with the hazards in `entry`. Only the last operation
-    /// may transfer control.
-    pub fn plan(&self, address: u64, ops: &[Op], entry: &Carry) -> Plan {
-        let mut scheduler = Scheduler::new(&self.pipeline, address, entry);
-        let cycles = ops.iter().enumerate().map(|(index, op)| scheduler.issue(index, op)).collect();
-        scheduler.finish(cycles, ops.last().map_or(Control::None, |op| op.control))
-    }
-}
-
 /// A result whose arrival is settled only when something needs it.
+#[derive(Clone)]
 struct Unsettled<'a> {
     op: usize,
     dest: Option<Reg>,
@@ -34,14 +30,7 @@ struct Unsettled<'a> {
     extra: Option<&'a Arc<LatencyTable>>,
 }
 
-/// A store that may still be in the store buffer.
-struct BufferedStore {
-    /// Its base register and byte offsets, until that register changes.
-    place: Option<(Option<Reg>, std::ops::Range<i64>)>,
-    /// The last cycle in which a load would find it there.
-    leaves: u32,
-}
-
+#[derive(Clone)]
 struct Scheduler<'a> {
     pipeline: &'a Pipeline,
     /// The cycle of the latest issue, and how many more operations fit into it.
@@ -58,9 +47,11 @@ struct Scheduler<'a> {
     variable: Vec<Variable>,
     /// The address of the next operation.
     address: u64,
-    /// The latest group of bytes that an operation needed, and the cycle from which it could issue.
+    /// The latest group of bytes that an operation needed, and the cycle in which decode took it in.
     group: u64,
     group_arrives: i64,
+    /// The latest operation is a halfword that decode could have taken in early, had its group ended with it.
+    ended_group_early: bool,
 }
 
 impl<'a> Scheduler<'a> {
@@ -69,7 +60,6 @@ impl<'a> Scheduler<'a> {
         for &(reg, cycle) in &entry.ready {
             ready[usize::from(reg.0)] = cycle;
         }
-        let lead = entry.fetch_lead.unwrap_or(pipeline.usual_lead());
         Self {
             pipeline,
             now: 0,
@@ -79,11 +69,12 @@ impl<'a> Scheduler<'a> {
             write_slots: entry.write_slots.clone(),
             integer_writes: Vec::new(),
             unsettled: Vec::new(),
-            stores: Vec::new(),
+            stores: entry.stores.clone(),
             variable: Vec::new(),
             address,
-            group: address / u64::from(pipeline.fetch.bytes),
-            group_arrives: 1 - i64::from(lead),
+            group: address / u64::from(pipeline.fetch_bytes),
+            group_arrives: 1 - i64::from(entry.groups_ahead),
+            ended_group_early: false,
         }
     }
 
@@ -91,7 +82,9 @@ impl<'a> Scheduler<'a> {
     fn issue(&mut self, index: usize, op: &Op) -> u32 {
         let timing = self.pipeline.timing(op);
         let before = self.now;
-        let mut cycle = (self.now + u32::from(self.open_slots == 0 || timing.blocking)).max(self.fetch(op));
+        let held = self.group;
+        let fetched = self.fetch(op);
+        let mut cycle = (self.now + u32::from(self.open_slots == 0 || timing.blocking)).max(fetched);
         let registers = || op.sources.into_iter().chain([op.dest]).flatten();
         let operands = registers().map(|reg| self.ready[usize::from(reg.0)]).max().unwrap_or(0);
         cycle = cycle.max(operands.saturating_sub(timing.late_operands)).max(self.units_free(timing, false));
@@ -103,6 +96,11 @@ impl<'a> Scheduler<'a> {
             cycle += self.pipeline.replay_penalty + u32::from(self.address / self.group_bytes() != self.group);
             self.group_arrives = cycle.into();
         }
+        self.ended_group_early = fetched <= before && self.address.is_multiple_of(self.group_bytes()) && op.len == 2;
+        if self.group > held || fetched > before {
+            // A group stays in the fetch queue until the first operation that needs it issues.
+            self.group_arrives = cycle.into();
+        }
         self.open_slots = if cycle > self.now { self.pipeline.issue_width } else { self.open_slots } - 1;
         self.now = cycle;
         self.address = self.address.wrapping_add(op.len.into());
@@ -112,22 +110,17 @@ impl<'a> Scheduler<'a> {
     }
 
     fn group_bytes(&self) -> u64 {
-        self.pipeline.fetch.bytes.into()
+        self.pipeline.fetch_bytes.into()
     }
 
-    /// The cycle in which the last byte of `op` has been fetched.
+    /// The cycle in which decode has the last byte of `op`. It takes in one group a cycle.
     fn fetch(&mut self, op: &Op) -> u32 {
         let last = self.address.saturating_add(u64::from(op.len) - 1) / self.group_bytes();
         while self.group < last {
             self.group += 1;
-            self.group_arrives = self.next_group_arrives();
+            self.group_arrives += 1;
         }
         self.group_arrives.max(0) as u32
-    }
-
-    /// Fetch delivers a group a cycle, and pauses when it is as far ahead as it can get.
-    fn next_group_arrives(&self) -> i64 {
-        (self.group_arrives + 1).max(i64::from(self.now) + 1 - i64::from(self.pipeline.fetch.lead))
     }
 
     /// The first cycle in which those of `timing`'s units that replay (or those that stall) have room.
@@ -149,9 +142,8 @@ impl<'a> Scheduler<'a> {
         }
         let results: Vec<Unsettled> = self.unsettled.extract_if(.., |result| needed(result)).collect();
         cycle = results.iter().map(|result| self.arrival(result)).fold(cycle, u32::max);
-        for result in &results {
-            self.charge_operands(result.op, result.extra, cycle - result.done);
-        }
+        self.variable
+            .extend(results.iter().filter_map(|result| variable(result.op, result.extra, cycle - result.done)));
         cycle
     }
 
@@ -163,23 +155,11 @@ impl<'a> Scheduler<'a> {
         cycle
     }
 
-    fn charge_operands(&mut self, op: usize, extra: Option<&Arc<LatencyTable>>, slack: u32) {
-        if let Some(extra) = extra.filter(|extra| extra.0.iter().any(|&cycles| u32::from(cycles) > slack)) {
-            self.variable.push(Variable { op, extra: Arc::clone(extra), slack });
-        }
-    }
-
     fn must_replay(&self, op: &Op, timing: &Timing, cycle: u32) -> bool {
-        let meets_store = |(base, bytes): (Option<Reg>, std::ops::Range<i64>)| {
-            let mut places = self.stores.iter().filter(|store| cycle <= store.leaves).flat_map(|store| &store.place);
-            places.any(|(stored_base, stored)| {
-                *stored_base == base && stored.start < bytes.end && bytes.start < stored.end
-            })
-        };
         self.units_free(timing, true) > cycle
             || timing.write_slot > 0 && self.write_slots.contains(&(cycle + timing.write_slot))
             || timing.needs_idle_port && self.write_slots.iter().any(|&slot| slot > cycle)
-            || op.memory.is_some_and(|memory| memory.reads) && place(op).is_some_and(meets_store)
+            || self.stores.iter().any(|store| cycle <= store.leaves && store.is_read_by(op))
     }
 
     /// The buffer writes one store in each cycle that no load uses the cache.
@@ -200,10 +180,11 @@ impl<'a> Scheduler<'a> {
         }
         if op.memory.is_some_and(|memory| memory.writes) {
             let behind = self.stores.last().map_or(0, |store| store.leaves + 1);
-            self.stores.push(BufferedStore { place: place(op), leaves: behind.max(now + self.pipeline.store_to_load) });
+            self.stores
+                .push(BufferedStore { place: Place::of(op), leaves: behind.max(now + self.pipeline.store_to_load) });
         }
         for store in &mut self.stores {
-            store.place.take_if(|(base, _)| op.dest.is_some() && *base == op.dest);
+            store.place.take_if(|place| op.dest.is_some() && place.base == op.dest);
         }
     }
 
@@ -217,7 +198,7 @@ impl<'a> Scheduler<'a> {
         self.busy.retain(|&(_, until)| until > now);
         self.write_slots.retain(|&slot| slot > now);
         if timing.blocking {
-            self.charge_operands(index, extra, 0);
+            self.variable.extend(variable(index, extra, 0));
             (self.now, self.open_slots) = (done - 1, 0);
             return;
         }
@@ -241,97 +222,10 @@ impl<'a> Scheduler<'a> {
             self.unsettled.push(Unsettled { op: index, dest: op.dest, units, done, borrows_write_port, extra });
         }
     }
-
-    fn finish(mut self, cycles: Vec<u32>, control: Control) -> Plan {
-        for result in std::mem::take(&mut self.unsettled) {
-            let arrives = self.arrival(&result);
-            if let Some(dest) = result.dest {
-                self.ready[usize::from(dest.0)] = arrives;
-            }
-            for (_, until) in self.busy.iter_mut().filter(|(at, _)| result.units >> at & 1 != 0) {
-                *until = arrives;
-            }
-            self.charge_operands(result.op, result.extra, arrives.max(self.now + UNSEEN_USE) - result.done);
-        }
-        let (taken, not_taken) = (self.taken_edge(control), self.fall_through(control));
-        self.variable.sort_by_key(|variable| variable.op);
-        Plan { cycles, variable: self.variable, taken, not_taken }
-    }
-
-    fn fall_through(&self, control: Control) -> Edge {
-        let same_group = self.address / self.group_bytes() == self.group;
-        let arrives = if same_group { self.group_arrives } else { self.next_group_arrives() };
-        let mut carry = self.carry(self.now, self.open_slots, self.lead(arrives, self.now));
-        if !self.pipeline.fetch.follows_branches && self.pipeline.issue_width == 1 && !same_group {
-            // Aligned code never waits for a fetch that is merely level with it, and a taken branch ends any lead.
-            carry.fetch_lead = None;
-        }
-        let mispredict_penalty = if control == Control::Branch { self.pipeline.branches.mispredict } else { 0 };
-        let edge = Edge { cycles: 0, carry, mispredict_penalty, target_miss_penalty: 0 };
-        if control == Control::Trap { edge.drained() } else { edge }
-    }
-
-    fn taken_edge(&self, control: Control) -> Edge {
-        let branches = &self.pipeline.branches;
-        let leaves = self.now + branches.taken;
-        let follows = self.pipeline.fetch.follows_branches;
-        let lead = if follows { self.lead(self.next_group_arrives() + i64::from(branches.taken), leaves) } else { 0 };
-        let direct = Edge {
-            cycles: branches.taken,
-            carry: self.carry(leaves, 0, lead),
-            mispredict_penalty: branches.mispredict,
-            // Fetch finds a direct target by itself, while the groups it has in hand keep issue busy.
-            target_miss_penalty: branches.target_miss.saturating_sub(lead),
-        };
-        match control {
-            Control::None => Edge::default(),
-            Control::Branch | Control::Jump | Control::Call => direct,
-            Control::IndirectJump | Control::IndirectCall | Control::Return => {
-                Edge { mispredict_penalty: branches.indirect_mispredict, ..direct.drained() }
-            }
-            Control::Trap => Edge { mispredict_penalty: 0, target_miss_penalty: 0, ..direct.drained() },
-        }
-    }
-
-    /// How many cycles early a group that `arrives` is for an operation that could issue just after `now`.
-    fn lead(&self, arrives: i64, now: u32) -> u32 {
-        (i64::from(now) + 1 - arrives).clamp(0, self.pipeline.fetch.lead.into()) as u32
-    }
-
-    /// The hazards that outlast cycle `now`, counted from it and in a canonical order.
-    fn carry(&self, now: u32, open_slots: u32, lead: u32) -> Carry {
-        let next_issue = now + u32::from(open_slots == 0);
-        let pending = |cycle: u32| (cycle > next_issue).then(|| cycle - now);
-        let mut carry = Carry {
-            ready: (0..).zip(self.ready).filter_map(|(reg, cycle)| Some((Reg(reg), pending(cycle)?))).collect(),
-            busy: self.busy.iter().filter_map(|&(unit, until)| Some((unit, pending(until)?))).collect(),
-            write_slots: self.write_slots.iter().filter_map(|&slot| pending(slot)).collect(),
-            open_slots,
-            fetch_lead: Some(lead).filter(|&lead| lead != self.pipeline.usual_lead()),
-        };
-        carry.busy.sort_unstable();
-        carry.write_slots.sort_unstable();
-        carry
-    }
 }
 
-impl Pipeline {
-    /// The lead of fetch over issue that a block is planned with when nothing is known of what came before.
-    fn usual_lead(&self) -> u32 {
-        if self.fetch.follows_branches { self.fetch.lead } else { 0 }
-    }
-}
-
-impl Edge {
-    fn drained(self) -> Self {
-        Self { cycles: self.cycles + self.carry.drain(), carry: Carry::default(), ..self }
-    }
-}
-
-/// The base register of a memory operation and the offsets from it that it touches.
-fn place(op: &Op) -> Option<(Option<Reg>, std::ops::Range<i64>)> {
-    op.memory
-        .map(|memory| (op.sources[0], i64::from(memory.bytes)..0))
+fn variable(op: usize, extra: Option<&Arc<LatencyTable>>, slack: u32) -> Option<Variable> {
+    extra.map(|extra| Variable { op, extra: Arc::clone(extra), slack })
 }
 
 /// A write to the zero register takes the port like any other, so this goes by class where there is no destination.
