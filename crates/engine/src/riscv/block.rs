@@ -1,8 +1,9 @@
 //! Decodes and plans straight-line blocks, and hands out the tally slots that count them.
 
+use std::hash::BuildHasher;
 use std::ops::{Index, Range};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use whyslow_guest::{Exception, Memory};
 use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_isa::{Control, Op, Xlen};
@@ -10,6 +11,7 @@ use whyslow_machine::runtime::Misses;
 use whyslow_machine::{Beyond, Carry, Edge, Machine, Plan};
 use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
 
+use super::front_end::{EntryMisses, FrontEnd, WrongPathMisses};
 use crate::functions::FunctionMap;
 use crate::triggers::{Mark, Triggers};
 
@@ -66,8 +68,12 @@ pub struct Block {
     pub cycles: u32,
     /// In order of `op`, at most one each. Empty if the machine models nothing on the data side.
     pub probes: Vec<Probe>,
-    /// An address in each fetched line, and where its [`Misses`] are. All are probed on entry.
+    /// An address in each fetched line, and where its [`Misses`] are. All are probed on entry. The first has
+    /// [`EntryMisses`].
     pub lines: Vec<(u64, u32)>,
+    pub front_end: FrontEnd,
+    /// Where the [`WrongPathMisses`] are, if a wrong path has a line.
+    pub wrong_path_slot: u32,
     /// Per entry of `plan.variable`: the extra cycles so far.
     pub variable_slots: Vec<u32>,
     /// Only `count` exists without a transfer.
@@ -140,6 +146,17 @@ impl Block {
     }
 }
 
+/// A block that is decoded but not yet planned.
+struct Code {
+    end: u64,
+    function: FunctionId,
+    function_range: Range<u64>,
+    insns: Vec<Insn>,
+    ops: Vec<Op>,
+    mark: Option<Mark>,
+    needs_rust: bool,
+}
+
 /// Every block planned so far. One whose code has changed is no longer found, but keeps its counts.
 pub struct Blocks {
     machine: Machine,
@@ -149,8 +166,11 @@ pub struct Blocks {
     fetch_line_shift: Option<u32>,
     blocks: Vec<Block>,
     versions: FxHashMap<u64, Vec<BlockId>>,
+    /// The hazards that edges may bring to each address.
     admitted: FxHashMap<u64, Vec<Carry>>,
-    by_page: FxHashMap<u64, Vec<BlockId>>,
+    by_page: FxHashMap<u64, FxHashSet<BlockId>>,
+    /// By a hash of what a block was planned from. Code that comes back gets its old block, and takes no more memory.
+    by_content: FxHashMap<u64, BlockId>,
     by_function: FxHashMap<FunctionId, Vec<BlockId>>,
 }
 
@@ -173,6 +193,7 @@ impl Blocks {
             versions: FxHashMap::default(),
             admitted: FxHashMap::default(),
             by_page: FxHashMap::default(),
+            by_content: FxHashMap::default(),
             by_function: FxHashMap::default(),
         }
     }
@@ -196,7 +217,25 @@ impl Blocks {
         if let Some(id) = self.find(pc, carry) {
             return Ok(id);
         }
-        let mut block = self.build(pc, carry.clone(), around)?;
+        let code = self.decode(pc, around)?;
+        let bits: Vec<u32> = code.insns.iter().map(|insn| insn.bits).collect();
+        let key = FxBuildHasher.hash_one((pc, carry, code.function, bits));
+        let is_same = |block: &Block| {
+            (block.pc, &block.entry, block.function, &block.insns, block.mark.is_some())
+                == (pc, carry, code.function, &code.insns, code.mark.is_some())
+        };
+        let id = match self.by_content.get(&key) {
+            Some(&id) if is_same(&self[id]) => id,
+            _ => self.add(self.plan(pc, carry.clone(), code, around), key),
+        };
+        self.versions.entry(pc).or_default().push(id);
+        for page in pc >> PAGE_SHIFT..=(self[id].end - 1) >> PAGE_SHIFT {
+            self.by_page.entry(page).or_default().insert(id);
+        }
+        Ok(id)
+    }
+
+    fn add(&mut self, mut block: Block, content: u64) -> BlockId {
         if let Some(target) = block.direct_target(self.xlen) {
             self.admit(target, &mut block.plan.taken);
         }
@@ -204,13 +243,10 @@ impl Blocks {
             self.admit(block.end, &mut block.plan.not_taken);
         }
         let id = BlockId(self.blocks.len() as u32);
-        self.versions.entry(pc).or_default().push(id);
+        self.by_content.insert(content, id);
         self.by_function.entry(block.function).or_default().push(id);
-        for page in pc >> PAGE_SHIFT..=(block.end - 1) >> PAGE_SHIFT {
-            self.by_page.entry(page).or_default().push(id);
-        }
         self.blocks.push(block);
-        Ok(id)
+        id
     }
 
     /// Lets an edge bring its hazards to `target`, or has it wait them out if there are too many versions already.
@@ -268,18 +304,17 @@ impl Blocks {
 
     /// Drops the blocks in `range` that memory no longer holds. Returns whether there were any.
     pub fn revalidate(&mut self, range: &Range<u64>, memory: &Memory) -> bool {
-        let xlen = self.xlen;
         self.retire(range, |block| {
             let mut pc = block.pc;
             !block.insns.iter().all(|insn| {
-                let now = decode_at(pc, xlen, memory);
+                let now = fetch(pc, memory);
                 pc += u64::from(insn.len);
-                now.is_ok_and(|now| now.bits == insn.bits)
+                now == Ok(insn.bits)
             })
         })
     }
 
-    fn build(&self, pc: u64, entry: Carry, around: &mut Surroundings) -> Result<Block, Exception> {
+    fn decode(&self, pc: u64, around: &mut Surroundings) -> Result<Code, Exception> {
         let memory = around.memory;
         let first = decode_at(pc, self.xlen, memory)?;
         let function = around.functions.target(pc).function;
@@ -302,6 +337,12 @@ impl Blocks {
             ops.push(insn.op());
             insns.push(insn);
         }
+        Ok(Code { end, function, function_range, insns, ops, mark, needs_rust })
+    }
+
+    fn plan(&self, pc: u64, entry: Carry, code: Code, around: &mut Surroundings) -> Block {
+        let Code { end, function, function_range, insns, ops, mark, needs_rust } = code;
+        let memory = around.memory;
         let control = ops[ops.len() - 1].control;
         let target = direct_target(&insns[insns.len() - 1], end, self.xlen);
         let op_at = &|address| decode_at(address, self.xlen, memory).ok().map(|insn| insn.op());
@@ -328,6 +369,8 @@ impl Blocks {
             plan,
             probes: Vec::new(),
             lines: Vec::new(),
+            front_end: FrontEnd::default(),
+            wrong_path_slot: 0,
             variable_slots: Vec::new(),
             not_taken: ExitSlots::default(),
             taken: ExitSlots::default(),
@@ -338,6 +381,7 @@ impl Blocks {
             cut_short: Vec::new(),
             function_range,
         };
+        block.front_end = FrontEnd::of(&block, &self.machine, self.xlen, memory);
         let (falls, jumps) = (block.can_fall(), block.can_jump());
         let mut lay_out = |mut next: u32| {
             let mut take = |slots: u32| {
@@ -353,12 +397,14 @@ impl Blocks {
             block.not_taken.mispredicts = take((falls && jumps).into());
             block.variable_slots = block.plan.variable.iter().map(|_| take(1)).collect();
             block.probes = probed.iter().map(|&(op, write)| Probe { op, write, slot: take(Misses::SLOTS) }).collect();
-            block.lines = lines.iter().map(|&line| (line, take(Misses::SLOTS))).collect();
+            let line_slots = |line| if line == pc { slots_of::<EntryMisses>() } else { Misses::SLOTS };
+            block.lines = lines.iter().map(|&line| (line, take(line_slots(line)))).collect();
+            block.wrong_path_slot = take(u32::from(block.front_end.fetches_wrong_lines()) * slots_of::<WrongPathMisses>());
             next
         };
         let slots = lay_out(0);
         lay_out(around.stacks.reserve(function, slots));
-        Ok(block)
+        block
     }
 }
 
@@ -368,11 +414,19 @@ fn direct_target(insn: &Insn, end: u64, xlen: Xlen) -> Option<u64> {
     matches!(insn.kind, Kind::Branch(_) | Kind::Jal).then(|| xlen.address(pc.wrapping_add(insn.imm as u64)))
 }
 
-fn decode_at(pc: u64, xlen: Xlen, memory: &Memory) -> Result<Insn, Exception> {
+fn fetch(pc: u64, memory: &Memory) -> Result<u32, Exception> {
     let half = |address| memory.fetch(address).ok_or(Exception::FetchFault { address });
     let low = half(pc)?;
     let high = if riscv::length(low) == 2 { 0 } else { half(pc + 2)? };
-    let bits = u32::from(high) << 16 | u32::from(low);
+    Ok(u32::from(high) << 16 | u32::from(low))
+}
+
+const fn slots_of<Counters>() -> u32 {
+    (size_of::<Counters>() / size_of::<u64>()) as u32
+}
+
+pub(super) fn decode_at(pc: u64, xlen: Xlen, memory: &Memory) -> Result<Insn, Exception> {
+    let bits = fetch(pc, memory)?;
     riscv::decode(bits, xlen).ok_or(Exception::IllegalInstruction { bits })
 }
 
