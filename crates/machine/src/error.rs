@@ -36,6 +36,8 @@ pub enum Error {
     MalformedOverride(String),
     #[error("{origin}: unknown key `{key}`; the nearest valid key is `{nearest}`")]
     UnknownKey { origin: Origin, key: String, nearest: String },
+    #[error("{origin}: `{key}` is a table; set its keys one by one, such as `{example}`")]
+    NotAValue { origin: Origin, key: String, example: String },
     #[error("{origin}: `{key}` is missing; set it to {expected}")]
     MissingKey { origin: Origin, key: String, expected: String },
     #[error("{origin}: `{key}` is {found}, but must be {expected}")]

@@ -1,10 +1,14 @@
 //! Multipliers and dividers whose latency depends on their operands.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use whyslow_isa::{Class, Op, Xlen};
 
 use crate::LatencyTable;
+
+/// The most that a table can hold, unless the first operand is zero. A slack cuts it down to any smaller cost.
+pub(crate) static UNLESS_ZERO: LazyLock<Arc<LatencyTable>> =
+    LazyLock::new(|| Arc::new(LatencyTable(std::array::from_fn(|at| if at < 128 { 0 } else { u8::MAX }))));
 
 /// When a bit-serial divider finishes before its full latency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,6 +50,8 @@ pub(crate) struct Timing {
     pub units: u8,
     /// When a dependent operation can issue, before any early exit.
     pub latency: u32,
+    /// The latency of a floating-point division or root of zero, if that is special.
+    pub zero_latency: Option<u32>,
     /// When its units accept another operation, if it is pipelined.
     pub interval: u32,
     /// If not, its units are busy until it has a result.
@@ -70,6 +72,7 @@ impl Timing {
     pub const SIMPLE: Self = Self {
         units: 0,
         latency: 1,
+        zero_latency: None,
         interval: 1,
         pipelined: true,
         blocking: false,

@@ -90,6 +90,8 @@ impl Place {
 }
 
 /// An operation that costs `extra.get(rs1, rs2).saturating_sub(slack)` cycles more than planned.
+///
+/// For a floating-point operation, `rs1` is its first operand without the sign and only counts as zero or not.
 #[derive(Clone, Debug)]
 pub struct Variable {
     /// Index of the operation in its block.

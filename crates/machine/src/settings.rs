@@ -118,7 +118,12 @@ impl Settings {
         let removed = self.vain_removals.iter().map(|(key, origin)| (origin, key));
         let unknown_removals = removed.filter(|(_, key)| !self.known.iter().any(|known| is_within(known, key)));
         if let Some((origin, key)) = unknown_values.chain(unknown_removals).min() {
-            return Err(Error::UnknownKey { origin: origin.clone(), key: key.clone(), nearest: self.nearest(key) });
+            let (origin, key, nearest) = (origin.clone(), key.clone(), self.nearest(key));
+            return Err(if is_within(&nearest, &key) {
+                Error::NotAValue { origin, key, example: nearest }
+            } else {
+                Error::UnknownKey { origin, key, nearest }
+            });
         }
         self.defect.map_or_else(|| Ok(self.document.to_string()), Err)
     }

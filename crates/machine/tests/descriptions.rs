@@ -99,6 +99,7 @@ fn a_bad_value_is_told_what_would_do() {
         ("ops.mul.unit=multiplier", "from the `units` table"),
         ("board.uart=0x80000010", "outside `board.ram`"),
         ("board.ram=[{base=0, size=\"8K\"}, {base=4096, size=\"8K\"}]", "do not overlap"),
+        ("l1d=32K", "`l1d` is a table; set its keys one by one"),
         ("l1d.size", "write KEY=VALUE"),
     ] {
         let message = complaint(&[assignment]);
@@ -144,4 +145,23 @@ fn damaged_descriptions_never_panic() {
         }
     }
     assert!(accepted > 100 && rejected > 100, "{accepted} accepted, {rejected} rejected");
+}
+
+#[test]
+fn the_manual_mentions_every_key_that_a_shipped_machine_uses() {
+    let manual = include_str!("../../../docs/machines.md");
+    for name in Machine::shipped_names() {
+        let text = Machine::load(name, &[]).unwrap().text;
+        let mut table = "";
+        for line in text.lines().filter_map(|line| line.split('#').next()) {
+            table = line.strip_prefix('[').unwrap_or(table);
+            let mut assigned: Vec<&str> = line.split(" = ").filter_map(|part| part.split(' ').next_back()).collect();
+            assigned.pop();
+            // Users choose the names of units, and the manual lists double precision with single.
+            for key in assigned.into_iter().skip(usize::from(table == "units]")) {
+                let key = key.replace("64", "32");
+                assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!(" {key} = ")), "{name}: {key}");
+            }
+        }
+    }
 }

@@ -255,14 +255,22 @@ fn a_divider_skips_what_its_operands_allow() {
     assert_eq!(times(divider("leading-zeros-wrapping divider.sign_cycles=true"), signed), [13, 5, 61, 15, 67]);
 }
 
+#[test]
+fn dividing_a_floating_point_zero_is_quick() {
+    let machine = machine("ops.float_div64.latency=50 ops.float_div64.zero_latency=4");
+    let divide = op(Class::FloatDiv64, 1, &[33, 34]);
+    assert_eq!([0, 1, 1 << 62].map(|dividend| latency(&machine, divide, dividend, 0)), [4, 50, 50]);
+}
+
 /// A carry loses nothing: cutting straight-line code anywhere leaves every operation's cost as it was.
 #[test]
 fn cutting_a_block_changes_no_cost() {
     let classes = [Class::Alu, Class::Load, Class::Mul, Class::FloatAdd64, Class::FloatMove, Class::FloatDiv32];
     let mut random = fastrand::Rng::with_seed(7);
     for name in Machine::shipped_names() {
-        // What waits for the integer write port is settled at the end of its block.
-        let machine = Machine::load(name, &["ops.mul.borrows_write_port=false".into()]).unwrap();
+        // Both of these are settled at the end of their block.
+        let exact = ["ops.mul.borrows_write_port=false", "ops.float_div32.zero_latency=absent"];
+        let machine = Machine::load(name, &exact.map(String::from)).unwrap();
         for _ in 0..2000 {
             let mut any = || Op {
                 len: 2 * random.u8(1..=2),

@@ -1,8 +1,12 @@
 //! The ways out of a block: what each costs, and which hazards it hands on.
 
+use std::sync::Arc;
+
 use whyslow_isa::{Control, Op, Reg};
 
 use super::{Scheduler, UNSEEN_USE, variable};
+use crate::operands::UNLESS_ZERO;
+use crate::pipeline::Pipeline;
 use crate::plan::BufferedStore;
 use crate::{Carry, Edge, Machine, Plan, Variable};
 
@@ -39,16 +43,29 @@ impl Machine {
     /// may transfer control.
     pub fn plan_within(&self, address: u64, ops: &[Op], entry: &Carry, beyond: Beyond) -> Plan {
         let mut scheduler = Scheduler::new(&self.pipeline, address, entry);
-        let cycles = ops.iter().enumerate().map(|(index, op)| scheduler.issue(index, op)).collect();
+        let mut cycles: Vec<u32> = ops.iter().enumerate().map(|(index, op)| scheduler.issue(index, op)).collect();
         let control = ops.last().map_or(Control::None, |op| op.control);
         let mut variable = std::mem::take(&mut scheduler.variable);
         variable.extend(scheduler.variables_used_later(ops.len(), control, beyond));
         variable.retain(|variable| variable.extra.0.iter().any(|&cycles| u32::from(cycles) > variable.slack));
+        variable.extend((0..ops.len()).filter_map(|at| spare_zero_operand(&self.pipeline, ops, at, &mut cycles)));
         variable.sort_by_key(|variable| variable.op);
         scheduler.settle_all();
         let taken = scheduler.taken_edge(address, control, beyond);
         Plan { cycles, variable, taken, not_taken: scheduler.fall_through(control, beyond) }
     }
+}
+
+/// A floating-point division or root is scheduled at its full latency, but is quick if its operand is zero. This takes
+/// the wait for operation `at` out of `cycles`, to be charged only for other operands.
+fn spare_zero_operand(pipeline: &Pipeline, ops: &[Op], at: usize, cycles: &mut [u32]) -> Option<Variable> {
+    let timing = pipeline.timing(&ops[at]);
+    let saving = timing.latency.saturating_sub(timing.zero_latency?);
+    let waits = |op: &Op| pipeline.timing(op).units & timing.units != 0 || op.sources.contains(&ops[at].dest);
+    let waiter = if timing.blocking { at } else { (at + 1..ops.len()).find(|&later| waits(&ops[later]))? };
+    let spared = saving.min(cycles[waiter].saturating_sub(1));
+    cycles[waiter] -= spared;
+    (spared > 0).then(|| Variable { op: at, extra: Arc::clone(&UNLESS_ZERO), slack: u32::from(u8::MAX) - spared })
 }
 
 impl Scheduler<'_> {

@@ -58,7 +58,10 @@ fn timing(s: &mut Settings, table: &str, unit_names: &[String], default: &Timing
         Some(list) => list.iter().try_fold(0, |mask, name| Some(mask | bit(name)?)),
         None => bit(value),
     };
+    let divides_floats = table.starts_with("ops.float_div") || table.starts_with("ops.float_sqrt");
+    let zero_latency = |s: &mut Settings| s.optional(&key("zero_latency"), |s, key| s.number(key, 1..=MAX_LATENCY));
     Timing {
+        zero_latency: if divides_floats { zero_latency(s) } else { None },
         units: s.optional(&key("unit"), |s, key| s.get(key, expected, mask)).flatten().unwrap_or(default.units),
         latency: s.number_or(&key("latency"), 1..=MAX_LATENCY, default.latency),
         interval: s.number_or(&key("interval"), 1..=MAX_LATENCY, default.interval),
