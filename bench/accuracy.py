@@ -2,7 +2,7 @@
 """Runs the same ELF files on each core's RTL and on whyslow's model of it, and compares them.
 
 Prints Markdown tables, and exits with 1 if a target is missed. Builds, traces and the RTL's
-results, which are kept by the hash of the ELF file and the testbench, go under target/accuracy.
+results, which are kept by the hash of the ELF file and the simulator, go under target/accuracy.
 """
 
 import argparse
@@ -24,6 +24,8 @@ OUTPUT = ROOT / "target/accuracy"
 MEAN_CYCLE_TARGET = 0.05
 WORST_CYCLE_TARGET = 0.10
 EVENT_TARGET = 0.15
+# Both run the same path, but whyslow stops just after the store to tohost.
+INSTRUCTION_TOLERANCE = 0.0001
 # Rarer events than this, per instruction, are shown but not judged.
 EVENT_THRESHOLD = 0.001
 
@@ -124,8 +126,7 @@ def build(program: Program, core: Core, optimisation: str) -> Path:
 
 
 def run_rtl(elf: Path, simulator: Path, trace: bool) -> Counts:
-    inputs = [elf, *sorted(TESTBENCHES.iterdir())]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+    digest = hashlib.sha256(elf.read_bytes() + simulator.read_bytes()).hexdigest()
     saved = elf.with_suffix(f".{digest[:16]}.json")
     if trace or not saved.exists():
         trace_path = [elf.with_suffix(".trace")] if trace else []
@@ -173,7 +174,7 @@ def missed_targets(core: Core, comparisons: list[Comparison]) -> list[str]:
     if (average := mean(cycle_errors(comparisons))) > MEAN_CYCLE_TARGET:
         missed.append(f"{core.name}: the mean cycle error is {average:.1%}")
     for row in comparisons:
-        limits = {"instructions": 0.0, "cycles": WORST_CYCLE_TARGET}
+        limits = {"instructions": INSTRUCTION_TOLERANCE, "cycles": WORST_CYCLE_TARGET}
         limits |= {event: EVENT_TARGET for event in core.events if row.is_frequent(event)}
         missed += [
             f"{core.name}, {row.program.name}: {metric} {row.model[metric]:,}"

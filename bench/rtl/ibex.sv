@@ -60,9 +60,9 @@ module ibex (
   assign commit_loads = opcode == ibex_pkg::OPCODE_LOAD;
   assign commit_stores = opcode == ibex_pkg::OPCODE_STORE;
 
-  // There are no caches, and fetch runs straight on: every taken branch is a misprediction.
+  // There are no caches, and nothing predicts a taken branch or the target of an indirect jump.
   assign {instruction_miss, instruction_miss_address, data_miss, data_miss_address} = '0;
-  assign misprediction = top.u_ibex_core.perf_tbranch;
+  assign misprediction = top.u_ibex_core.perf_tbranch || commit && opcode == ibex_pkg::OPCODE_JALR;
 endmodule
 
 // Ibex leaves these three cells to the technology library.

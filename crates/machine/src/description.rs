@@ -81,7 +81,17 @@ pub struct Predictor {
     /// Zero when there is no branch target buffer.
     pub btb_entries: u32,
     /// Zero when there is no return stack.
-    pub return_stack: u32,
+    pub return_stack: u8,
+    /// The BTB has one entry for each aligned 4-byte word, however many jumps end in it.
+    pub btb_by_word: bool,
+    /// The 4-byte words fetched past a mispredicted branch. Their calls, returns and cache misses take effect.
+    pub wrong_path_words: u32,
+    /// Stall cycles of an instruction miss on such a path.
+    pub wrong_path_miss_penalty: u32,
+    /// The core redirects when its next instruction fails to arrive, and so counts that as a misprediction.
+    pub fetch_miss_redirects: bool,
+    /// A data miss fetches what follows it again, which shifts the branch history.
+    pub data_miss_replays: bool,
 }
 
 /// How the direction of a conditional branch is guessed.

@@ -13,4 +13,4 @@ mod tests;
 mod tlb;
 
 pub use memory::{MemoryModel, Misses};
-pub use predictor::{BranchSite, BtbSite, Predictor};
+pub use predictor::{BranchSite, BtbSite, FETCH_WORD, Predictor};

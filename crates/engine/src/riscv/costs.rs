@@ -2,6 +2,8 @@
 
 use whyslow_isa::Control;
 use whyslow_isa::riscv::Insn;
+use whyslow_machine::Predictor;
+use whyslow_machine::runtime::Misses;
 
 use super::block::{Block, Blocks};
 use whyslow_stacks::FunctionId;
@@ -15,7 +17,7 @@ pub struct Costs {
     pub stores: u64,
     /// Conditional branches.
     pub branches: u64,
-    /// Wrong directions, and wrong targets of indirect jumps and returns.
+    /// Wrong directions, wrong targets, and the instruction misses that the core treats as one.
     pub branch_misses: u64,
     pub l1i_misses: u64,
     pub l1d_misses: u64,
@@ -29,7 +31,7 @@ impl Blocks {
     pub fn for_each_cost(&self, function: FunctionId, tally: &[u64], mut visit: impl FnMut(u64, &Insn, &Costs)) {
         let mut costs = Vec::new();
         for block in self.of_function(function) {
-            block.costs(tally, &mut costs);
+            block.costs(tally, &self.machine().predictor, &mut costs);
             let mut address = block.pc;
             for (insn, cost) in block.insns.iter().zip(&costs) {
                 if *cost != Costs::default() {
@@ -43,7 +45,7 @@ impl Blocks {
 
 impl Block {
     /// Fills `costs` with one entry per instruction, or none if the block never ran.
-    fn costs(&self, tally: &[u64], costs: &mut Vec<Costs>) {
+    fn costs(&self, tally: &[u64], predictor: &Predictor, costs: &mut Vec<Costs>) {
         let at = |slot: u32| tally[slot as usize];
         let misses = |slot: u32| [at(slot), at(slot + 1), at(slot + 2), at(slot + 3)];
         let fell = if self.can_fall() { at(self.not_taken.count) } else { 0 };
@@ -78,6 +80,11 @@ impl Block {
             last.branch_misses += at(self.not_taken.mispredicts);
             last.cycles += at(self.not_taken.mispredicts) * u64::from(not_taken.mispredict_penalty);
         }
+        if self.front_end.fetches_wrong_lines() {
+            last.l1i_misses += at(self.wrong_path_slot);
+            last.llc_misses += at(self.wrong_path_slot + 1);
+            last.cycles += at(self.wrong_path_slot) * u64::from(predictor.wrong_path_miss_penalty);
+        }
         for (variable, &slot) in self.plan.variable.iter().zip(&self.variable_slots) {
             costs[variable.op].cycles += at(slot);
         }
@@ -93,6 +100,9 @@ impl Block {
             let [first_level, last_level, _, cycles] = misses(slot);
             let cost = &mut costs[self.op_at(address)];
             cost.l1i_misses += first_level;
+            if predictor.fetch_miss_redirects {
+                cost.branch_misses += if address == self.pc { at(slot + Misses::SLOTS) } else { first_level };
+            }
             cost.llc_misses += last_level;
             cost.cycles += cycles;
         }

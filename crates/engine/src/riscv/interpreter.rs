@@ -9,6 +9,7 @@ use whyslow_stacks::Site;
 
 use super::block::BlockId;
 use super::core::{Core, SP};
+use super::front_end::{EntryMisses, Half, WrongPathMisses};
 use super::semantics;
 
 /// The alternate link register. Its callees are millicode, which may return with another stack pointer.
@@ -66,15 +67,13 @@ impl Core {
 
     /// Runs a block from operation `from_op`, which may be its length, and takes its exit. Sets `hart.pc` itself.
     pub fn run_block(&mut self, id: BlockId, from_op: usize, probed: Probed, memory: &mut Memory) -> Flow {
-        let block = &self.blocks[id];
         if probed == Probed::Nothing {
-            if let Some(mark) = block.mark {
+            if let Some(mark) = self.blocks[id].mark {
                 self.triggers.fire(mark, &mut self.stacks);
             }
-            for &(address, slot) in &block.lines {
-                self.cycles += u64::from(self.memory_model.fetch(address, misses(self.stacks.counters(), slot)));
-            }
+            (0..self.blocks[id].lines.len()).for_each(|line| self.probe_fetch(id, line));
         }
+        let block = &self.blocks[id];
         self.hart.pc = block.address_of(from_op);
         let first_probe = from_op + usize::from(probed == Probed::Current);
         let mut probes = block.probes.iter().skip_while(|probe| probe.op < first_probe).peekable();
@@ -88,6 +87,9 @@ impl Core {
             let (a, b) = (self.hart.x[usize::from(insn.rs1)], self.hart.x[usize::from(insn.rs2)]);
             let address = semantics::effective_address(insn, self.xlen, &self.hart);
             if let Some(probe) = probes.next_if(|probe| probe.op == op) {
+                if self.predictor.description.data_miss_replays && !self.memory_model.holds_data(address) {
+                    self.predictor.replay();
+                }
                 self.cycles += u64::from(self.memory_model.data(address, probe.write, misses(counters, probe.slot)));
             }
             if let Some((variable, &slot)) = variables.next_if(|(variable, _)| variable.op == op) {
@@ -118,6 +120,7 @@ impl Core {
 
     /// Counts a block that stopped at `op`, once the world has said whether that instruction `retired`.
     pub fn count_stopped(&mut self, id: BlockId, op: usize, retired: bool) {
+        self.predictor.mispredicted = false;
         let block = &self.blocks[id];
         let ops = op + usize::from(retired);
         if ops == block.insns.len() {
@@ -139,29 +142,62 @@ impl Core {
         self.carry.clone_from(&edge.carry);
     }
 
-    /// Returns are left to `transfer`, which knows whether they match.
+    fn probe_fetch(&mut self, id: BlockId, line: usize) {
+        let (address, slot) = self.blocks[id].lines[line];
+        if line > 0 {
+            self.cycles += u64::from(self.memory_model.fetch(address, misses(self.stacks.counters(), slot)));
+            return;
+        }
+        let entry = self.stacks.counters()[slot as usize..].as_mut_ptr().cast::<EntryMisses>();
+        // SAFETY: the block reserved slots for this record of `u64`s, and a fetch does not touch the tallies.
+        self.fetch_entry(address, unsafe { &mut *entry });
+    }
+
     fn predict(&mut self, id: BlockId, taken: bool) {
         let block = &self.blocks[id];
-        let pc = block.last_pc();
-        let (foreseen, target_known) = match block.control {
-            Control::None | Control::Trap | Control::Return => return,
-            Control::Branch => (
-                self.predictor.branch(block.end - 2, block.last().imm < 0, taken),
-                !taken || self.predictor.direct_jump(pc),
-            ),
-            Control::Jump | Control::Call => (true, self.predictor.direct_jump(pc)),
-            Control::IndirectJump | Control::IndirectCall => (self.predictor.indirect_jump(pc, self.hart.pc), true),
+        let (pc, target, predictor) = (block.last_pc(), self.hart.pc, &mut self.predictor);
+        predictor.mispredicted = false;
+        let (mut foreseen, target_known) = match block.control {
+            Control::None | Control::Trap => return,
+            Control::Branch => {
+                (predictor.branch(block.end - 2, block.last().imm < 0, taken), !taken || predictor.direct_jump(pc))
+            }
+            Control::Jump | Control::Call => (true, predictor.direct_jump(pc)),
+            Control::IndirectJump | Control::IndirectCall => (predictor.indirect_jump(pc, target), true),
+            Control::Return => (predictor.return_to(target, (!block.front_end.hidden_from_btb).then_some(pc)), true),
         };
+        if let Some(half) = block.front_end.shared_entry.filter(|_| taken) {
+            foreseen &= predictor.claim_word(block.end - 2, half == Half::Upper);
+        }
         if matches!(block.control, Control::Call | Control::IndirectCall) {
-            self.predictor.push_return();
+            predictor.push_return(block.end);
         }
         if !foreseen {
+            predictor.mispredicted = true;
             let (edge, slots) = block.exit(taken);
             self.stacks.counters()[slots.mispredicts as usize] += 1;
             self.cycles += u64::from(edge.mispredict_penalty);
+            self.follow_wrong_path(id, taken);
         } else if !target_known {
             self.stacks.counters()[block.taken.target_misses as usize] += 1;
             self.cycles += u64::from(block.plan.taken.target_miss_penalty);
+        }
+    }
+
+    fn follow_wrong_path(&mut self, id: BlockId, taken: bool) {
+        let block = &self.blocks[id];
+        let path = &block.front_end.wrong_paths[usize::from(taken)];
+        path.calls.iter().for_each(|&address| self.predictor.push_return(address));
+        if path.returns {
+            self.predictor.pop_return();
+        }
+        if let Some(address) = path.line {
+            let last_line = block.lines.len() - 1;
+            let counts = self.stacks.counters()[block.wrong_path_slot as usize..].as_mut_ptr();
+            // SAFETY: the block reserved slots for this record of `u64`s, and a fetch does not touch the tallies.
+            self.fetch_wrong_line(address, unsafe { &mut *counts.cast::<WrongPathMisses>() });
+            // Translated code relies on the block's last line being the one fetched last.
+            self.probe_fetch(id, last_line);
         }
     }
 
@@ -187,14 +223,7 @@ impl Core {
             }
             Control::IndirectJump => self.stacks.indirect_jump(site, self.functions.target(pc), sp),
             Control::Return => {
-                let mispredicts = &raw mut self.stacks.counters()[block.taken.mispredicts as usize];
-                let matched = self.stacks.try_return(pc, sp);
-                if !(matched && self.predictor.pop_return()) {
-                    // SAFETY: the callee's tally is no longer current, but only reserving slots moves a tally.
-                    unsafe { *mispredicts += 1 };
-                    self.cycles += u64::from(block.plan.taken.mispredict_penalty);
-                }
-                if matched {
+                if self.stacks.try_return(pc, sp) {
                     return false;
                 }
                 self.stacks.unmatched_return(self.functions.target(pc), sp);

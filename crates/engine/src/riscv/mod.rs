@@ -4,6 +4,7 @@ pub mod block;
 mod core;
 pub mod costs;
 mod executor;
+mod front_end;
 mod interpreter;
 #[cfg(target_arch = "x86_64")]
 mod jit;

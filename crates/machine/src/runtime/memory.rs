@@ -50,6 +50,9 @@ struct Outer {
 }
 
 impl MemoryModel {
+    /// The bit of a map's byte that says the line is in the first-level cache.
+    pub const CACHED: u8 = CACHED;
+
     /// TLBs take part only if the program is `paged`. Fails if the host refuses the address space for the maps.
     pub fn new(machine: &Machine, paged: bool) -> io::Result<Self> {
         let line_shift = machine.l1d.or(machine.l1i).map_or(DEFAULT_LINE, |cache| cache.line).ilog2();
@@ -81,6 +84,10 @@ impl MemoryModel {
     /// As [`MemoryModel::data_map`], for instructions.
     pub fn fetch_map(&self) -> Option<*const u8> {
         self.fetch.as_ref().map(|side| side.map.as_ptr())
+    }
+
+    pub fn holds_data(&self, address: u64) -> bool {
+        self.data.as_ref().is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
     }
 
     pub fn load_threshold(&self) -> u8 {

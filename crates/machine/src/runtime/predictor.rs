@@ -9,10 +9,13 @@ use crate::description::{self, Direction};
 
 /// Far enough ahead that a site which was never stamped is not in the BTB.
 const FIRST_BTB_STAMP: u64 = 1 << 32;
-/// Branches are told apart by the 4-byte fetch word that they end in.
-const FETCH_WORD_SHIFT: u32 = 2;
+/// Branches are told apart by the word of this many bytes that they end in.
+pub const FETCH_WORD: u64 = 4;
+/// Words further apart than this many share the record of which half owns their BTB entry.
+const OWNED_WORDS: usize = 1 << 20;
 /// Beyond this many jumps, new ones share the records of old ones.
 const BTB_SITES: usize = 1 << 20;
+const OWNERS_AT: usize = BTB_SITES * size_of::<BtbSite>();
 const TABLE_BYTES: usize = 256;
 
 /// Where a branch's counters are: the one in use is `counters[base + table[history]]`.
@@ -37,8 +40,12 @@ pub struct Predictor {
     /// The last eight outcomes, the newest in bit 0. Only the low byte counts.
     pub history: u64,
     pub btb_clock: u64,
-    /// Valid entries of the return stack.
-    pub return_depth: u64,
+    /// Whether the way out of the last block was mispredicted.
+    pub mispredicted: bool,
+    /// The index of the newest entry of `returns`.
+    pub return_top: u8,
+    /// The return stack: a ring of the low halves of addresses, with zeros for all that it does not hold.
+    pub returns: [u32; 256],
     /// A counter predicts "taken" in the upper half of its range. All start at 0.
     pub counters: *mut u8,
     pub description: description::Predictor,
@@ -47,7 +54,7 @@ pub struct Predictor {
     /// The hash of the history, xor-ed with each possible value of the address bits that it overlaps.
     tables: *const [u8; TABLE_BYTES],
     btb_sites: FxHashMap<u64, *mut BtbSite>,
-    /// The BTB's records, the tables and the counters, in that order. On x86-64 all have 31-bit addresses.
+    /// The BTB's records, its words' owners, the tables and the counters. On x86-64 all have 31-bit addresses.
     mapping: Mapping,
 }
 
@@ -61,7 +68,7 @@ impl Predictor {
             }
             Direction::NotTaken | Direction::BackwardTaken => (1, 0, 0),
         };
-        let tables_at = BTB_SITES * size_of::<BtbSite>();
+        let tables_at = OWNERS_AT + OWNED_WORDS;
         let counters_at = tables_at + (TABLE_BYTES << hash_bits);
         let mapping = Mapping::low(counters_at + entries as usize)?;
         let tables = mapping.start().wrapping_add(tables_at).cast::<[u8; TABLE_BYTES]>();
@@ -73,7 +80,9 @@ impl Predictor {
         Ok(Self {
             history: 0,
             btb_clock: FIRST_BTB_STAMP,
-            return_depth: 0,
+            mispredicted: false,
+            return_top: 0,
+            returns: [0; 256],
             counters: mapping.start().wrapping_add(counters_at),
             description,
             index_bits: entries.ilog2(),
@@ -86,7 +95,7 @@ impl Predictor {
 
     /// The counters of the branch whose last halfword is at `address`.
     pub fn site(&self, address: u64) -> BranchSite {
-        let word = (address >> FETCH_WORD_SHIFT) as usize;
+        let word = (address / FETCH_WORD) as usize;
         let index = (word ^ (word >> self.index_bits & 3)) & ((1 << self.index_bits) - 1);
         // The history hash overlaps the top bits of the index. Storing those last keeps a branch's counters adjacent.
         let low_bits = self.index_bits - self.hash_bits;
@@ -141,15 +150,41 @@ impl Predictor {
         (held, site)
     }
 
-    pub fn push_return(&mut self) {
-        self.return_depth = (self.return_depth + 1).min(self.description.return_stack.into());
+    /// The flag that says whether, of two jumps that end in the word of `address`, the upper one was taken last.
+    pub fn upper_owns(&self, address: u64) -> *mut bool {
+        self.mapping.start().wrapping_add(OWNERS_AT + (address / FETCH_WORD) as usize % OWNED_WORDS).cast()
     }
 
-    /// Whether the return stack still held the address of the call that is returning.
-    pub fn pop_return(&mut self) -> bool {
-        let held = self.return_depth > 0;
-        self.return_depth -= u64::from(held);
-        held
+    /// Gives a word's BTB entry to its `upper` or its lower jump. Returns false if the front end ran past the lower
+    /// one, because the entry pointed at the upper.
+    pub fn claim_word(&mut self, address: u64, upper: bool) -> bool {
+        // SAFETY: the flag lies in our mapping and only ever holds 0 or 1.
+        let upper_owned = unsafe { self.upper_owns(address).replace(upper) };
+        upper || !upper_owned
+    }
+
+    /// Branches that are fetched a second time enter the history twice. One "not taken" stands for them.
+    pub fn replay(&mut self) {
+        self.history = self.history << 1 & 0xff;
+    }
+
+    pub fn push_return(&mut self, address: u64) {
+        self.return_top = self.return_top.wrapping_add(1);
+        self.returns[usize::from(self.return_top)] = address as u32;
+        self.returns[usize::from(self.return_top.wrapping_sub(self.description.return_stack))] = 0;
+    }
+
+    /// The low half of the newest return address, or 0 if the stack is empty.
+    pub fn pop_return(&mut self) -> u32 {
+        let newest = std::mem::take(&mut self.returns[usize::from(self.return_top)]);
+        self.return_top = self.return_top.wrapping_sub(1);
+        newest
+    }
+
+    /// Whether a return to `target` was foreseen. With the stack empty it is an indirect jump at `btb_pc`, if any.
+    pub fn return_to(&mut self, target: u64, btb_pc: Option<u64>) -> bool {
+        let newest = self.pop_return();
+        newest == target as u32 || newest == 0 && btb_pc.is_some_and(|pc| self.indirect_jump(pc, target))
     }
 }
 

@@ -242,7 +242,8 @@ fn only_paged_programs_miss_the_tlb() {
 }
 
 fn predictor(direction: Direction) -> Predictor {
-    Predictor::new(description::Predictor { direction, btb_entries: 4, return_stack: 3 }).unwrap()
+    let shipped = Machine::load("rocket", &[]).unwrap().predictor;
+    Predictor::new(description::Predictor { direction, btb_entries: 4, return_stack: 3, ..shipped }).unwrap()
 }
 
 /// The twin indexes one flat table as hardware does, shifting outcomes in from the top.
@@ -305,7 +306,32 @@ fn the_btb_is_a_queue_of_jumps_and_their_last_targets() {
 
 #[test]
 fn the_return_stack_forgets_the_oldest_calls() {
+    let mut rng = Rng::with_seed(2);
     let mut model = predictor(Direction::NotTaken);
-    (0..5).for_each(|_| model.push_return());
-    assert_eq!([(); 5].map(|()| model.pop_return()), [true, true, true, false, false]);
+    let mut stack = VecDeque::new();
+    // Returns outnumber calls, as after wrong paths, so the ring wraps around many times.
+    for address in 1..5000 {
+        if rng.u8(..5) < 2 {
+            model.push_return(address.into());
+            stack.push_front(address);
+            stack.truncate(3);
+        } else {
+            assert_eq!(model.pop_return(), stack.pop_front().unwrap_or(0));
+        }
+    }
+}
+
+#[test]
+fn only_an_empty_return_stack_leaves_returns_to_the_btb() {
+    let mut model = predictor(Direction::NotTaken);
+    assert_eq!([Some(8), Some(8), None].map(|btb_pc| model.return_to(0x100, btb_pc)), [false, true, false]);
+    model.push_return(0x200);
+    assert!(!model.return_to(0x100, Some(8)));
+}
+
+#[test]
+fn the_upper_jump_of_a_word_hides_the_lower_one_once() {
+    let mut model = predictor(Direction::NotTaken);
+    let claims = [(8, false), (10, true), (12, false), (8, false), (8, false)];
+    assert_eq!(claims.map(|(address, upper)| model.claim_word(address, upper)), [true, true, true, false, true]);
 }

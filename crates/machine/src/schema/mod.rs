@@ -11,8 +11,9 @@ use crate::{Direction, Error, Machine, Predictor};
 pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Error> {
     let s = &mut settings;
     let xlen = s.choice("isa", &[("rv64", Xlen::Rv64), ("rv32", Xlen::Rv32)]);
-    let predictor = predictor(s);
+    let mut predictor = predictor(s);
     let caches = memory::caches(s);
+    predictor.data_miss_replays &= caches.l1d.is_some();
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),
@@ -59,6 +60,11 @@ fn predictor(s: &mut Settings) -> Predictor {
     Predictor {
         direction: fixed.unwrap_or(Direction::Counters { entries, counter_bits, history_bits, history_hash_bits }),
         btb_entries: s.number_or("predictor.btb_entries", 0..=1 << 20, 0),
-        return_stack: s.number_or("predictor.return_stack", 0..=1024, 0),
+        return_stack: s.number_or("predictor.return_stack", 0..=255, 0) as u8,
+        btb_by_word: s.flag_or("predictor.btb_by_word", false),
+        wrong_path_words: s.number_or("predictor.wrong_path_words", 0..=64, 0),
+        wrong_path_miss_penalty: s.number_or("predictor.wrong_path_miss_penalty", 0..=100_000, 0),
+        fetch_miss_redirects: s.flag_or("predictor.fetch_miss_redirects", false),
+        data_miss_replays: s.flag_or("predictor.data_miss_replays", false),
     }
 }

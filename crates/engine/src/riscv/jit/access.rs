@@ -97,6 +97,7 @@ impl Emitter<'_> {
             self.rarely(Jb_rel32_64, |this| {
                 let routines = &this.cache.routines;
                 let routine = if probe.write { routines.store_miss } else { routines.load_miss };
+                this.replay_if_uncached(flag);
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);
                 this.base_and_offset(insn);
@@ -115,17 +116,28 @@ impl Emitter<'_> {
         (RCX, 0)
     }
 
-    /// Probes the line that holds `address`.
-    pub(super) fn probe_fetch(&mut self, (address, misses): (u64, u32)) {
-        let model = &self.core.memory_model;
-        let line = address >> model.line_shift();
-        let map = model.fetch_map().expect("a block has lines only if fetches are modelled");
-        self.asm.constant(RAX, map as u64 + line);
-        self.asm.op2(Cmp_rm8_imm8, at(RAX, 0), i32::from(model.fetch_threshold()));
+    /// Probes one of the block's lines.
+    pub(super) fn probe_fetch(&mut self, line: usize) {
+        let (address, misses) = self.block.lines[line];
+        let state = self.fetch_state(address);
+        self.asm.op2(Cmp_rm8_imm8, state, i32::from(self.core.memory_model.fetch_threshold()));
         self.rarely(Jb_rel32_64, |this| {
-            this.asm.constant(RAX, line);
-            this.asm.op2(Lea_r64_m, RCX, slot(misses));
-            this.asm.jump(Call_rel32_64, this.cache.routines.fetch_miss);
+            let routines = &this.cache.routines;
+            this.call_fetch_routine(if line == 0 { routines.entry_miss } else { routines.fetch_miss }, address, misses);
         });
+    }
+
+    /// The byte of the fetch map for `address`. Overwrites `rax`.
+    pub(super) fn fetch_state(&mut self, address: u64) -> MemoryOperand {
+        let model = &self.core.memory_model;
+        let map = model.fetch_map().expect("a block has lines only if fetches are modelled");
+        self.asm.constant(RAX, map as u64 + (address >> model.line_shift()));
+        at(RAX, 0)
+    }
+
+    pub(super) fn call_fetch_routine(&mut self, routine: u32, address: u64, counters: u32) {
+        self.asm.constant(RAX, address >> self.core.memory_model.line_shift());
+        self.asm.op2(Lea_r64_m, RCX, slot(counters));
+        self.asm.jump(Call_rel32_64, routine);
     }
 }

@@ -125,12 +125,14 @@ impl Emitter<'_> {
             self.require_frame();
         }
         self.count(taken, calls || taken && target.pc <= block.last_pc());
+        let leaves_line = calls || ((block.end - 1) ^ target.pc) >> self.core.memory_model.line_shift() != 0;
         match block.control {
-            Control::Branch => self.predict_branch(taken),
+            Control::Branch => self.predict_branch(taken, leaves_line),
             Control::Jump | Control::Call => {
-                self.look_up_target(None);
+                self.predict_jump(leaves_line);
                 self.set_constant(block.last().rd, block.end);
             }
+            _ if leaves_line => self.note_no_jump(),
             _ => {}
         }
         if calls {
@@ -174,7 +176,7 @@ impl Emitter<'_> {
 
     /// Pushes all of a [`Frame`] but the part that the host's call pushes.
     fn begin_call(&mut self) {
-        self.push_return_stack();
+        self.push_return_stack(self.block.end);
         self.asm.op1(Push_r64, TALLY);
         if self.block.last().rd == MILLICODE_LINK {
             self.asm.op1(Pushq_imm8, 0);
@@ -210,7 +212,7 @@ impl Emitter<'_> {
         }
         self.compare_stack_pointers(Jne_rel32_64);
         self.count(true, false);
-        self.pop_return_stack();
+        self.predict_return();
         self.set_constant(insn.rd, self.block.end);
         self.asm.op0(Retnq);
     }

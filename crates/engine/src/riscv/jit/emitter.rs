@@ -63,7 +63,7 @@ impl<'a> Emitter<'a> {
     /// Everything but the probe of the first fetched line, which is up to the edge that leads here.
     pub fn body(&mut self) {
         let block = self.block;
-        for &line in block.lines.iter().skip(1) {
+        for line in 1..block.lines.len() {
             self.probe_fetch(line);
         }
         let mut pc = block.pc;

@@ -18,7 +18,6 @@ use std::{io, mem};
 
 use iced_x86::Code;
 use whyslow_guest::Memory;
-use whyslow_isa::Control;
 use whyslow_machine::Carry;
 
 use self::edges::OpenWay;
@@ -211,12 +210,12 @@ impl Jit {
         if translation.landing == 0 && (probe.is_some() || last_fetched.is_none()) {
             translation.landing = self.asm.here();
         }
-        if translation.body == 0 && block.can_jump() && block.control != Control::Return {
+        if translation.body == 0 && block.can_jump() {
             translation.btb_site = core.predictor.btb_site(block.last_pc()) as u32;
         }
         let mut emitter = Emitter::new(&mut self.asm, &mut self.cache, core, id);
-        if let Some(&line) = probe.filter(|_| !block.needs_rust) {
-            emitter.probe_fetch(line);
+        if probe.is_some() && !block.needs_rust {
+            emitter.probe_fetch(0);
         }
         let is_new = translation.body == 0;
         if is_new {

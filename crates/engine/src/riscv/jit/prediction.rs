@@ -1,4 +1,7 @@
-//! The branch predictor, inline. This mirrors [`Predictor`], which the interpreter calls.
+//! The branch predictor, inline. This mirrors [`Predictor`] and the interpreter's use of it.
+//!
+//! The host cannot foresee what the model gets wrong, so the verdict is computed into `rcx`, 1 for a misprediction,
+//! and code branches on it only where a wrong path has effects.
 
 use std::mem::offset_of;
 
@@ -6,36 +9,127 @@ use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, CL, EAX, ECX, RAX, RCX};
 use whyslow_machine::Direction;
-use whyslow_machine::runtime::{BtbSite, Predictor};
+use whyslow_machine::runtime::{BtbSite, MemoryModel, Predictor};
 
 use super::emitter::Emitter;
-use super::layout::{HISTORY, core_field, slot};
+use super::layout::{CORE, CORE_BIAS, HISTORY, core_field, slot};
 use crate::riscv::Core;
-use crate::x64::{absolute, at};
+use crate::riscv::front_end::Half;
+use crate::x64::{absolute, at, indexed};
 
 fn predictor_field(offset: usize) -> MemoryOperand {
     core_field(offset_of!(Core, predictor) + offset)
 }
 
+/// The entry of the return stack whose index is in `rcx`.
+fn return_entry() -> MemoryOperand {
+    indexed(CORE, RCX, 4, offset_of!(Core, predictor.returns) as i32 - CORE_BIAS)
+}
+
 impl Emitter<'_> {
-    /// Counts and learns one outcome of the block's conditional branch.
-    pub(super) fn predict_branch(&mut self, taken: bool) {
-        let predictor = &self.core.predictor;
-        let wrong = match predictor.description.direction {
-            Direction::NotTaken => taken,
-            Direction::BackwardTaken => taken != (self.block.last().imm <= 0),
-            Direction::Counters { counter_bits, .. } => return self.consult_counters(counter_bits, taken),
-        };
-        if wrong {
-            self.count_mispredict(taken);
+    /// Counts and learns one outcome of the block's conditional branch. `leaves_line` says that a probe may follow.
+    pub(super) fn predict_branch(&mut self, taken: bool, leaves_line: bool) {
+        match self.core.predictor.description.direction {
+            Direction::NotTaken => self.asm.constant(RCX, u64::from(taken)),
+            Direction::BackwardTaken => self.asm.constant(RCX, u64::from(taken != (self.block.last().imm < 0))),
+            Direction::Counters { counter_bits, .. } => self.consult_counters(counter_bits, taken),
         }
         if taken {
-            self.asm.constant(RAX, u64::from(!wrong));
-            self.look_up_target(Some(RAX));
+            self.share_btb_entry();
+            self.look_up_target();
+        }
+        if leaves_line || self.block.front_end.wrong_paths[usize::from(taken)].line.is_some() {
+            self.note_verdict();
+        }
+        self.count_mispredicts(taken);
+        self.follow_wrong_path(taken);
+    }
+
+    /// The same for a direct jump or call.
+    pub(super) fn predict_jump(&mut self, leaves_line: bool) {
+        self.asm.op2(Xor_r32_rm32, ECX, ECX);
+        self.share_btb_entry();
+        self.look_up_target();
+        if leaves_line {
+            self.note_verdict();
+        }
+        if self.block.front_end.shared_entry == Some(Half::Lower) {
+            self.count_mispredicts(true);
         }
     }
 
-    /// The host cannot foresee what the model gets wrong, so nothing here branches on it.
+    /// The same for an indirect jump or call to the address in `rax`, which is kept.
+    pub(super) fn predict_indirect(&mut self) {
+        self.compare_last_target();
+        self.share_btb_entry();
+        self.note_verdict();
+        self.count_indirect_mispredicts();
+    }
+
+    /// The same for a return to the address in `rax`.
+    pub(super) fn predict_return(&mut self) {
+        let contested = self.block.front_end.shared_entry == Some(Half::Lower);
+        self.lower_return_top();
+        self.asm.op2(Cmp_r32_rm32, EAX, return_entry());
+        let differs = self.asm.jump_ahead(Jne_rel32_64);
+        self.asm.op2(Mov_rm32_imm32, return_entry(), 0);
+        self.asm.op2(Xor_r32_rm32, ECX, ECX);
+        let decided = self.asm.here();
+        let miss = self.cold(|this| {
+            this.asm.op2(Cmp_rm32_imm8, return_entry(), 0);
+            this.asm.op2(Mov_rm32_imm32, return_entry(), 0);
+            this.asm.constant(RCX, 1);
+            if !this.block.front_end.hidden_from_btb {
+                let held_another = this.asm.jump_ahead(Jne_rel32_64);
+                this.compare_last_target();
+                this.asm.land(held_another);
+            }
+            if !contested {
+                this.count_mispredicts(true);
+            }
+            this.asm.jump(Jmp_rel32_64, decided);
+        });
+        self.asm.aim(differs, miss);
+        self.share_btb_entry();
+        self.note_verdict();
+        if contested {
+            self.count_mispredicts(true);
+        }
+    }
+
+    /// For a block that ends without a transfer.
+    pub(super) fn note_no_jump(&mut self) {
+        self.asm.op2(Xor_r32_rm32, ECX, ECX);
+        self.note_verdict();
+    }
+
+    /// Overwrites `rcx`.
+    pub(super) fn push_return_stack(&mut self, address: u64) {
+        let top = predictor_field(offset_of!(Predictor, return_top));
+        self.asm.op2(Movzx_r32_rm8, ECX, top);
+        self.asm.op1(Inc_rm8, CL);
+        self.asm.op2(Mov_rm8_r8, top, CL);
+        self.asm.op2(Mov_rm32_imm32, return_entry(), address as i32);
+        self.asm.op2(Sub_rm8_imm8, CL, i32::from(self.core.predictor.description.return_stack));
+        self.asm.op2(Mov_rm32_imm32, return_entry(), 0);
+    }
+
+    /// Puts the index of the entry that it pops in `rcx`.
+    fn lower_return_top(&mut self) {
+        let top = predictor_field(offset_of!(Predictor, return_top));
+        self.asm.op2(Movzx_r32_rm8, ECX, top);
+        self.asm.op1(Dec_rm8, top);
+    }
+
+    /// Replays an access if its line, whose byte of the data map is `state`, is about to miss. Overwrites `rcx`.
+    pub(super) fn replay_if_uncached(&mut self, state: MemoryOperand) {
+        if self.core.predictor.description.data_miss_replays {
+            self.asm.op2(Test_rm8_imm8, state, i32::from(MemoryModel::CACHED));
+            self.asm.op1(Sete_rm8, CL);
+            self.asm.op2(Shl_rm8_CL, HISTORY, CL);
+        }
+    }
+
     fn consult_counters(&mut self, counter_bits: u8, taken: bool) {
         let predictor = &self.core.predictor;
         let site = predictor.site(self.block.end - 2);
@@ -55,46 +149,49 @@ impl Emitter<'_> {
             self.asm.op2(Shr_rm32_imm8, ECX, 1);
         }
         if taken {
-            self.asm.op2(Mov_r32_rm32, EAX, ECX);
             self.asm.op2(Xor_rm32_imm8, ECX, 1);
         }
-        self.count_mispredicts_in_rcx(taken);
-        if taken {
-            self.look_up_target(Some(RAX));
+    }
+
+    /// Only the probe of a block's first line reads this, so an edge within a line need not write it.
+    fn note_verdict(&mut self) {
+        if self.core.predictor.description.fetch_miss_redirects {
+            self.asm.op2(Mov_rm8_r8, predictor_field(offset_of!(Predictor, mispredicted)), CL);
         }
     }
 
-    fn count_mispredict(&mut self, taken: bool) {
+    /// Overwrites `rax`.
+    fn count_mispredicts(&mut self, taken: bool) {
         let (edge, slots) = self.block.exit(taken);
-        self.asm.op1(Inc_rm64, slot(slots.mispredicts));
-        self.add_cycles(edge.mispredict_penalty as i32);
+        self.count_events(RCX, slots.mispredicts, edge.mispredict_penalty, RAX);
     }
 
-    fn count_mispredicts_in_rcx(&mut self, taken: bool) {
-        let (edge, slots) = self.block.exit(taken);
-        self.count_events(RCX, slots.mispredicts, edge.mispredict_penalty);
+    /// Overwrites `rcx`.
+    fn count_indirect_mispredicts(&mut self) {
+        let (edge, slots) = self.block.exit(true);
+        self.count_events(RCX, slots.mispredicts, edge.mispredict_penalty, RCX);
     }
 
-    fn count_events(&mut self, events: Register, counter: u32, penalty: u32) {
+    fn count_events(&mut self, events: Register, counter: u32, penalty: u32, scratch: Register) {
         self.asm.op2(Add_rm64_r64, slot(counter), events);
         if self.core.live_cycles {
-            self.asm.op3(Imul_r64_rm64_imm32, events, events, penalty as i32);
-            self.add_cycles(events);
+            self.asm.op3(Imul_r64_rm64_imm32, scratch, events, penalty as i32);
+            self.add_cycles(scratch);
         }
     }
 
-    /// Enters the block's jump in the BTB, running `on_miss` if it was not there. Leaves `rax` alone.
-    fn consult_btb(&mut self, on_miss: impl FnOnce(&mut Self)) {
+    /// Enters the block's jump in the BTB, running `on_miss` if it was not there.
+    fn consult_btb(&mut self, scratch: Register, on_miss: impl FnOnce(&mut Self)) {
         let clock = predictor_field(offset_of!(Predictor, btb_clock));
         let stamp = self.btb_field(offset_of!(BtbSite, stamp));
-        self.asm.op2(Mov_r64_rm64, RCX, clock);
-        self.asm.op2(Sub_r64_rm64, RCX, stamp);
-        self.asm.op2(Cmp_rm64_imm32, RCX, self.core.predictor.description.btb_entries as i32);
+        self.asm.op2(Mov_r64_rm64, scratch, clock);
+        self.asm.op2(Sub_r64_rm64, scratch, stamp);
+        self.asm.op2(Cmp_rm64_imm32, scratch, self.core.predictor.description.btb_entries as i32);
         self.rarely(Jae_rel32_64, |this| {
-            this.asm.op2(Mov_r64_rm64, RCX, clock);
-            this.asm.op1(Inc_rm64, RCX);
-            this.asm.op2(Mov_rm64_r64, clock, RCX);
-            this.asm.op2(Mov_rm64_r64, stamp, RCX);
+            this.asm.op2(Mov_r64_rm64, scratch, clock);
+            this.asm.op1(Inc_rm64, scratch);
+            this.asm.op2(Mov_rm64_r64, clock, scratch);
+            this.asm.op2(Mov_rm64_r64, stamp, scratch);
             on_miss(this);
         });
     }
@@ -103,43 +200,67 @@ impl Emitter<'_> {
         absolute(self.cache.translations[self.id.0 as usize].btb_site + offset as u32)
     }
 
-    /// Counts a BTB miss of a direct jump. That of a branch counts only if `foreseen`, a register, holds 1.
-    pub(super) fn look_up_target(&mut self, foreseen: Option<Register>) {
+    /// Counts a BTB miss of a direct jump or taken branch, unless that was mispredicted anyway.
+    fn look_up_target(&mut self) {
         let (edge, slots) = self.block.exit(true);
-        self.consult_btb(|this| {
-            if foreseen.is_none() {
-                this.asm.constant(RAX, 1);
-            }
-            this.count_events(foreseen.unwrap_or(RAX), slots.target_misses, edge.target_miss_penalty);
+        self.consult_btb(RAX, |this| {
+            this.asm.op2(Mov_r32_rm32, EAX, ECX);
+            this.asm.op2(Xor_rm32_imm8, EAX, 1);
+            this.count_events(RAX, slots.target_misses, edge.target_miss_penalty, RAX);
         });
     }
 
-    /// Counts and learns the target, in `rax`, of an indirect jump or call.
-    pub(super) fn predict_indirect(&mut self) {
+    /// Judges the BTB's guess at the target in `rax`, and replaces it.
+    fn compare_last_target(&mut self) {
         let target = self.btb_field(offset_of!(BtbSite, target));
         // No target is odd.
-        self.consult_btb(|this| this.asm.op2(Mov_rm64_imm32, target, 1));
+        self.consult_btb(RCX, |this| this.asm.op2(Mov_rm64_imm32, target, 1));
         self.asm.op2(Xor_r32_rm32, ECX, ECX);
         self.asm.op2(Cmp_r64_rm64, RAX, target);
         self.asm.op1(Setne_rm8, CL);
         self.asm.op2(Mov_rm64_r64, target, RAX);
-        self.count_mispredicts_in_rcx(true);
     }
 
-    pub(super) fn push_return_stack(&mut self) {
-        let depth = predictor_field(offset_of!(Predictor, return_depth));
-        self.asm.op2(Mov_r64_rm64, RCX, depth);
-        self.asm.op2(Cmp_rm64_imm32, RCX, self.core.predictor.description.return_stack as i32);
-        self.asm.op2(Adc_rm64_imm8, RCX, 0);
-        self.asm.op2(Mov_rm64_r64, depth, RCX);
+    /// Takes the BTB entry that the block's jump shares with its neighbour, if it shares one.
+    fn share_btb_entry(&mut self) {
+        let Some(half) = self.block.front_end.shared_entry else { return };
+        let upper_owns = absolute(self.core.predictor.upper_owns(self.block.end - 2) as u32);
+        if half == Half::Lower {
+            self.asm.op2(Or_r8_rm8, CL, upper_owns);
+        }
+        self.asm.op2(Mov_rm8_imm8, upper_owns, i32::from(half == Half::Upper));
     }
 
-    pub(super) fn pop_return_stack(&mut self) {
-        let depth = predictor_field(offset_of!(Predictor, return_depth));
-        self.asm.op2(Sub_rm64_imm8, depth, 1);
+    fn follow_wrong_path(&mut self, taken: bool) {
+        let path = &self.block.front_end.wrong_paths[usize::from(taken)];
+        if path.calls.is_empty() && !path.returns {
+            if let Some(address) = path.line {
+                self.fetch_wrong_line(address);
+            }
+            return;
+        }
+        self.asm.op2(Test_rm32_r32, ECX, ECX);
+        self.rarely(Jne_rel32_64, |this| {
+            if let Some(address) = path.line {
+                this.fetch_wrong_line(address);
+            }
+            path.calls.iter().for_each(|&address| this.push_return_stack(address));
+            if path.returns {
+                this.lower_return_top();
+                this.asm.op2(Mov_rm32_imm32, return_entry(), 0);
+            }
+        });
+    }
+
+    /// A probe whose threshold is zero, so that it always hits, unless the branch was mispredicted.
+    fn fetch_wrong_line(&mut self, address: u64) {
+        let model = &self.core.memory_model;
+        self.asm.op3(Imul_r32_rm32_imm32, ECX, ECX, i32::from(model.fetch_threshold()));
+        let state = self.fetch_state(address);
+        self.asm.op2(Cmp_rm8_r8, state, CL);
         self.rarely(Jb_rel32_64, |this| {
-            this.asm.op2(Mov_rm64_imm32, depth, 0);
-            this.count_mispredict(true);
+            this.call_fetch_routine(this.cache.routines.wrong_path_miss, address, this.block.wrong_path_slot);
+            this.probe_fetch(this.block.lines.len() - 1);
         });
     }
 }

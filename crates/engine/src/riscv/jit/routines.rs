@@ -12,6 +12,7 @@ use whyslow_stacks::Frame;
 use super::float;
 use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY, PINNED, TALLY};
 use super::layout::{core_field, hart_field, stored};
+use crate::riscv::front_end::{EntryMisses, WrongPathMisses};
 use crate::riscv::{Core, semantics};
 use crate::x64::{Assembler, absolute, at};
 
@@ -41,6 +42,9 @@ pub struct Routines {
     pub load_miss: u32,
     pub store_miss: u32,
     pub fetch_miss: u32,
+    /// As those, with [`EntryMisses`] and [`WrongPathMisses`].
+    pub entry_miss: u32,
+    pub wrong_path_miss: u32,
     /// Runs the [`Insn`] at `rax`. Sets the zero flag if it stopped.
     pub execute: u32,
     /// Turns the operands in `rax` and `rcx` into an index of a latency table, in `rax`.
@@ -103,6 +107,8 @@ impl Routines {
         routines.load_miss = miss_routine(asm, line_shift, data_miss::<false>);
         routines.store_miss = miss_routine(asm, line_shift, data_miss::<true>);
         routines.fetch_miss = miss_routine(asm, line_shift, fetch_miss);
+        routines.entry_miss = miss_routine(asm, line_shift, entry_miss);
+        routines.wrong_path_miss = miss_routine(asm, line_shift, wrong_path_miss);
 
         routines.execute = asm.here();
         store_pinned(asm);
@@ -154,7 +160,7 @@ fn call_with_core(asm: &mut Assembler, function: *const ()) {
     asm.op1(Call_rm64, RAX);
 }
 
-fn miss_routine(asm: &mut Assembler, line_shift: u32, model: extern "sysv64" fn(&mut Core, u64, &mut Misses)) -> u32 {
+fn miss_routine<T>(asm: &mut Assembler, line_shift: u32, model: extern "sysv64" fn(&mut Core, u64, &mut T)) -> u32 {
     let start = asm.here();
     CALLER_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
     asm.op3(VEX_Rorx_r64_rm64_imm8, RSI, RAX, 64 - line_shift as i32);
@@ -167,6 +173,14 @@ fn miss_routine(asm: &mut Assembler, line_shift: u32, model: extern "sysv64" fn(
 
 extern "sysv64" fn data_miss<const WRITE: bool>(core: &mut Core, address: u64, misses: &mut Misses) {
     core.cycles += u64::from(core.memory_model.data(address, WRITE, misses));
+}
+
+extern "sysv64" fn entry_miss(core: &mut Core, address: u64, misses: &mut EntryMisses) {
+    core.fetch_entry(address, misses);
+}
+
+extern "sysv64" fn wrong_path_miss(core: &mut Core, address: u64, misses: &mut WrongPathMisses) {
+    core.fetch_wrong_line(address, misses);
 }
 
 extern "sysv64" fn fetch_miss(core: &mut Core, address: u64, misses: &mut Misses) {
