@@ -111,9 +111,8 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Program, LoadError> {
     Ok(Program { path: path.into(), xlen: elf.xlen, kind })
 }
 
-/// The instructions around the `ebreak` of a semihosting call: `slli x0, x0, 31` and `srai x0, x0, 7`.
-pub(crate) const SEMIHOSTING_BEFORE: u32 = 0x01f0_1013;
-pub(crate) const SEMIHOSTING_AFTER: u32 = 0x4070_5013;
+/// `slli x0, x0, 31; ebreak; srai x0, x0, 7`
+pub(crate) const SEMIHOSTING_CALL: [u8; 12] = *b"\x13\x10\xf0\x01\x73\x00\x10\x00\x13\x50\x70\x40";
 
 impl Elf {
     pub fn open(path: &Path) -> Result<Self, LoadError> {
@@ -253,13 +252,13 @@ impl Elf {
         }
         let mut makes_system_calls = false;
         for segment in self.segments.iter().filter(|segment| segment.executable) {
-            for word in self.contents(segment)?.array_windows().step_by(2).map(|bytes| u32::from_le_bytes(*bytes)) {
-                let writes_mtvec = word & 0xfff0_7fff == 0x3050_1073;
-                if writes_mtvec || word == SEMIHOSTING_BEFORE {
-                    return Ok(ProgramKind::BareMetal);
-                }
-                makes_system_calls |= word == ECALL;
+            let code = self.contents(segment)?;
+            let words = || code.array_windows().step_by(2).map(|bytes| u32::from_le_bytes(*bytes));
+            let writes_mtvec = words().any(|word| word & 0xfff0_7fff == 0x3050_1073);
+            if writes_mtvec || code.array_windows().any(|bytes| *bytes == SEMIHOSTING_CALL) {
+                return Ok(ProgramKind::BareMetal);
             }
+            makes_system_calls |= words().any(|word| word == ECALL);
         }
         let linux = makes_system_calls || USUAL_LINUX_ENTRY.contains(&self.entry);
         Ok(if linux { ProgramKind::Linux } else { ProgramKind::BareMetal })

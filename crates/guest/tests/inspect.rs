@@ -15,6 +15,7 @@ fn each_kind_of_evidence() {
     for (flags, code, expected) in [
         ("", "ecall", Linux),
         ("", "unimp", Linux),
+        ("", "slli x0, x0, 31; ecall", Linux),
         ("-Wl,-N", "ecall", Linux),
         ("-Wl,-Ttext=0x20000000", "ecall", Linux),
         ("-Wl,-Ttext=0x20000000", "j _start", BareMetal),
@@ -22,7 +23,7 @@ fn each_kind_of_evidence() {
         ("-Wl,-Ttext=0", "j _start", BareMetal),
         ("-march=rv32i -mabi=ilp32", "ecall", BareMetal),
         ("", "csrw mtvec, t0; ecall", BareMetal),
-        ("", "slli x0, x0, 31; ebreak; srai x0, x0, 7", BareMetal),
+        ("", ".option norvc; slli x0, x0, 31; ebreak; srai x0, x0, 7", BareMetal),
         ("", "ecall; .data; tohost: .dword 0", BareMetal),
         ("-s", "ecall; .section .tohost, \"aw\"; .dword 0", BareMetal),
     ] {

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use whyslow_isa::Xlen;
 
 use super::host::{Host, guest_bytes};
-use crate::elf::{SEMIHOSTING_AFTER, SEMIHOSTING_BEFORE};
+use crate::elf::SEMIHOSTING_CALL;
 use crate::{Clock, Hart, Memory, Protection};
 
 const OPEN: u64 = 0x01;
@@ -48,8 +48,8 @@ const A1: usize = 11;
 
 /// Whether the `ebreak` at `pc` asks for the host.
 pub(super) fn is_call(memory: &Memory, pc: u64) -> bool {
-    memory.load(pc.wrapping_sub(4), 4) == Some(SEMIHOSTING_BEFORE.into())
-        && memory.load(pc + 4, 4) == Some(SEMIHOSTING_AFTER.into())
+    let mut code = [0; SEMIHOSTING_CALL.len()];
+    memory.read(pc.wrapping_sub(4), &mut code).is_some() && code == SEMIHOSTING_CALL
 }
 
 enum Stream {
