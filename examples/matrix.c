@@ -2,19 +2,22 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Keeps each product a function of its own, under its own name. */
+#define SEPARATE __attribute__((noipa))
+
 enum { N = 256 };
 static double a[N][N], b[N][N], first[N][N], second[N][N];
 
-/* The textbook order walks down a column of b, so every step needs another cache line and soon another page. */
-__attribute__((noipa)) static void multiply_by_columns(double product[N][N]) {
+/* The textbook order walks down a column of b: each step needs another cache line. */
+SEPARATE static void multiply_by_columns(double product[N][N]) {
     for (int i = 0; i < N; i++)
         for (int j = 0; j < N; j++)
             for (int k = 0; k < N; k++)
                 product[i][j] += a[i][k] * b[k][j];
 }
 
-/* With the inner loops swapped it walks along a row, and each cache line serves eight steps. */
-__attribute__((noipa)) static void multiply_by_rows(double product[N][N]) {
+/* With the inner loops swapped it walks along a row: a cache line serves eight steps. */
+SEPARATE static void multiply_by_rows(double product[N][N]) {
     for (int i = 0; i < N; i++)
         for (int k = 0; k < N; k++)
             for (int j = 0; j < N; j++)

@@ -1,18 +1,22 @@
 //! One function's source and assembly, with the costs of each line and instruction.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use whyslow_profile::{FunctionId, Location, Profile};
+use whyslow_profile::{FunctionId, Location, Profile, StringId};
 
-use crate::Options;
 use crate::costs::{self, Entries, Instruction, Line, Row};
 use crate::source::Sources;
 use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, base_name, compact, counted, grouped, heat, paint, percent, shorten};
+use crate::{Options, names};
 
 /// Lines of source shown around each that ran.
 const CONTEXT: u32 = 2;
+/// A function with more lines that ran starts with a list of its hottest.
+const SHORT_FUNCTION: usize = 25;
+const HOTTEST_LINES: usize = 8;
 /// The longest instruction. Executed ones further apart than this have others between them.
 const LONGEST_INSTRUCTION: u64 = 4;
 
@@ -31,7 +35,12 @@ pub(crate) fn write(
             writeln!(out)?;
         }
         write!(out, "{}", page.heading(function, entries[function.key.index()]))?;
-        write!(out, "{}", page.source(lines.iter().filter(|line| line.key.function == function.key)))?;
+        let lines: Vec<_> =
+            lines.iter().filter(|line| line.key.function == function.key && line.key.number > 0).collect();
+        if lines.len() > SHORT_FUNCTION {
+            write!(out, "\n{}", page.hottest_lines(&lines[..HOTTEST_LINES]))?;
+        }
+        write!(out, "{}", page.source(&lines))?;
         write!(out, "\n{}", page.assembly(function.key))?;
     }
     Ok(())
@@ -99,9 +108,23 @@ impl<'a> Page<'a> {
         cells
     }
 
-    fn source<'row>(&mut self, lines: impl Iterator<Item = &'row Row<Line>>) -> String {
+    fn hottest_lines(&mut self, lines: &[&Row<Line>]) -> String {
+        let mut table = self.table("hottest lines");
+        for line in lines {
+            let Line { file, number, .. } = line.key;
+            let place = format!("{}:{number}  ", base_name(self.profile.string(file)));
+            table.push(self.cells(line), vec![Cell(place, DIM), Cell::plain(self.excerpt(file, number))]);
+        }
+        table.render(self.colour)
+    }
+
+    fn excerpt(&mut self, file: StringId, line: u32) -> String {
+        shorten(self.sources.line(self.profile.string(file), line).unwrap_or_default().trim(), 70)
+    }
+
+    fn source(&mut self, lines: &[&Row<Line>]) -> String {
         let mut files: BTreeMap<&str, BTreeMap<u32, &Row<Line>>> = BTreeMap::new();
-        for line in lines.filter(|line| line.key.number > 0) {
+        for line in lines {
             files.entry(self.profile.string(line.key.file)).or_default().insert(line.key.number, line);
         }
         if files.is_empty() {
@@ -149,7 +172,7 @@ impl<'a> Page<'a> {
             if previous.replace(here).map(place) != Some(place(here)) && here.line > 0 {
                 table.push(Vec::new(), vec![Cell(self.source_comment(here, function), DIM)]);
             }
-            table.push(self.cells(&instruction.costs), self.instruction_text(&instruction));
+            self.push_instruction(&mut table, &instruction);
         }
         table.render(self.colour)
     }
@@ -159,19 +182,26 @@ impl<'a> Page<'a> {
         let path = self.profile.string(location.file);
         let mut comment = format!("{}:{}", base_name(path), location.line);
         if location.function != function {
-            comment += &format!(" (inlined {})", shorten(self.profile.function_name(location.function), 40));
+            comment += &format!(" (inlined {})", names::fitted(self.profile.function_name(location.function), 40));
         }
-        format!("{comment}  {}", shorten(self.sources.line(path, location.line).unwrap_or_default().trim(), 70))
+        format!("{comment}  {}", self.excerpt(location.file, location.line))
     }
 
-    fn instruction_text(&self, instruction: &Instruction) -> Vec<Cell> {
-        let mut text = vec![
-            Cell(format!("  {:x}  ", instruction.costs.key), DIM),
-            Cell::plain(instruction.text.unwrap_or_default().replace('\t', " ")),
-        ];
-        text.extend(instruction.calls.iter().map(|(&callee, &count)| {
-            Cell(format!("  → {} ({})", self.profile.function_name(callee), counted(count, "call")), DIM)
-        }));
-        text
+    /// The instruction and its most frequent callee, then a row for each other callee.
+    fn push_instruction(&self, table: &mut Table, instruction: &Instruction) {
+        let mut calls: Vec<_> = instruction.calls.iter().collect();
+        calls.sort_by_key(|&(_, &count)| Reverse(count));
+        let mut callees = calls.into_iter().map(|(&callee, &count)| {
+            Cell(
+                format!("  → {} ({})", names::for_table(self.profile.function_name(callee)), counted(count, "call")),
+                DIM,
+            )
+        });
+        let address = format!("  {:x}  ", instruction.costs.key);
+        let text = instruction.text.unwrap_or_default();
+        let indent = Cell::plain(" ".repeat(address.len() + text.len()));
+        let first = [Cell(address, DIM), Cell::plain(text)].into_iter().chain(callees.next());
+        table.push(self.cells(&instruction.costs), first.collect());
+        callees.for_each(|callee| table.push(Vec::new(), vec![indent.clone(), callee]));
     }
 }

@@ -7,7 +7,8 @@ const restingCaption = `${caption.textContent} Click to zoom.`;
 // Edges are percentages of the whole. Frames are in depth-first order.
 const frames = Array.from(document.getElementById("frames").children, (element) => ({
   element,
-  name: element.querySelector("text").textContent,
+  // The label may be shortened. The tooltip has the whole name, then ": " and the cost.
+  name: element.querySelector("title").textContent.replace(/( \(inlined\))?: [^:]*$/, ""),
   left: parseFloat(element.getAttribute("x")),
   width: parseFloat(element.getAttribute("width")),
   top: parseFloat(element.getAttribute("y")),

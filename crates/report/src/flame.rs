@@ -7,6 +7,7 @@ use rustc_hash::FxBuildHasher;
 use whyslow_profile::Profile;
 
 use crate::costs::INLINED;
+use crate::names::for_table;
 use crate::summary::title;
 use crate::text::{grouped, printable, ratio};
 
@@ -106,7 +107,7 @@ pub fn write_flame_graph(profile: &Profile, metric: usize, out: &mut dyn Write) 
             unit,
             width,
             fill(frame),
-            name,
+            escape(&for_table(frame.name)),
         )?;
     }
     writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame.js"))

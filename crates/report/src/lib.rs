@@ -16,6 +16,7 @@ mod costs;
 mod flame;
 mod json;
 mod lookup;
+mod names;
 mod source;
 mod summary;
 mod table;

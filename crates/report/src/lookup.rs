@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use whyslow_profile::{FunctionId, Profile};
 
-use crate::text::{printable, shorten};
+use crate::names;
+use crate::text::printable;
 
 /// The profile lacks what the user asked for.
 #[derive(Debug, thiserror::Error)]
@@ -32,37 +33,16 @@ pub fn find_metric(profile: &Profile, name: Option<&str>) -> Result<usize, Error
     })
 }
 
-/// `full` without its return type, scopes, template arguments, parameters and clone suffix.
-pub(crate) fn bare_name(full: &str) -> String {
-    let outside = outside_brackets(full);
-    outside.rsplit("::").next().and_then(|last| last.rsplit(' ').next()).unwrap_or_default().to_owned()
-}
-
-/// `full` up to its parameters or clone suffix, less whatever is in brackets.
-fn outside_brackets(full: &str) -> String {
-    let full = full.replace("(anonymous namespace)::", "");
-    let (mut depth, mut outside) = (0u32, String::new());
-    for letter in full.chars() {
-        match letter {
-            '(' | '.' if depth == 0 => break,
-            '<' | '(' | '[' => depth += 1,
-            '>' | ')' | ']' => depth = depth.saturating_sub(1),
-            _ if depth == 0 => outside.push(letter),
-            _ => {}
-        }
-    }
-    outside.trim_end().to_owned()
-}
-
 /// The functions called exactly `name`, or else those that are when scopes, template arguments, parameters or a
-/// compiler's suffix such as `.part.0` are left off.
+/// compiler's suffix such as `.part.0` are left off, or when they are shortened as in a table.
 pub fn find_functions(profile: &Profile, name: &str) -> Result<Vec<FunctionId>, Error> {
     let ran: BTreeSet<FunctionId> = profile.locations().map(|(_, location)| location.function).collect();
     let abbreviates = |full: &str| {
-        let outside = outside_brackets(full);
-        let before = outside.strip_suffix(name).filter(|_| !name.is_empty());
+        let stem = names::stem(full);
+        let before = stem.strip_suffix(name).filter(|_| !name.is_empty());
         before.is_some_and(|before| before.is_empty() || before.ends_with([':', ' ']))
             || full.strip_prefix(name).is_some_and(|rest| rest.starts_with('('))
+            || names::elided(full) == name
     };
     for matches in [&(|full: &str| full == name) as &dyn Fn(&str) -> bool, &abbreviates] {
         let found: Vec<_> = ran.iter().copied().filter(|&id| matches(profile.function_name(id))).collect();
@@ -70,36 +50,19 @@ pub fn find_functions(profile: &Profile, name: &str) -> Result<Vec<FunctionId>, 
             return Ok(found);
         }
     }
-    let names = ran.iter().map(|&id| profile.function_name(id)).collect();
-    Err(Error::NoSuchFunction { name: name.to_owned(), nearest: nearest(name, names) })
+    let candidates = ran.iter().map(|&id| profile.function_name(id)).collect();
+    Err(Error::NoSuchFunction { name: name.to_owned(), nearest: nearest(name, candidates) })
 }
 
-fn nearest(wanted: &str, names: BTreeSet<&str>) -> Vec<String> {
+fn nearest(wanted: &str, candidates: BTreeSet<&str>) -> Vec<String> {
     let wanted = wanted.to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();
         let spelling = |other: &str| strsim::normalized_damerau_levenshtein(&wanted, other);
-        spelling(&bare_name(&name)).max(spelling(&outside_brackets(&name))) + f64::from(name.contains(&wanted)) / 2.0
+        spelling(&names::bare(&name)).max(spelling(&names::stem(&name))) + f64::from(name.contains(&wanted)) / 2.0
     };
-    let mut scored: Vec<_> = names.into_iter().map(|name| (likeness(name), name)).collect();
+    let mut scored: Vec<_> = candidates.into_iter().map(|name| (likeness(name), name)).collect();
     scored.retain(|&(likeness, _)| likeness >= 0.5);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.iter().take(5).map(|(_, name)| printable(&shorten(name, 200))).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::bare_name;
-
-    #[test]
-    fn bare_names() {
-        for (full, bare) in [
-            ("sort.constprop.0", "sort"),
-            ("void ns::Tree<a::B, void (*)(int)>::walk<int>(char const*) const", "walk"),
-            ("(anonymous namespace)::parse[abi:cxx11](int)", "parse"),
-            ("memcpy@plt", "memcpy@plt"),
-        ] {
-            assert_eq!(bare_name(full), bare);
-        }
-    }
+    scored.iter().take(5).map(|(_, name)| printable(&names::for_table(name))).collect()
 }

@@ -5,11 +5,14 @@ use std::path::Path;
 use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails};
 
 use crate::costs::{self, Entries};
-use crate::lookup::{bare_name, find_functions};
+use crate::lookup::find_functions;
+use crate::names;
 use crate::table::{Cell, Table};
 use crate::text::{self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, percent, quote, ratio, shorten};
 
 const HOTTEST_FUNCTIONS: usize = 8;
+/// Anything smaller would be shown as 0.0%.
+const SMALLEST_SHARE: f64 = 0.0005;
 const WARNINGS: usize = 4;
 const NAME_WIDTH: usize = 40;
 
@@ -19,12 +22,13 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let whole = profile.total(metric);
     let mut rows = costs::by_function(profile, metric);
     rows.retain(|row| row.own[metric] > 0);
+    let worth_a_row = rows.iter().filter(|row| ratio(row.own[metric], whole) >= Some(SMALLEST_SHARE)).count();
     let entries = Entries::of_functions(profile);
     let has_ipc = costs::ipc(profile, &costs::totals(profile)).is_some();
 
     let headings = ["self", "total", &profile.metrics()[metric].name].into_iter().chain(has_ipc.then_some("IPC"));
     let mut table = Table::new(headings.map(str::to_owned).collect(), "function");
-    for row in rows.iter().take(HOTTEST_FUNCTIONS) {
+    for row in rows.iter().take(worth_a_row.clamp(1, HOTTEST_FUNCTIONS)) {
         let mut numbers = vec![
             Cell(percent(row.own[metric], whole), heat(row.own[metric], whole)),
             Cell::plain(percent(row.total[metric], whole)),
@@ -32,7 +36,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
         ];
         numbers.extend(costs::ipc(profile, &row.own).map(|ipc| Cell::plain(format!("{ipc:.2}"))));
         let mark = entries[row.key.index()].mark();
-        let name = shorten(profile.function_name(row.key), NAME_WIDTH - mark.len());
+        let name = names::fitted(profile.function_name(row.key), NAME_WIDTH - mark.len());
         table.push(numbers, vec![Cell::plain(name), Cell(mark.to_owned(), DIM)]);
     }
 
@@ -50,9 +54,9 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
 /// A name for `--annotate` that finds `function`, and is short if it can be.
 fn handle(profile: &Profile, function: FunctionId) -> String {
     let full = profile.function_name(function);
-    let bare = bare_name(full);
+    let bare = names::bare(full);
     let finds_it = |found: Vec<_>| found == [function] || (full.len() > NAME_WIDTH && found.contains(&function));
-    if find_functions(profile, &bare).is_ok_and(finds_it) { bare } else { full.to_owned() }
+    if find_functions(profile, &bare).is_ok_and(finds_it) { bare } else { names::for_table(full) }
 }
 
 /// What ran, its totals and at most `warnings` of its warnings, ending in a blank line.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use whyslow_profile::{FunctionId, NodeId, Profile, StringId};
 
 use crate::costs::{self, Entries, INLINED, Row};
+use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
 use crate::{Options, View, annotate, summary};
@@ -105,7 +106,8 @@ fn functions(profile: &Profile, options: &Options) -> String {
         let entries = entries[row.key.index()];
         let mut numbers = columns.cells(row);
         numbers.extend(entries.calls.map(|calls| Cell::plain(compact(calls))));
-        let mut text = vec![Cell::plain(profile.function_name(row.key)), Cell(entries.mark().to_owned(), DIM)];
+        let mut text =
+            vec![Cell::plain(for_table(profile.function_name(row.key))), Cell(entries.mark().to_owned(), DIM)];
         if namesakes[&profile.function(row.key).name] > 1 {
             text.push(Cell(format!(" [{}]", origin(profile, row.key)), DIM));
         }
@@ -132,7 +134,8 @@ fn lines(profile: &Profile, options: &Options) -> String {
             0 => "(no line)".to_owned(),
             number => format!("{}:{number}", base_name(profile.string(line.file))),
         };
-        let function = format!("  {}{}", profile.function_name(line.function), entries[line.function.index()].mark());
+        let function =
+            format!("  {}{}", for_table(profile.function_name(line.function)), entries[line.function.index()].mark());
         table.push(columns.cells(row), vec![Cell::plain(place), Cell(function, DIM)]);
     }
     table.render(options.colour) + &columns.footer(hidden, "more line", options.colour)
@@ -172,7 +175,7 @@ fn stacks(profile: &Profile, options: &Options) -> String {
             ],
             vec![
                 Cell(guides(&more_follow[1..]), DIM),
-                Cell::plain(profile.function_name(location.function)),
+                Cell::plain(for_table(profile.function_name(location.function))),
                 Cell(if location.inlined { INLINED } else { "" }.to_owned(), DIM),
             ],
         );

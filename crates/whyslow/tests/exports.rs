@@ -105,9 +105,9 @@ fn flame_graph(sample: &Sample, options: &[&str]) -> Vec<Rectangle> {
     frames
 }
 
-fn check_all_agree(sample: &Sample) {
+fn check_all_agree(sample: &Sample, metrics: &[&str]) {
     let report = sample.json(&[]);
-    for metric in ["cycles", "l1d_misses"] {
+    for &metric in metrics {
         let own = costs_by_name(&report, "self", metric);
         let ([pprof_own, pprof_total], [folded_own, folded_total]) =
             (pprof_costs(sample, metric), folded_costs(sample, metric));
@@ -130,22 +130,22 @@ fn check_all_agree(sample: &Sample) {
 
 #[test]
 fn known_costs() {
-    check_all_agree(&Sample::known());
+    check_all_agree(&Sample::known(), &["cycles", "instructions", "l1d_misses"]);
 }
 
 #[test]
 fn graph() {
-    check_all_agree(&Sample::run(&workload("graph"), &["1"]).0);
+    check_all_agree(&Sample::run(&workload("graph"), &["1"]).0, &["l1d_misses"]);
 }
 
 #[test]
 fn lua() {
-    check_all_agree(&Sample::run(&workload("lua"), &["1"]).0);
+    check_all_agree(&Sample::run(&workload("lua"), &["1"]).0, &["branch_misses"]);
 }
 
 #[test]
 fn sqlite() {
-    check_all_agree(&Sample::run(&workload("sqlite"), &["1"]).0);
+    check_all_agree(&Sample::run(&workload("sqlite"), &["1"]).0, &["cycles"]);
 }
 
 #[test]

@@ -123,6 +123,19 @@ fn annotation_shows_source_and_assembly() {
 }
 
 #[test]
+fn a_long_function_starts_with_its_hottest_lines() {
+    let frame = |line| [Frame { name: "long", file: "long.c", line, address: line.into(), inlined: false }];
+    let frames: Vec<_> = (1..=40).map(frame).collect();
+    let stacks: Vec<_> =
+        frames.iter().map(|stack| (&stack[..], [if stack[0].line == 33 { 61 } else { 1 }, 1, 0], 0)).collect();
+    let text = Sample::of(&build(&stacks)).text(&["report", "--annotate", "long"]);
+    assert_lines(
+        &text,
+        &["self total cycles instr l1d hottest lines", "61.0% 61 1 long.c:33", "1.0% 1 1 long.c:1", "1.0% 1 1 1"],
+    );
+}
+
+#[test]
 fn annotation_without_the_source() {
     let sample = Sample::known();
     assert!(sample.text(&["report", "--annotate", "memcpy"]).contains("compile it with -g"));
@@ -223,8 +236,7 @@ fn the_example_teaches_what_it_says() {
     let report = sample.json(&[]);
     let ratio = |metric| {
         let costs = costs_by_name(&report, "self", metric);
-        let cost = |prefix| *costs.iter().find(|(name, _)| name.starts_with(prefix)).unwrap().1 as f64;
-        cost("multiply_by_columns") / cost("multiply_by_rows")
+        costs["multiply_by_columns"] as f64 / costs["multiply_by_rows"] as f64
     };
     assert!(ratio("instructions") < 1.2 && ratio("cycles") > 2.0 && ratio("l1d_misses") > 4.0, "{summary}");
 }
