@@ -204,6 +204,13 @@ impl Stacks {
         self.follow(site, target, false);
     }
 
+    /// Points the current tally's indirect link at `pc` in `function`, without making the transfer. This spares
+    /// translated code the slow path at sites with several targets. It refuses a target that is new to the site.
+    #[inline]
+    pub fn relink(&mut self, link: u32, pc: u64, function: FunctionId) -> bool {
+        self.tree.relink(self.current(), link, pc, function)
+    }
+
     /// A direct jump, branch or fall-through. If it leaves the function, it is a tail call.
     #[inline]
     pub fn jump(&mut self, site: Site, target: Target) {

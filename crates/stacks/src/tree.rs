@@ -87,6 +87,8 @@ struct Edge {
     from: TallyId,
     to: TallyId,
     site: Site,
+    /// Where it first led.
+    target: u64,
     is_tail: bool,
     /// Indirect sites only, without the hits still in the link.
     count: u64,
@@ -233,7 +235,7 @@ impl Tree {
     pub(crate) fn follow(&mut self, from: TallyId, site: Site, target: Target, is_tail: bool) -> *mut u64 {
         let index = match self.edge_index.get(&(from, site.link, target.function)) {
             Some(&index) => index,
-            None => self.add_edge(from, site, target.function, is_tail),
+            None => self.add_edge(from, site, target, is_tail),
         };
         if !std::mem::replace(&mut self.edges[index].listed, true) {
             self.function(target.function).incoming.push(index);
@@ -250,7 +252,22 @@ impl Tree {
         pointer
     }
 
-    fn add_edge(&mut self, from: TallyId, site: Site, function: FunctionId, is_tail: bool) -> usize {
+    /// Points an indirect link at `pc`, if it has led there since the target's tallies last moved.
+    #[inline]
+    pub(crate) fn relink(&mut self, from: TallyId, link: u32, pc: u64, function: FunctionId) -> bool {
+        let Some(&index) = self.edge_index.get(&(from, link, function)) else { return false };
+        let Edge { to, site, target, listed, .. } = self.edges[index];
+        if !listed || target != pc {
+            return false;
+        }
+        self.unlink(from, site);
+        let address = self.pointer(to).expose_provenance() as u64;
+        self.counters(from)[link as usize..][..4].copy_from_slice(&[pc, address, 0, index as u64]);
+        true
+    }
+
+    fn add_edge(&mut self, from: TallyId, site: Site, target: Target, is_tail: bool) -> usize {
+        let function = target.function;
         let to = if is_tail {
             self.replace(from, site.pc, function)
         } else {
@@ -259,11 +276,12 @@ impl Tree {
         };
         self.bytes += RECORD_BYTES;
         self.edge_index.insert((from, site.link, function), self.edges.len());
-        self.edges.push(Edge { from, to, site, is_tail, count: 0, listed: false });
+        self.edges.push(Edge { from, to, site, target: target.pc, is_tail, count: 0, listed: false });
         self.edges.len() - 1
     }
 
     /// Empties a link, moving its hits to its edge.
+    #[inline]
     fn unlink(&mut self, from: TallyId, site: Site) {
         // A merged tally has no slots left.
         match self.records[from.0 as usize].slots.get_mut().get_mut(site.link as usize..) {

@@ -58,6 +58,10 @@ impl Guest {
 
     fn call_indirectly(&mut self, callee: char) {
         let site = self.site(1, true);
+        // Translated code tries this first, and it must change no result.
+        if self.calls.len().is_multiple_of(2) {
+            self.stacks.relink(site.link, entry(callee).pc, entry(callee).function);
+        }
         self.call_from(site, callee);
     }
 
