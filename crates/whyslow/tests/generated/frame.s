@@ -93,8 +93,10 @@ function _start
     store a2, 0(a0)
     addi a0, a0, WORD
     bne a0, a1, 1b
+function round
     .irp n, 1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
-        li x\n, \n
+        load x\n, rounds_left
+        addi x\n, x\n, \n
     .endr
     .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
         fcvt.d.w f\n, x\n
@@ -143,6 +145,7 @@ function trap
     csrr t0, mscratch
     mret
 
+# Prints the log and the arena, then starts another round or exits.
 function finish
     .ifdef QEMU
         .set BARE_METAL, 0
@@ -151,7 +154,6 @@ function finish
         semihost 0x01, open_block
         store a0, write_block, a1
         semihost 0x05, write_block
-        semihost 0x20, exit_block
     .else
         lla s0, log
         li s1, LOG_SIZE + ARENA_SIZE
@@ -159,11 +161,21 @@ function finish
         add s0, s0, a0
         sub s1, s1, a0
         bnez s1, 1b
-        li a0, 0; li a7, 93; ecall
+    .endif
+    load a0, rounds_left
+    addi a0, a0, -1
+    store a0, rounds_left, a1
+    beqz a0, 1f
+    tail round
+1:  .if BARE_METAL
+        semihost 0x20, exit_block
+    .else
+        li a7, 93; ecall
     .endif
 
     .data
     .balign 8
+rounds_left: .dc.a ROUNDS
 open_block:  .dc.a console, 4, 3
 write_block: .dc.a 0, log, LOG_SIZE + ARENA_SIZE
 exit_block:  .dc.a 0x20026, 0

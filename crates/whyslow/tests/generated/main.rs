@@ -137,12 +137,12 @@ fn operands_rv32() {
 
 #[test]
 fn sequences_on_linux() {
-    Case::new("linux", sequence::generate(Target::Linux, seed(2), 1500, false)).check_with_qemu("rocket", &[""]);
+    Case::new("linux", sequence::generate(Target::Linux, seed(2), 1000, false)).check_with_qemu("rocket", &[""]);
 }
 
 #[test]
 fn sequences_on_two_pipelines() {
-    Case::new("dual-issue", sequence::generate(Target::Linux, seed(3), 800, false)).check_with_qemu("u74", &[""]);
+    Case::new("dual-issue", sequence::generate(Target::Linux, seed(3), 500, false)).check_with_qemu("u74", &[""]);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn sequences_on_bare_rv64() {
 
 #[test]
 fn sequences_on_bare_rv32() {
-    Case::new("bare-rv32", sequence::generate(RV32, seed(5), 1500, false)).check_with_qemu("ibex", &[""]);
+    Case::new("bare-rv32", sequence::generate(RV32, seed(5), 1000, false)).check_with_qemu("ibex", &[""]);
 }
 
 #[test]

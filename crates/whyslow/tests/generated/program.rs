@@ -35,14 +35,16 @@ pub struct Program {
     pub text: String,
     pub subroutines: String,
     pub data: String,
+    /// How often `text` runs and the output is printed.
+    rounds: usize,
     log_size: usize,
     notes: Vec<(usize, String)>,
 }
 
 impl Program {
-    pub fn new(target: Target) -> Self {
+    pub fn new(target: Target, rounds: usize) -> Self {
         let [text, subroutines, data] = Default::default();
-        Self { target, text, subroutines, data, log_size: 0, notes: Vec::new() }
+        Self { target, text, subroutines, data, rounds, log_size: 0, notes: Vec::new() }
     }
 
     /// Sets aside `bytes` of the log and gives their address as an expression.
@@ -53,21 +55,24 @@ impl Program {
     }
 
     pub fn output_size(&self) -> usize {
-        self.log_size + ARENA
+        self.rounds * (self.log_size + ARENA)
     }
 
     /// Says what wrote the output at `offset`.
     pub fn explain(&self, offset: usize) -> String {
-        match self.notes.iter().rfind(|(start, _)| *start <= offset) {
+        let (round, offset) = (offset / (self.log_size + ARENA), offset % (self.log_size + ARENA));
+        let place = match self.notes.iter().rfind(|(start, _)| *start <= offset) {
             Some((start, note)) if offset < self.log_size => format!("doubleword {} of {note}", (offset - start) / 8),
             _ => format!("arena + {}", offset - self.log_size),
-        }
+        };
+        format!("round {round}, {place}")
     }
 
     pub fn source(&self) -> String {
         let (load, store) = if self.target.xlen() == Xlen::Rv32 { ("lw", "sw") } else { ("ld", "sd") };
         let mut source = format!(
-            ".set BARE_METAL, {}\n.set LOG_SIZE, {}\n.set ARENA_SIZE, {ARENA}\n.set WORD, {}\n",
+            ".set ROUNDS, {}\n.set BARE_METAL, {}\n.set LOG_SIZE, {}\n.set ARENA_SIZE, {ARENA}\n.set WORD, {}\n",
+            self.rounds,
             u8::from(self.target != Target::Linux),
             self.log_size,
             self.target.xlen().bits() / 8

@@ -14,6 +14,8 @@ use crate::program::{ARENA, Program, Target, every_kind, rounding_modes};
 use crate::values;
 
 const MAX_DEPTH: u32 = 3;
+/// A way out of a block is translated only once it has been taken, so everything runs several times.
+const ROUNDS: usize = 4;
 
 macro_rules! emit {
     ($generator:ident, $($format:tt)*) => {{
@@ -29,7 +31,7 @@ pub fn generate(target: Target, seed: u64, segments: usize, machine_mode: bool) 
         xlen: target.xlen(),
         machine_mode,
         kinds: every_kind(target.xlen()),
-        program: Program::new(target),
+        program: Program::new(target, ROUNDS),
         code: String::new(),
         labels: 0,
         held: 0,
@@ -99,7 +101,7 @@ impl Generator {
             24 => self.atomic(),
             25 => self.float_csr(),
             26 => self.idiom(),
-            27 => self.rare(),
+            27 => self.fence(),
             28 if self.machine_mode => self.trap_or_counter(),
             28..=31 => self.integer(),
             32..=34 => self.branch(depth),
@@ -323,10 +325,14 @@ impl Generator {
         }
     }
 
-    fn rare(&mut self) {
-        // `fence.i` drops every translation, so too many would leave nothing chained.
-        let fence = if self.rng.u8(..20) == 0 { "fence.i" } else { self.pick(&["fence", "fence r, rw", "nop"]) };
-        emit!(self, "{fence}");
+    fn fence(&mut self) {
+        if self.rng.u8(..20) == 0 {
+            // `fence.i` drops every translation, so it runs only in the first round.
+            let round = self.pointer();
+            emit!(self, "load x{round}, rounds_left; addi x{round}, x{round}, -ROUNDS; bnez x{round}, 1f; fence.i; 1:");
+        } else {
+            emit!(self, "{}", self.pick(&["fence", "fence r, rw", "nop"]));
+        }
     }
 
     fn trap_or_counter(&mut self) {

@@ -10,7 +10,7 @@ use crate::values;
 
 pub fn generate(target: Target, seed: u64, rows: usize) -> Program {
     let mut rng = Rng::with_seed(seed);
-    let mut program = Program::new(target);
+    let mut program = Program::new(target, 1);
     for (table, example) in every_kind(target.xlen()).into_iter().enumerate() {
         let row = |rng: &mut Rng| match example.kind {
             Kind::Float(op, precision) => Some(values::float_operands(rng, op, precision)),
