@@ -172,7 +172,10 @@ impl Settings {
         let culprit = overridden(&key.as_str()).or_else(|| others.iter().find_map(overridden));
         self.defect = Some(match (self.values.get(&key), self.tables.get(&key)) {
             (Some((value, origin)), _) => {
-                let found = value.clone().decorated("", "").to_string();
+                let mut found = value.clone().decorated("", "").to_string();
+                if value.as_str().is_some_and(|text| text.parse::<i64>().is_ok() || text.parse::<bool>().is_ok()) {
+                    found += " in quotes";
+                }
                 Error::BadValue { origin: culprit.unwrap_or(origin).clone(), key, found, expected }
             }
             (None, Some(origin)) => Error::BadValue { origin: origin.clone(), key, found: "a table".into(), expected },

@@ -99,6 +99,7 @@ fn a_bad_value_is_told_what_would_do() {
         ("ops.mul.unit=multiplier", "from the `units` table"),
         ("board.uart=0x80000010", "outside `board.ram`"),
         ("board.ram=[{base=0, size=\"8K\"}, {base=4096, size=\"8K\"}]", "do not overlap"),
+        ("l1d.ways='4'", "is '4' in quotes, but must be a whole number"),
         ("l1d=32K", "`l1d` is a table; set its keys one by one"),
         ("l1d.size", "write KEY=VALUE"),
     ] {
