@@ -1,8 +1,8 @@
 //! Describes a core and says what code costs on it.
 //!
 //! [`Machine::load`] reads and checks a TOML description. [`Machine::plan_within`] schedules one straight-line block of
-//! ISA-neutral operations on the described in-order pipeline, assuming that caches hit and branches are predicted.
-//! A block is planned once and its cost reused on every execution, which is what makes the model fast. What cannot be
+//! ISA-neutral operations on the described in-order pipeline, assuming that caches hit and branches are predicted. A
+//! block is planned once and its cost reused on every execution, which is what makes the model fast. What cannot be
 //! known before the program runs (misses, mispredictions, latencies that depend on operands) is added as it runs.
 //!
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
@@ -13,10 +13,10 @@ mod load;
 mod operands;
 mod pipeline;
 mod plan;
+pub mod runtime;
 mod schedule;
 mod schema;
 mod settings;
-pub mod runtime;
 
 pub use description::{Board, Cache, Direction, Machine, Predictor, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
