@@ -1,8 +1,8 @@
 //! Runs and counts blocks one instruction at a time: the checker of translated code, and its slow path.
 
-use whyslow_guest::{Exception, Memory};
+use whyslow_guest::{Exception, Hart, Memory};
 use whyslow_isa::Control;
-use whyslow_isa::riscv::{Insn, Kind};
+use whyslow_isa::riscv::{Insn, Kind, Precision};
 use whyslow_machine::Carry;
 use whyslow_machine::runtime::Misses;
 use whyslow_stacks::Site;
@@ -93,7 +93,8 @@ impl Core {
                 self.cycles += u64::from(self.memory_model.data(address, probe.write, misses(counters, probe.slot)));
             }
             if let Some((variable, &slot)) = variables.next_if(|(variable, _)| variable.op == op) {
-                let extra = variable.extra.get(operand(insn, a), operand(insn, b)).saturating_sub(variable.slack);
+                let (a, b) = operands(insn, &self.hart);
+                let extra = variable.extra.get(a, b).saturating_sub(variable.slack);
                 counters[slot as usize] += u64::from(extra);
                 self.cycles += u64::from(extra);
             }
@@ -239,7 +240,13 @@ fn misses(counters: &mut [u64], slot: u32) -> &mut Misses {
     unsafe { &mut *slots.as_mut_ptr().cast() }
 }
 
-/// A register as the multiplier or divider sees it.
-fn operand(insn: &Insn, value: u64) -> u64 {
-    if matches!(insn.kind, Kind::Reg(op) if op.is_word()) { value as i32 as u64 } else { value }
+/// What the latency of a multiplication, a division or a root depends on.
+fn operands(insn: &Insn, hart: &Hart) -> (u64, u64) {
+    let (rs1, rs2) = (usize::from(insn.rs1), usize::from(insn.rs2));
+    match insn.kind {
+        Kind::Float(_, Precision::Single) => (u64::from((hart.f[rs1] as u32) << 1 != 0), 0),
+        Kind::Float(_, Precision::Double) => (u64::from(hart.f[rs1] << 1 != 0), 0),
+        Kind::Reg(op) if op.is_word() => (hart.x[rs1] as i32 as u64, hart.x[rs2] as i32 as u64),
+        _ => (hart.x[rs1], hart.x[rs2]),
+    }
 }

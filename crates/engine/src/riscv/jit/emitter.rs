@@ -4,12 +4,12 @@ use std::mem::{self, offset_of};
 
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, EAX, RAX, RCX};
-use whyslow_isa::riscv::{Insn, Kind};
+use whyslow_isa::riscv::{DYNAMIC_ROUNDING, Insn, Kind, Precision};
 use whyslow_isa::Xlen;
 use whyslow_machine::Variable;
 
 use super::layout::Width::{self, Full, Word};
-use super::layout::{core_field, home, low, pinned, slot, stored};
+use super::layout::{core_field, float, home, low, pinned, slot, stored};
 use super::{Cache, Exit};
 use crate::riscv::Core;
 use crate::riscv::block::{Block, BlockId};
@@ -30,6 +30,8 @@ pub(super) struct Emitter<'a> {
     pub boxed: u32,
     /// Whether `frm` is known to be a mode that the host has.
     pub rounding_checked: bool,
+    /// Whether the hart is known to hold every flag that the host has raised.
+    pub flags_collected: bool,
     fallbacks: Vec<Jump>,
     interpreter_stub: Option<(usize, bool, u32)>,
 }
@@ -47,6 +49,7 @@ impl<'a> Emitter<'a> {
             in_range: 0,
             boxed: 0,
             rounding_checked: false,
+            flags_collected: false,
             fallbacks: Vec::new(),
             interpreter_stub: None,
         }
@@ -78,6 +81,10 @@ impl<'a> Emitter<'a> {
 
     fn instruction(&mut self, insn: &Insn, pc: u64) {
         let block = self.block;
+        // This may hand the operation to the interpreter, so it comes before anything is counted.
+        if matches!(insn.kind, Kind::Float(op, _) if op.rounds() && insn.rm == DYNAMIC_ROUNDING) {
+            self.require_host_rounding();
+        }
         if let Some(index) = block.plan.variable.iter().position(|variable| variable.op == self.op) {
             self.operand_latency(insn, &block.plan.variable[index], block.variable_slots[index]);
         }
@@ -96,10 +103,8 @@ impl<'a> Emitter<'a> {
             Kind::Float(op, precision) => self.float_op(op, precision, insn),
             // A guest's threads take turns on one host thread, so their accesses are already in order.
             Kind::Fence => {}
-            _ => {
-                self.execute_in_rust();
-                self.rounding_checked = false;
-            }
+            Kind::Csr { op, immediate } => self.float_csr(op, immediate, insn),
+            _ => self.execute_in_rust(),
         }
         if !self.fallbacks.is_empty() {
             let resume = self.asm.here();
@@ -117,6 +122,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn operand_latency(&mut self, insn: &Insn, variable: &Variable, counter: u32) {
+        if let Kind::Float(_, precision) = insn.kind {
+            return self.float_latency(insn, precision, variable, counter);
+        }
         for (scratch, operand) in [(RAX, insn.rs1), (RCX, insn.rs2)] {
             if insn.op().word {
                 self.asm.op2(Movsxd_r64_rm32, scratch, home(operand, Word));
@@ -132,6 +140,19 @@ impl<'a> Emitter<'a> {
             self.asm.op2(Sub_rm32_imm32, EAX, variable.slack as i32);
             self.asm.op2(Cmovb_r64_rm64, RAX, RCX);
         }
+        self.asm.op2(Add_rm64_r64, slot(counter), RAX);
+        self.add_cycles(RAX);
+    }
+
+    /// That of a division or root depends only on whether its first operand is zero.
+    fn float_latency(&mut self, insn: &Insn, precision: Precision, variable: &Variable, counter: u32) {
+        let [zero, other] = [0, 1].map(|operand| variable.extra.get(operand, 0).saturating_sub(variable.slack));
+        let width = if precision == Precision::Single { Word } else { Full };
+        self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(RAX), float(insn.rs1));
+        self.asm.op2(width.pick(Add_r32_rm32, Add_r64_rm64), width.of(RAX), width.of(RAX));
+        self.asm.constant(RAX, other.into());
+        self.asm.constant(RCX, zero.into());
+        self.asm.op2(Cmove_r64_rm64, RAX, RCX);
         self.asm.op2(Add_rm64_r64, slot(counter), RAX);
         self.add_cycles(RAX);
     }

@@ -8,19 +8,21 @@ use std::arch::asm;
 use std::mem::offset_of;
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{RAX, RCX, XMM0, XMM1};
+use iced_x86::Register::{EAX, RAX, RCX, XMM0, XMM1};
 use whyslow_guest::Hart;
-use whyslow_isa::riscv::{FloatOp, Insn, Precision};
+use whyslow_isa::riscv::{CsrOp, DYNAMIC_ROUNDING, FloatOp, Insn, Precision};
 
 use super::emitter::Emitter;
 use super::layout::Width::{self, Full, Word};
 use super::layout::{float, float_box, hart_field, home};
+use crate::x64::{absolute, at};
 
+const FFLAGS: i32 = 1;
+const FRM: i32 = 2;
 const NEAREST_EVEN: u8 = 0;
 const TOWARD_ZERO: u8 = 1;
 /// The first of the modes that the host lacks.
 const NEAREST_AWAY: u8 = 4;
-const DYNAMIC: u8 = 7;
 /// Every exception masked, no flag set, rounding to nearest.
 const DEFAULT_MXCSR: u32 = 0x1f80;
 
@@ -51,8 +53,11 @@ pub fn lend_fpu(hart: &Hart) {
 
 /// Adds the flags that the host has raised to the hart's.
 pub fn collect_flags(hart: &mut Hart) {
-    let raised = read_mxcsr();
-    hart.fflags |= FLAGS.iter().map(|&(guest, host)| if raised & host != 0 { guest } else { 0 }).sum::<u32>();
+    hart.fflags |= guest_flags(read_mxcsr());
+}
+
+pub fn guest_flags(mxcsr: u32) -> u32 {
+    FLAGS.iter().map(|&(guest, host)| if mxcsr & host != 0 { guest } else { 0 }).sum()
 }
 
 /// Returns the host's FPU to the rounding mode that Rust expects.
@@ -69,6 +74,7 @@ impl Emitter<'_> {
     pub(super) fn float_op(&mut self, op: FloatOp, precision: Precision, insn: &Insn) {
         use FloatOp::*;
         let size = width(precision);
+        self.flags_collected &= matches!(op, Eq | Lt | Le | Sgnj | Sgnjn | Sgnjx | MoveToInt | MoveFromInt);
         match op {
             Add => self.arithmetic(size.pick(VEX_Vaddss_xmm_xmm_xmmm32, VEX_Vaddsd_xmm_xmm_xmmm64), size, insn),
             Sub => self.arithmetic(size.pick(VEX_Vsubss_xmm_xmm_xmmm32, VEX_Vsubsd_xmm_xmm_xmmm64), size, insn),
@@ -122,19 +128,51 @@ impl Emitter<'_> {
         }
     }
 
+    /// Compilers save and restore the flags around every quiet comparison, so those forms must be quick.
+    pub(super) fn float_csr(&mut self, op: CsrOp, immediate: bool, insn: &Insn) {
+        let fflags = hart_field(offset_of!(Hart, fflags));
+        let only_reads = op != CsrOp::Write && insn.rs1 == 0;
+        let only_writes = op == CsrOp::Write && !immediate && insn.rd == 0;
+        if insn.imm == FRM && only_reads {
+            self.asm.op2(Mov_r32_rm32, EAX, hart_field(offset_of!(Hart, frm)));
+            return self.commit(insn.rd, RAX, Full);
+        }
+        if insn.imm != FFLAGS || !(only_reads || only_writes) {
+            self.rounding_checked = false;
+            return self.execute_in_rust();
+        }
+        if !self.flags_collected {
+            let mxcsr = absolute(self.cache.routines.mxcsr);
+            self.asm.op1(VEX_Vstmxcsr_m32, mxcsr);
+            self.asm.op2(Movzx_r32_rm8, EAX, mxcsr);
+            self.asm.op2(Movzx_r32_rm8, EAX, at(RAX, self.cache.routines.guest_flags as i32));
+            self.asm.op2(Or_rm32_r32, fflags, EAX);
+            self.flags_collected = true;
+        }
+        self.asm.op2(Mov_r32_rm32, EAX, fflags);
+        if only_reads {
+            self.commit(insn.rd, RAX, Full);
+        } else {
+            self.asm.op2(Cmp_r32_rm32, EAX, home(insn.rs1, Word));
+            self.fall_back_if(Jne_rel32_64);
+        }
+    }
+
+    /// Leaves the block to the interpreter if `frm` is a mode that the host lacks.
+    pub(super) fn require_host_rounding(&mut self) {
+        if !self.rounding_checked {
+            self.asm.op2(Cmp_rm32_imm8, hart_field(offset_of!(Hart, frm)), i32::from(NEAREST_AWAY));
+            self.interpret_if(Jae_rel32_64);
+            self.rounding_checked = true;
+        }
+    }
+
     /// Falls back unless the host's rounding mode, which follows `frm`, is the one that `rm` asks for.
     fn require_rounding(&mut self, rm: u8) {
-        let frm = hart_field(offset_of!(Hart, frm));
-        if rm == DYNAMIC {
-            if !self.rounding_checked {
-                self.asm.op2(Cmp_rm32_imm8, frm, i32::from(NEAREST_AWAY));
-                self.interpret_if(Jae_rel32_64);
-                self.rounding_checked = true;
-            }
-        } else if rm < NEAREST_AWAY {
-            self.asm.op2(Cmp_rm32_imm8, frm, i32::from(rm));
+        if rm < NEAREST_AWAY {
+            self.asm.op2(Cmp_rm32_imm8, hart_field(offset_of!(Hart, frm)), i32::from(rm));
             self.fall_back_if(Jne_rel32_64);
-        } else {
+        } else if rm != DYNAMIC_ROUNDING {
             self.fall_back_if(Jmp_rel32_64);
         }
     }
@@ -191,6 +229,11 @@ impl Emitter<'_> {
     /// The host's first three predicates are quiet or signalling exactly as `feq`, `flt` and `fle` are.
     fn comparison(&mut self, predicate: i32, size: Width, insn: &Insn) {
         self.first_operand(size, &[insn.rs1, insn.rs2]);
+        if self.flags_collected {
+            // Only a NaN raises a flag here, and the fallback raises it in the hart.
+            self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, float(insn.rs2));
+            self.fall_back_if(Jp_rel32_64);
+        }
         let code = size.pick(VEX_Vcmpss_xmm_xmm_xmmm32_imm8, VEX_Vcmpsd_xmm_xmm_xmmm64_imm8);
         self.asm.compare_floats(code, XMM0, float(insn.rs2), predicate);
         self.asm.op2(VEX_Vmovd_rm32_xmm, Word.of(RAX), XMM0);

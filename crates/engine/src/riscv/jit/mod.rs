@@ -96,8 +96,8 @@ impl Jit {
     /// The JIT belongs to this core and to the calling thread. Fails if the host refuses executable memory.
     pub fn new(core: &Core) -> io::Result<Self> {
         let mut asm = Assembler::new()?;
-        let variables = LowMemory::data(routines::VARIABLES)?;
-        let routines = Routines::emit(&mut asm, variables.start(), core.memory_model.line_shift());
+        let mut variables = LowMemory::data(routines::VARIABLES)?;
+        let routines = Routines::emit(&mut asm, &mut variables, core.memory_model.line_shift());
         faults::catch(asm.range(), routines.recover);
         if let Some(map) = core.memory_model.data_map() {
             point_gs_at(map)?;

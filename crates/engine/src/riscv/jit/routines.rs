@@ -14,7 +14,7 @@ use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY
 use super::layout::{core_field, hart_field, stored};
 use crate::riscv::front_end::{EntryMisses, WrongPathMisses};
 use crate::riscv::{Core, semantics};
-use crate::x64::{Assembler, absolute, at};
+use crate::x64::{Assembler, LowMemory, absolute, at};
 
 /// The index of the exit that means "go on at `hart.pc`, without hazards".
 pub const LOOKUP_EXIT: u64 = 0;
@@ -51,25 +51,28 @@ pub struct Routines {
     pub magnitudes: u32,
     /// A word with the bits that no guest address has.
     pub wild_bits: u32,
+    /// A word to store MXCSR in, and a table from its low byte to the guest's flags.
+    pub mxcsr: u32,
+    pub guest_flags: u32,
 }
 
 /// The bytes of data that [`Routines::emit`] needs.
-pub const VARIABLES: u32 = 64;
+pub const VARIABLES: u32 = 4096;
 
 impl Routines {
-    pub fn emit(asm: &mut Assembler, variables: u32, line_shift: u32) -> Self {
-        let [host_stack, memory, wild_bits] = [0, 8, 16].map(|offset| variables + offset);
+    pub fn emit(asm: &mut Assembler, variables: &mut LowMemory, line_shift: u32) -> Self {
+        let [host_stack, memory, wild_bits, mxcsr, guest_flags] = [0, 8, 16, 24, 32].map(|at| variables.start() + at);
+        variables.write(wild_bits, &(!(Memory::SIZE - 1)).to_le_bytes());
+        variables.write(guest_flags, &std::array::from_fn::<_, 256, _>(|byte| float::guest_flags(byte as u32) as u8));
         let top = core_field(offset_of!(Core, stacks.thread.top));
         let tally = core_field(offset_of!(Core, stacks.thread.tally));
         let budget = core_field(offset_of!(Core, budget));
         let history = core_field(offset_of!(Core, predictor.history));
-        let mut routines = Self { wild_bits, enter: asm.here(), ..Self::default() };
+        let mut routines = Self { wild_bits, mxcsr, guest_flags, enter: asm.here(), ..Self::default() };
 
         CALLEE_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
         asm.op2(Mov_rm64_r64, absolute(host_stack), RSP);
         asm.op2(Mov_rm64_r64, absolute(memory), RCX);
-        asm.constant(RCX, !(Memory::SIZE - 1));
-        asm.op2(Mov_rm64_r64, absolute(wild_bits), RCX);
         asm.op2(Lea_r64_m, CORE, at(RDI, CORE_BIAS));
         asm.op2(Mov_r64_rm64, GUEST_MEMORY, RDX);
         asm.op2(Mov_r64_rm64, RAX, RSI);
