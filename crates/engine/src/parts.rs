@@ -35,8 +35,15 @@ impl Parts {
         let _ = profile.save(&self.own);
     }
 
-    /// `whole` plus the profiles of the children that have ended.
+    /// `whole` plus the profiles of the children that have ended. Those that end later are lost.
     pub fn merge_into(&self, whole: Profile) -> Profile {
+        let merged = self.merge(whole);
+        // Dropping would do this too, but not if the process goes on to execute a host program.
+        let _ = fs::remove_dir_all(self.folder.path());
+        merged
+    }
+
+    fn merge(&self, whole: Profile) -> Profile {
         let entries = fs::read_dir(self.folder.path()).into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "part"));

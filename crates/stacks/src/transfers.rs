@@ -9,7 +9,7 @@ use crate::tree::{TallyId, Tree};
 use crate::unwind::Parked;
 use crate::{Caller, ContextId, Frame, FunctionId, Site, Tally, Target, Thread};
 
-const DEFAULT_BUDGET: usize = 128 << 20;
+const DEFAULT_BUDGET: usize = 96 << 20;
 
 /// The calling-context tree of a process, and where each of its threads is in it.
 ///

@@ -115,12 +115,17 @@ fn check_output(output: &Path, program: &Path) -> anyhow::Result<PathBuf> {
         bail!("{}: it names a folder; {remedy}", cannot());
     }
     if absolute.metadata().is_ok_and(|existing| !existing.is_file()) {
-        bail!("{}: it is not a regular file; {remedy}", cannot());
+        // A device or pipe, such as /dev/null, is written in place.
+        return Ok(absolute);
     }
     if absolute.canonicalize().is_ok_and(|existing| program.canonicalize().is_ok_and(|program| program == existing)) {
         bail!("{}: that is the program itself; {remedy}", cannot());
     }
-    if let Err(error) = tempfile::tempfile_in(absolute.parent().unwrap_or(&absolute)) {
+    let folder = absolute.parent().unwrap_or(&absolute);
+    if !folder.is_dir() {
+        bail!("{}: there is no folder {}; create it, or {remedy}", cannot(), folder.display());
+    }
+    if let Err(error) = tempfile::tempfile_in(folder) {
         bail!("{}: {}; {remedy}", cannot(), error.kind());
     }
     Ok(absolute)
