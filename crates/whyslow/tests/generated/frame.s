@@ -37,6 +37,18 @@
     .option pop
 .endm
 
+# On RV32, logs whether a register differs from itself after arithmetic. It does if an emulator has left bits above
+# the low 32 that a store would hide and a comparison would see.
+.macro log_hidden_bits register, scratch, place
+    .if WORD == 4
+        addi \scratch, \register, 1
+        addi \scratch, \scratch, -1
+        xor \scratch, \scratch, \register
+        snez \scratch, \scratch
+        sw \scratch, \place
+    .endif
+.endm
+
 .macro function name
     .type \name, @function
 \name:
@@ -112,6 +124,9 @@ function dump
     .endr
     .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
         fsd f\n, 256 + 8 * \n(sp)
+    .endr
+    .irp n, 4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+        log_hidden_bits x\n, gp, "8 * \n + 4(sp)"
     .endr
     frcsr gp
     store gp, 0(sp)

@@ -44,7 +44,7 @@ fn sweep(program: &mut Program, insn: &Insn, frm: u8, table: usize, rows: usize)
         "lla s0, table{table}; lla s1, {log}; li s2, {rows}; fsrmi {frm}
 1:      load a0, 0(s0); load a1, 8(s0); fld fa0, 0(s0); fld fa1, 8(s0); fld fa2, 16(s0)
         {text}
-        {store_result}, 0(s1); fsflags a4, zero; store a4, 8(s1)
+        {store_result}, 0(s1); fsflags a4, zero; store a4, 8(s1); log_hidden_bits a3, a4, 12(s1)
         addi s0, s0, 24; addi s1, s1, 16; addi s2, s2, -1; bnez s2, 1b"
     )
     .unwrap();

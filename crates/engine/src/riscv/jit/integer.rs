@@ -195,6 +195,7 @@ impl Emitter<'_> {
                 self.asm.op3(VEX_Vpcmpeqb_xmm_xmm_xmmm128, Register::XMM0, Register::XMM0, Register::XMM1);
                 self.asm.op2(VEX_Vmovq_rm64_xmm, result, Register::XMM0);
                 self.asm.op1(Not_rm64, result);
+                return self.commit(insn.rd, result, width);
             }
         }
         self.commit(insn.rd, result, Full);
