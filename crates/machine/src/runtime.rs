@@ -10,6 +10,7 @@ mod memory;
 mod predictor;
 #[cfg(test)]
 mod tests;
+pub mod raw;
 mod tlb;
 
 pub use memory::{MemoryModel, Misses};

@@ -44,6 +44,12 @@ impl Blocks {
 }
 
 impl Block {
+    /// How often the block ran to its end.
+    pub fn runs(&self, tally: &[u64]) -> u64 {
+        let exits = [(self.can_fall(), self.not_taken), (self.can_jump(), self.taken)];
+        exits.iter().filter(|exit| exit.0).map(|exit| tally[exit.1.count as usize]).sum()
+    }
+
     /// Fills `costs` with one entry per instruction, or none if the block never ran.
     fn costs(&self, tally: &[u64], predictor: &Predictor, costs: &mut Vec<Costs>) {
         let at = |slot: u32| tally[slot as usize];

@@ -197,6 +197,10 @@ impl Assembler {
         self.memory.write(jump.end - 4, &target.wrapping_sub(jump.end).to_le_bytes());
     }
 
+    pub fn patch_byte(&mut self, address: u32, value: u8) {
+        self.memory.write(address, &[value]);
+    }
+
     pub fn land(&mut self, jump: Jump) {
         self.aim(jump, self.here());
     }

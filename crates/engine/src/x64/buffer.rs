@@ -52,3 +52,28 @@ impl Drop for LowMemory {
         unsafe { libc::munmap(self.start as usize as *mut libc::c_void, self.len as usize) };
     }
 }
+
+/// A page of constants and variables for generated routines.
+pub(crate) struct Variables {
+    memory: LowMemory,
+    next: u32,
+}
+
+impl Variables {
+    pub fn new() -> io::Result<Self> {
+        let memory = LowMemory::data(4096)?;
+        Ok(Self { next: memory.start(), memory })
+    }
+
+    /// Returns their address, which suits a vector load if they are that long.
+    pub fn bytes(&mut self, bytes: &[u8]) -> u32 {
+        let address = self.next.next_multiple_of(bytes.len().min(32) as u32);
+        self.memory.write(address, bytes);
+        self.next = address + bytes.len() as u32;
+        address
+    }
+
+    pub fn words(&mut self, words: &[u64]) -> u32 {
+        self.bytes(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+    }
+}

@@ -5,4 +5,4 @@ mod buffer;
 pub(crate) mod faults;
 
 pub(crate) use assembler::{Assembler, Jump, Operand, Section, absolute, at, indexed};
-pub(crate) use buffer::LowMemory;
+pub(crate) use buffer::{LowMemory, Variables};

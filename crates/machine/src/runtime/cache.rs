@@ -3,20 +3,29 @@
 use super::line_map::{CACHED, DIRTY, Line, LineMap, SETTLED};
 use crate::description::{Cache, Replacement};
 
-/// Knuth's MMIX generator, whose high bits choose random victims.
-const RANDOM_MULTIPLIER: u64 = 6364136223846793005;
-const RANDOM_INCREMENT: u64 = 1442695040888963407;
+/// The numbers that choose random victims, one per fill: the high bits of Knuth's MMIX generator. They come from a
+/// table so that translated code can skip a draw without a branch.
+pub static DRAWS: [u16; 1 << 16] = {
+    let (mut draws, mut state, mut index) = ([0; 1 << 16], 0u64, 0);
+    while index < draws.len() {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        draws[index] = (state >> 48) as u16;
+        index += 1;
+    }
+    draws
+};
 
 pub struct CacheState {
     pub cache: Cache,
-    set_mask: usize,
+    pub set_mask: usize,
     /// Set after set. Under LRU each is ordered from the most recent line.
-    ways: Box<[Line]>,
+    pub ways: Box<[Line]>,
     /// Per set. FIFO: the next victim's way. PLRU: the most recent way.
     marked_way: Box<[u32]>,
     /// PLRU, per set: a binary heap from index 1, each node saying whether the victim is on its right.
     trees: Box<[bool]>,
-    random: u64,
+    /// Its low 16 bits index the next of the [`DRAWS`].
+    pub fills: u64,
 }
 
 impl CacheState {
@@ -29,7 +38,7 @@ impl CacheState {
             ways: vec![map.nowhere(); lines].into(),
             marked_way: vec![0; sets].into(),
             trees: vec![false; lines].into(),
-            random: 0,
+            fills: 0,
         }
     }
 
@@ -48,9 +57,9 @@ impl CacheState {
         let set = line.number() & self.set_mask;
         let ways = self.cache.ways as usize;
         let victim = if self.cache.replacement == Replacement::Random {
-            self.random = self.random.wrapping_mul(RANDOM_MULTIPLIER).wrapping_add(RANDOM_INCREMENT);
-            let way = ((self.random >> 32) * ways as u64) >> 32;
-            std::mem::replace(&mut self.ways[set * ways + way as usize], line)
+            let way = (usize::from(DRAWS[usize::from(self.fills as u16)]) * ways) >> 16;
+            self.fills += 1;
+            std::mem::replace(&mut self.ways[set * ways + way], line)
         } else {
             self.replace_in_order(map, set, line)
         };

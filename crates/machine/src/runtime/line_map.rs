@@ -21,9 +21,11 @@ pub const TRANSLATED: u8 = 0x08;
 
 /// A line within the space, or [`LineMap::nowhere`]. It is only used with maps of the line size that made it.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
 pub struct Line(usize);
 
 impl Line {
+    #[inline(always)]
     pub fn number(self) -> usize {
         self.0
     }

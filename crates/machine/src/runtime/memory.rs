@@ -2,10 +2,11 @@
 
 use std::io;
 
-use super::cache::CacheState;
-use super::line_map::{CACHED, DIRTY, Line, LineMap, REFERENCED, SETTLED};
+use super::cache::{CacheState, DRAWS};
+use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, REFERENCED, SETTLED};
+use super::raw::{RawSide, RawTlb};
 use super::tlb::TlbState;
-use crate::description::{Cache, Machine, Tlb, WritePolicy};
+use crate::description::{Cache, Machine, Replacement, Tlb, WritePolicy};
 
 /// The grain of the maps on a machine that has TLBs but no cache.
 const DEFAULT_LINE: u32 = 64;
@@ -50,9 +51,6 @@ struct Outer {
 }
 
 impl MemoryModel {
-    /// The bit of a map's byte that says the line is in the first-level cache.
-    pub const CACHED: u8 = CACHED;
-
     /// TLBs take part only if the program is `paged`. Fails if the host refuses the address space for the maps.
     pub fn new(machine: &Machine, paged: bool) -> io::Result<Self> {
         let line_shift = machine.l1d.or(machine.l1i).map_or(DEFAULT_LINE, |cache| cache.line).ilog2();
@@ -84,6 +82,16 @@ impl MemoryModel {
     /// As [`MemoryModel::data_map`], for instructions.
     pub fn fetch_map(&self) -> Option<*const u8> {
         self.fetch.as_ref().map(|side| side.map.as_ptr())
+    }
+
+    /// The state of the data side, if it is of the simple kind. Valid until the model moves.
+    pub fn raw_data(&mut self) -> Option<RawSide> {
+        self.data.as_mut()?.raw(&self.outer)
+    }
+
+    /// As [`MemoryModel::raw_data`], for instructions.
+    pub fn raw_fetch(&mut self) -> Option<RawSide> {
+        self.fetch.as_mut()?.raw(&self.outer)
     }
 
     pub fn holds_data(&self, address: u64) -> bool {
@@ -124,6 +132,30 @@ impl Side {
         let cache = cache.map(|cache| CacheState::new(cache, &map));
         let tlb = tlb.map(|tlb| TlbState::new(tlb, &map));
         Ok(Some(Self { map, cache, tlb }))
+    }
+
+    fn raw(&mut self, outer: &Outer) -> Option<RawSide> {
+        let level = self.cache.as_mut()?;
+        let cache = level.cache;
+        let is_simple = cache.replacement == Replacement::Random && cache.write == WritePolicy::Back;
+        (is_simple && outer.levels.is_empty()).then(|| RawSide {
+            map: self.map.as_ptr(),
+            nowhere: self.map.nowhere().number() as u64,
+            lines_per_page: (1 << PAGE_SHIFT) / cache.line,
+            ways: level.ways.as_mut_ptr().cast(),
+            associativity: cache.ways,
+            set_mask: level.set_mask as u32,
+            fills: &raw mut level.fills,
+            draws: DRAWS.as_ptr(),
+            miss_cycles: cache.miss_penalty + outer.memory_latency,
+            writeback_cycles: cache.writeback_penalty,
+            tlb: self.tlb.as_mut().map(|tlb| RawTlb {
+                pages: tlb.pages.as_mut_ptr().cast(),
+                entries: tlb.pages.len() as u32,
+                hand: &raw mut tlb.hand,
+                miss_cycles: tlb.miss_penalty,
+            }),
+        })
     }
 
     fn threshold(&self, cache_bits: u8) -> u8 {

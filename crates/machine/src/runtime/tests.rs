@@ -45,12 +45,12 @@ impl SlowCache {
     /// Returns the victim if it was dirty.
     fn fill(&mut self, line: u64, dirty: bool) -> Option<u64> {
         self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let (now, random, replacement) = (self.now, self.random >> 32, self.cache.replacement);
+        let (now, random, replacement) = (self.now, self.random >> 48, self.cache.replacement);
         let mut set = self.set(line);
         let victim = match replacement {
             Replacement::Lru => set.iter_mut().min_by_key(|way| way.used).unwrap(),
             Replacement::Fifo => set.iter_mut().min_by_key(|way| way.filled).unwrap(),
-            Replacement::Random => &mut set[(random as usize * set.len()) >> 32],
+            Replacement::Random => &mut set[(random as usize * set.len()) >> 16],
             // A tree of bits always points at the half that does not hold the latest use.
             Replacement::Plru => {
                 let latest = |half: &[Way]| half.iter().map(|way| way.used).max();

@@ -7,8 +7,8 @@ use crate::description::Tlb;
 pub struct TlbState {
     pub miss_penalty: u32,
     /// Some line of each page.
-    pages: Box<[Line]>,
-    hand: usize,
+    pub pages: Box<[Line]>,
+    pub hand: usize,
 }
 
 impl TlbState {

@@ -94,10 +94,10 @@ impl Emitter<'_> {
             let threshold = if probe.write { model.store_threshold() } else { model.load_threshold() };
             let flag = MemoryOperand { segment_prefix: Register::GS, ..at(RAX, 0) };
             self.asm.op2(Cmp_rm8_imm8, flag, i32::from(threshold));
+            self.cache.probes.note(self.block.function, self.id, *probe, self.asm.here() - 1);
             self.rarely(Jb_rel32_64, |this| {
-                let routines = &this.cache.routines;
-                let routine = if probe.write { routines.store_miss } else { routines.load_miss };
-                this.replay_if_uncached(flag);
+                let misses = &this.cache.routines.misses;
+                let routine = if probe.write { misses.store } else { misses.load };
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);
                 this.base_and_offset(insn);
@@ -122,8 +122,8 @@ impl Emitter<'_> {
         let state = self.fetch_state(address);
         self.asm.op2(Cmp_rm8_imm8, state, i32::from(self.core.memory_model.fetch_threshold()));
         self.rarely(Jb_rel32_64, |this| {
-            let routines = &this.cache.routines;
-            this.call_fetch_routine(if line == 0 { routines.entry_miss } else { routines.fetch_miss }, address, misses);
+            let routines = &this.cache.routines.misses;
+            this.call_fetch_routine(if line == 0 { routines.entry } else { routines.fetch }, address, misses);
         });
     }
 

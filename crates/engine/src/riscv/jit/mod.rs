@@ -10,7 +10,9 @@ mod emitter;
 mod float;
 mod integer;
 mod layout;
+mod misses;
 mod prediction;
+mod probes;
 mod routines;
 mod targets;
 
@@ -22,12 +24,13 @@ use whyslow_machine::Carry;
 
 use self::edges::OpenWay;
 use self::emitter::Emitter;
+use self::probes::ProbeSites;
 use self::routines::{Enter, FAULTED, Routines};
 use self::targets::{Entry, TargetTable};
 use super::Core;
 use super::block::BlockId;
 use super::interpreter::{Flow, Probed, Stopped};
-use crate::x64::{Assembler, LowMemory, Section, faults};
+use crate::x64::{Assembler, Section, Variables, faults};
 
 /// A way from one block to another that is known at translation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,6 +73,7 @@ struct Cache {
     translations: Vec<Translation>,
     /// The blocks that have a translation, and their addresses in the guest.
     translated: Vec<(BlockId, u64)>,
+    probes: ProbeSites,
     exits: Vec<Exit>,
     /// The host instructions that access guest memory, in order of address.
     faults: Vec<(u32, Exit)>,
@@ -80,7 +84,7 @@ pub struct Jit {
     cache: Cache,
     /// Where translations start in the hot and in the cold section.
     first_free: [u32; 2],
-    _variables: LowMemory,
+    _variables: Variables,
 }
 
 impl Jit {
@@ -94,10 +98,10 @@ impl Jit {
     }
 
     /// The JIT belongs to this core and to the calling thread. Fails if the host refuses executable memory.
-    pub fn new(core: &Core) -> io::Result<Self> {
+    pub fn new(core: &mut Core) -> io::Result<Self> {
         let mut asm = Assembler::new()?;
-        let mut variables = LowMemory::data(routines::VARIABLES)?;
-        let routines = Routines::emit(&mut asm, &mut variables, core.memory_model.line_shift());
+        let mut variables = Variables::new()?;
+        let routines = Routines::emit(&mut asm, &mut variables, core);
         faults::catch(asm.range(), routines.recover);
         if let Some(map) = core.memory_model.data_map() {
             point_gs_at(map)?;
@@ -107,6 +111,7 @@ impl Jit {
             targets: TargetTable::new()?,
             translations: Vec::new(),
             translated: Vec::new(),
+            probes: ProbeSites::default(),
             exits: vec![Exit::Lookup],
             faults: Vec::new(),
         };
@@ -129,6 +134,7 @@ impl Jit {
         }
         self.cache.exits.truncate(1);
         self.cache.faults.clear();
+        self.cache.probes = ProbeSites::default();
     }
 
     /// Runs until the quantum is over or an instruction stops, exactly as [`Core::interpret`] does.
@@ -158,7 +164,12 @@ impl Jit {
             };
             match flow {
                 Flow::Next => {}
-                Flow::QuantumOver => return None,
+                Flow::QuantumOver => {
+                    if self.cache.routines.misses.data_is_branchless {
+ self.cache.probes.review(core, &mut self.asm);
+}
+                    return None;
+                }
                 Flow::Stopped(stopped) => return Some(stopped),
             }
         }

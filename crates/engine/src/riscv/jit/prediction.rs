@@ -9,7 +9,7 @@ use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, CL, EAX, ECX, RAX, RCX};
 use whyslow_machine::Direction;
-use whyslow_machine::runtime::{BtbSite, MemoryModel, Predictor};
+use whyslow_machine::runtime::{BtbSite, Predictor};
 
 use super::emitter::Emitter;
 use super::layout::{CORE, CORE_BIAS, HISTORY, core_field, slot};
@@ -119,15 +119,6 @@ impl Emitter<'_> {
         let top = predictor_field(offset_of!(Predictor, return_top));
         self.asm.op2(Movzx_r32_rm8, ECX, top);
         self.asm.op1(Dec_rm8, top);
-    }
-
-    /// Replays an access if its line, whose byte of the data map is `state`, is about to miss. Overwrites `rcx`.
-    pub(super) fn replay_if_uncached(&mut self, state: MemoryOperand) {
-        if self.core.predictor.description.data_miss_replays {
-            self.asm.op2(Test_rm8_imm8, state, i32::from(MemoryModel::CACHED));
-            self.asm.op1(Sete_rm8, CL);
-            self.asm.op2(Shl_rm8_CL, HISTORY, CL);
-        }
     }
 
     fn consult_counters(&mut self, counter_bits: u8, taken: bool) {
@@ -259,7 +250,7 @@ impl Emitter<'_> {
         let state = self.fetch_state(address);
         self.asm.op2(Cmp_rm8_r8, state, CL);
         self.rarely(Jb_rel32_64, |this| {
-            this.call_fetch_routine(this.cache.routines.wrong_path_miss, address, this.block.wrong_path_slot);
+            this.call_fetch_routine(this.cache.routines.misses.wrong_path, address, this.block.wrong_path_slot);
             this.probe_fetch(this.block.lines.len() - 1);
         });
     }

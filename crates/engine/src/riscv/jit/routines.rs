@@ -6,15 +6,14 @@ use iced_x86::Code::*;
 use iced_x86::Register::{self, *};
 use whyslow_guest::{Hart, Memory};
 use whyslow_isa::riscv::{Insn, Kind};
-use whyslow_machine::runtime::Misses;
 use whyslow_stacks::Frame;
 
 use super::float;
 use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY, PINNED, TALLY};
 use super::layout::{core_field, hart_field, stored};
-use crate::riscv::front_end::{EntryMisses, WrongPathMisses};
+use super::misses::MissRoutines;
 use crate::riscv::{Core, semantics};
-use crate::x64::{Assembler, LowMemory, absolute, at};
+use crate::x64::{Assembler, Variables, absolute, at};
 
 /// The index of the exit that means "go on at `hart.pc`, without hazards".
 pub const LOOKUP_EXIT: u64 = 0;
@@ -22,8 +21,6 @@ pub const LOOKUP_EXIT: u64 = 0;
 pub const FAULTED: u64 = 1 << 32;
 
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
-/// With the return address, these leave the stack aligned for a call.
-const CALLER_SAVED: [Register; 7] = [RDX, RSI, RDI, R8, R9, R10, R11];
 
 /// Runs translated code from a host address. Returns the index of its exit, or [`FAULTED`] and an address.
 pub type Enter = unsafe extern "sysv64" fn(core: *mut Core, code: u64, base: *mut u8, memory: *mut Memory) -> u64;
@@ -38,13 +35,7 @@ pub struct Routines {
     pub recover: u32,
     /// Where a return goes if translated code did not make the call.
     pub foreign_resume: u32,
-    /// These three take the line in `rax` and its [`Misses`] in `rcx`.
-    pub load_miss: u32,
-    pub store_miss: u32,
-    pub fetch_miss: u32,
-    /// As those, with [`EntryMisses`] and [`WrongPathMisses`].
-    pub entry_miss: u32,
-    pub wrong_path_miss: u32,
+    pub misses: MissRoutines,
     /// Runs the [`Insn`] at `rax`. Sets the zero flag if it stopped.
     pub execute: u32,
     /// Turns the operands in `rax` and `rcx` into an index of a latency table, in `rax`.
@@ -56,14 +47,10 @@ pub struct Routines {
     pub guest_flags: u32,
 }
 
-/// The bytes of data that [`Routines::emit`] needs.
-pub const VARIABLES: u32 = 4096;
-
 impl Routines {
-    pub fn emit(asm: &mut Assembler, variables: &mut LowMemory, line_shift: u32) -> Self {
-        let [host_stack, memory, wild_bits, mxcsr, guest_flags] = [0, 8, 16, 24, 32].map(|at| variables.start() + at);
-        variables.write(wild_bits, &(!(Memory::SIZE - 1)).to_le_bytes());
-        variables.write(guest_flags, &std::array::from_fn::<_, 256, _>(|byte| float::guest_flags(byte as u32) as u8));
+    pub fn emit(asm: &mut Assembler, variables: &mut Variables, core: &mut Core) -> Self {
+        let [host_stack, memory, mxcsr, wild_bits] = [0, 0, 0, !(Memory::SIZE - 1)].map(|word| variables.words(&[word]));
+        let guest_flags = variables.bytes(&std::array::from_fn::<_, 256, _>(|byte| float::guest_flags(byte as u32) as u8));
         let top = core_field(offset_of!(Core, stacks.thread.top));
         let tally = core_field(offset_of!(Core, stacks.thread.tally));
         let budget = core_field(offset_of!(Core, budget));
@@ -92,6 +79,7 @@ impl Routines {
         asm.constant(RAX, LOOKUP_EXIT);
 
         routines.leave = asm.here();
+        asm.op0(VEX_Vzeroupper);
         store_pinned(asm);
         asm.op2(Mov_rm8_r8, history, HISTORY);
         asm.op2(Sar_rm64_imm8, BUDGET, BUDGET_SHIFT as i32);
@@ -107,11 +95,7 @@ impl Routines {
         asm.op2(Bts_rm64_imm8, RAX, FAULTED.ilog2() as i32);
         asm.jump(Jmp_rel32_64, routines.leave);
 
-        routines.load_miss = miss_routine(asm, line_shift, data_miss::<false>);
-        routines.store_miss = miss_routine(asm, line_shift, data_miss::<true>);
-        routines.fetch_miss = miss_routine(asm, line_shift, fetch_miss);
-        routines.entry_miss = miss_routine(asm, line_shift, entry_miss);
-        routines.wrong_path_miss = miss_routine(asm, line_shift, wrong_path_miss);
+        routines.misses = MissRoutines::emit(asm, variables, core);
 
         routines.execute = asm.here();
         store_pinned(asm);
@@ -157,37 +141,11 @@ fn store_pinned(asm: &mut Assembler) {
     PINNED.into_iter().for_each(|(guest, host)| asm.op2(Mov_rm64_r64, stored(guest), host));
 }
 
-fn call_with_core(asm: &mut Assembler, function: *const ()) {
+pub fn call_with_core(asm: &mut Assembler, function: *const ()) {
+    asm.op0(VEX_Vzeroupper);
     asm.op2(Lea_r64_m, RDI, at(CORE, -CORE_BIAS));
     asm.constant(RAX, function as u64);
     asm.op1(Call_rm64, RAX);
-}
-
-fn miss_routine<T>(asm: &mut Assembler, line_shift: u32, model: extern "sysv64" fn(&mut Core, u64, &mut T)) -> u32 {
-    let start = asm.here();
-    CALLER_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
-    asm.op3(VEX_Rorx_r64_rm64_imm8, RSI, RAX, 64 - line_shift as i32);
-    asm.op2(Mov_r64_rm64, RDX, RCX);
-    call_with_core(asm, model as *const ());
-    CALLER_SAVED.into_iter().rev().for_each(|register| asm.op1(Pop_r64, register));
-    asm.op0(Retnq);
-    start
-}
-
-extern "sysv64" fn data_miss<const WRITE: bool>(core: &mut Core, address: u64, misses: &mut Misses) {
-    core.cycles += u64::from(core.memory_model.data(address, WRITE, misses));
-}
-
-extern "sysv64" fn entry_miss(core: &mut Core, address: u64, misses: &mut EntryMisses) {
-    core.fetch_entry(address, misses);
-}
-
-extern "sysv64" fn wrong_path_miss(core: &mut Core, address: u64, misses: &mut WrongPathMisses) {
-    core.fetch_wrong_line(address, misses);
-}
-
-extern "sysv64" fn fetch_miss(core: &mut Core, address: u64, misses: &mut Misses) {
-    core.cycles += u64::from(core.memory_model.fetch(address, misses));
 }
 
 extern "sysv64" fn execute(core: &mut Core, insn: &Insn, memory: &mut Memory) -> bool {

@@ -1,0 +1,33 @@
+//! The state of a simple memory hierarchy, for translated code that runs its misses itself.
+
+pub use super::line_map::{CACHED, DIRTY, REFERENCED, SETTLED, TRANSLATED};
+
+/// A write-back cache with random replacement, whose misses go straight to memory.
+#[derive(Clone, Copy)]
+pub struct RawSide {
+    /// A byte of this module's flags for each line.
+    pub map: *const u8,
+    /// The first line that is not modelled. Empty ways hold it, and its byte stays zero.
+    pub nowhere: u64,
+    pub lines_per_page: u32,
+    /// Lines, set after set.
+    pub ways: *mut u64,
+    pub associativity: u32,
+    pub set_mask: u32,
+    /// Counts fills. The next one takes way `draws[fills % 65536] * associativity / 65536`.
+    pub fills: *mut u64,
+    pub draws: *const u16,
+    pub miss_cycles: u32,
+    pub writeback_cycles: u32,
+    pub tlb: Option<RawTlb>,
+}
+
+/// A second-chance TLB.
+#[derive(Clone, Copy)]
+pub struct RawTlb {
+    /// Some line of each page.
+    pub pages: *mut u64,
+    pub entries: u32,
+    pub hand: *mut usize,
+    pub miss_cycles: u32,
+}
