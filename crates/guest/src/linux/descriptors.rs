@@ -299,8 +299,8 @@ impl Process {
             F_OFD_SETLKW => wait_while_locked(self.record_lock(file, F_OFD_SETLK, argument)),
             // SAFETY: this command takes an integer.
             F_SETOWN => host(unsafe { fcntl(file, F_SETOWN, self.family.host_pid(argument as i32)) }),
-            // SAFETY: these commands take an integer or nothing.
             F_GETPIPE_SZ | F_SETPIPE_SZ | F_GET_SEALS | F_ADD_SEALS => {
+                // SAFETY: these commands take an integer or nothing.
                 host(unsafe { fcntl(file, command as i32, argument) })
             }
             _ => fail(EINVAL),

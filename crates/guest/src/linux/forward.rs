@@ -114,7 +114,6 @@ forwarded! {
     statx = SYS_statx(Directory, Path, Value, Value, Structure);
     symlinkat = SYS_symlinkat(Text, Directory, HostPath);
     sync = SYS_sync();
-    sync_file_range = SYS_sync_file_range(Descriptor, Value, Value, Value);
     syncfs = SYS_syncfs(Descriptor);
     truncate_on_host = SYS_truncate(HostPath, Value);
     unlinkat = SYS_unlinkat(Directory, HostPath, Value);

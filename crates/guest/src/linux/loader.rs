@@ -64,7 +64,7 @@ impl Executable {
             let searched = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(" or ");
             return Err(LoadError::MissingSysroot { path: path.into(), interpreter: interpreter.clone(), searched });
         };
-        *sysroot = Some(root.clone());
+        *sysroot = Some(root.clone()).filter(|root| root != Path::new("/"));
         Ok(Self { interpreter: Some(Object::open(&found)?), program })
     }
 

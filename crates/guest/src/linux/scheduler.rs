@@ -66,11 +66,17 @@ impl Process {
                 let instructions = limits.into_iter().flatten().fold(self.turn.ends_at - self.clock.cpu, u64::min);
                 return Step::Run { thread: self.turn.thread, instructions: instructions.max(1) };
             }
+            let transferred = self.bytes_in_waiting_calls();
             self.retry_ready_calls(Some(0));
-            if !self.start_next_turn() && !self.signals.need_dispatch {
+            // Two waiting calls may be feeding each other, and no time passes while they do.
+            if !self.start_next_turn() && !self.signals.need_dispatch && transferred == self.bytes_in_waiting_calls() {
                 self.idle();
             }
         }
+    }
+
+    fn bytes_in_waiting_calls(&self) -> u64 {
+        self.threads.all.iter().filter_map(|thread| thread.blocked.as_ref()).map(|call| call.attempt.progress).sum()
     }
 
     /// Round robin. False if no thread can run.

@@ -69,7 +69,7 @@ impl Process {
         match self.take_signal(wanted) {
             Some(info) => self.memory.put_optional(result, info).and(Ok(info.signal as u64)),
             None if self.timed_out(timeout) => fail(EAGAIN),
-            None => Err(Stop::Wait(Wait { external: true, ..Wait::default() })),
+            None => Err(Stop::Wait(Wait::default())),
         }
     }
 

@@ -144,9 +144,9 @@ impl Process {
         match option as i32 {
             libc::PR_SET_NAME => {
                 let mut name = [0; 16];
-                for index in 0..15 {
-                    name[index] = self.memory.get(argument.wrapping_add(index as u64))?;
-                    if name[index] == 0 {
+                for (offset, byte) in (0..15).zip(&mut name) {
+                    *byte = self.memory.get(argument.wrapping_add(offset))?;
+                    if *byte == 0 {
                         break;
                     }
                 }

@@ -60,8 +60,8 @@ pub(in crate::linux) fn handler(number: u64) -> Option<Handler> {
         80 => Process::fstat,
         81 => Process::sync,
         82 => Process::fsync,
-        83 => Process::fdatasync,
-        84 => Process::sync_file_range,
+        // sync_file_range syncs the whole file.
+        83 | 84 => Process::fdatasync,
         85 => Process::timerfd_create,
         86 => Process::timerfd_settime,
         87 => Process::timerfd_gettime,

@@ -24,8 +24,8 @@ const ECALL_BYTES: u64 = 4;
 
 pub(super) const MACHINE: &str = "riscv64";
 pub(super) const ELF_MACHINE: u16 = object::elf::EM_RISCV;
-/// Where cross toolchains keep their libraries: Debian, Ubuntu and Arch, then Fedora.
-pub(super) const USUAL_SYSROOTS: [&str; 3] = ["/usr/riscv64-linux-gnu", "/usr/riscv64-linux-gnu/sys-root", "/"];
+/// Where Debian keeps the libraries: those of its cross toolchain, then those of its multiarch packages.
+pub(super) const USUAL_SYSROOTS: [&str; 2] = ["/usr/riscv64-linux-gnu", "/"];
 /// `AT_HWCAP`: a bit for each of the letters I, M, A, F, D and C.
 pub(super) const HARDWARE_CAPABILITIES: u64 = 0x112d;
 pub(super) const CPU_INFO: &str =
