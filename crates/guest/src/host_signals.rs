@@ -27,14 +27,13 @@ pub fn interrupted() -> bool {
 
 /// Routes signals to the guest, so that Ctrl-C ends the guest rather than the host process.
 ///
-/// SIGSEGV and SIGBUS are left to the engine, and job control keeps working.
+/// Job control keeps working. The engine may take over SIGSEGV, SIGBUS and SIGFPE afterwards.
 pub fn install_signal_handlers() {
     if READ_END.load(SeqCst) >= 0 {
         return;
     }
     open_queue();
-    let left_alone =
-        [libc::SIGKILL, libc::SIGSTOP, libc::SIGSEGV, libc::SIGBUS, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+    let left_alone = [libc::SIGKILL, libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
     for signal in (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|signal| !left_alone.contains(signal)) {
         // Rust's runtime ignores SIGPIPE by itself, which says nothing about what the user wants.
         if set_disposition(signal, Disposition::Queue) == libc::SIG_IGN && signal != libc::SIGPIPE {
@@ -43,7 +42,7 @@ pub fn install_signal_handlers() {
     }
 }
 
-/// Queues a signal for the guest. For the owner of the SIGSEGV and SIGBUS handlers to call when `si_code <= 0`,
+/// Queues a signal for the guest. For the engine's handlers to call when `si_code <= 0`,
 /// which means that a process sent the signal. Async-signal-safe.
 pub fn forward_signal(info: &siginfo_t) {
     // SAFETY: `info` is readable for its size, and errno is this thread's. A full pipe drops the signal.
@@ -60,7 +59,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, _context: *mut c_vo
     let info = unsafe { &*info };
     match signal {
         // A fault in host code is a bug here. Returning runs the instruction again, now fatally.
-        libc::SIGILL | libc::SIGFPE | libc::SIGTRAP if info.si_code > 0 => {
+        libc::SIGILL | libc::SIGFPE | libc::SIGTRAP | libc::SIGSEGV | libc::SIGBUS if info.si_code > 0 => {
             set_disposition(signal, Disposition::Default);
             return;
         }

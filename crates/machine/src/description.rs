@@ -72,6 +72,8 @@ pub enum WritePolicy {
 pub struct Tlb {
     pub entries: u32,
     pub miss_penalty: u32,
+    /// Whether the oldest page is spared if it has been used since its last turn. If not, the TLB is a FIFO.
+    pub second_chance: bool,
 }
 
 /// How the front end guesses where control goes.
@@ -88,6 +90,10 @@ pub struct Predictor {
     pub wrong_path_words: u32,
     /// Stall cycles of an instruction miss on such a path.
     pub wrong_path_miss_penalty: u32,
+    /// Cycles from a branch's issue until its counter changes. Zero if fetch never reads one between two updates.
+    pub update_delay: u32,
+    /// How many 4-byte words fetch can be ahead of an update.
+    pub run_ahead_words: u32,
     /// The core redirects when its next instruction fails to arrive, and so counts that as a misprediction.
     pub fetch_miss_redirects: bool,
     /// A data miss fetches what follows it again, which shifts the branch history.

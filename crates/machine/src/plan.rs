@@ -33,7 +33,8 @@ pub struct Edge {
 
 /// The hazards that one block leaves for the next, in cycles after its last issue. It holds only what can still
 /// delay something, so that equal situations compare equal and most edges carry the default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, Eq, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "equality still compares every field")]
 pub struct Carry {
     /// Results still on their way.
     pub(crate) ready: Vec<(Reg, u32)>,
@@ -46,6 +47,17 @@ pub struct Carry {
     pub(crate) open_slots: u32,
     /// How many cycles early decode can have the group of bytes in which the next block starts.
     pub(crate) groups_ahead: u8,
+}
+
+impl PartialEq for Carry {
+    // The derived one calls `memcmp` even on empty lists, which was half the cost of finding a block.
+    fn eq(&self, other: &Self) -> bool {
+        (self.open_slots, self.groups_ahead) == (other.open_slots, other.groups_ahead)
+            && self.ready.iter().eq(&other.ready)
+            && self.busy.iter().eq(&other.busy)
+            && self.write_slots.iter().eq(&other.write_slots)
+            && self.stores.iter().eq(&other.stores)
+    }
 }
 
 impl Carry {

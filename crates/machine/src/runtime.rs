@@ -8,10 +8,10 @@ mod line_map;
 mod mapping;
 mod memory;
 mod predictor;
+pub mod raw;
 #[cfg(test)]
 mod tests;
-pub mod raw;
 mod tlb;
 
 pub use memory::{MemoryModel, Misses};
-pub use predictor::{BranchSite, BtbSite, FETCH_WORD, Predictor};
+pub use predictor::{BranchSite, BtbSite, FETCH_WORD, Predictor, SharedWord};

@@ -399,7 +399,8 @@ impl Blocks {
             block.probes = probed.iter().map(|&(op, write)| Probe { op, write, slot: take(Misses::SLOTS) }).collect();
             let line_slots = |line| if line == pc { slots_of::<EntryMisses>() } else { Misses::SLOTS };
             block.lines = lines.iter().map(|&line| (line, take(line_slots(line)))).collect();
-            block.wrong_path_slot = take(u32::from(block.front_end.fetches_wrong_lines()) * slots_of::<WrongPathMisses>());
+            block.wrong_path_slot =
+                take(u32::from(block.front_end.fetches_wrong_lines()) * slots_of::<WrongPathMisses>());
             next
         };
         let slots = lay_out(0);

@@ -3,8 +3,8 @@
 use whyslow_guest::Memory;
 use whyslow_isa::riscv::Insn;
 use whyslow_isa::{Control, Xlen};
-use whyslow_machine::Machine;
 use whyslow_machine::runtime::{FETCH_WORD, Misses};
+use whyslow_machine::{Beyond, Carry, Direction, Machine};
 
 use super::block::{Block, decode_at};
 use super::core::Core;
@@ -32,8 +32,12 @@ pub struct FrontEnd {
     /// Indexed by whether the branch is really taken.
     pub wrong_paths: [WrongPath; 2],
     pub shared_entry: Option<Half>,
+    /// Whether this is the lower of two conditional branches in a word, which gets only one prediction.
+    pub shares_prediction: bool,
     /// A BTB of whole words does not answer a fetch that starts in the middle of one.
     pub hidden_from_btb: bool,
+    /// The laps between mispredictions, if the block closes a loop that races. See [`Code::race_period`].
+    pub race_period: Option<u8>,
 }
 
 /// What the probe of a block's first line has met.
@@ -69,6 +73,12 @@ impl FrontEnd {
             } else {
                 (!block.end.is_multiple_of(FETCH_WORD) && code.has_jump(block.end, 2)).then_some(Half::Lower)
             };
+            front_end.shares_prediction = front_end.shared_entry == Some(Half::Lower)
+                && block.control == Control::Branch
+                && code.at(block.end).is_some_and(|upper| upper.op().control == Control::Branch);
+            if front_end.hidden_from_btb && block.control == Control::Branch {
+                front_end.race_period = block.direct_target(xlen).and_then(|top| code.race_period(top, pc, machine));
+            }
         }
         front_end
     }
@@ -92,6 +102,41 @@ impl Code<'_> {
         self.at(pc).is_some_and(|insn| {
             u64::from(insn.len) == len && !matches!(insn.op().control, Control::None | Control::Trap)
         })
+    }
+
+    /// A loop that ends with two branches in one word, as string routines do, writes "not taken" and a cycle later
+    /// "taken" to one counter. Fetch gains on execution with every lap, and may come to read the counter just then.
+    /// That misprediction starts the chase afresh. This finds after how many laps, for a straight loop from `top` to
+    /// the branch at `closing`.
+    fn race_period(&self, top: u64, closing: u64, machine: &Machine) -> Option<u8> {
+        let predictor = &machine.predictor;
+        let words = (top < closing).then(|| (closing / FETCH_WORD - top / FETCH_WORD + 1) as u32)?;
+        if words > predictor.run_ahead_words
+            || !matches!(predictor.direction, Direction::Counters { counter_bits: 1, .. })
+        {
+            return None;
+        }
+        let (mut ops, mut pc) = (Vec::new(), top);
+        while pc < closing {
+            let op = self.at(pc)?.op();
+            pc += u64::from(op.len);
+            if op.control != if pc == closing { Control::Branch } else { Control::None } {
+                return None;
+            }
+            ops.push(op);
+        }
+        let body: u32 = machine
+            .plan_within(top, &ops, &Carry::default(), Beyond { target: None, op_at: &|_| None })
+            .cycles
+            .iter()
+            .sum();
+        // Cycle 0 looks up the first word after a misprediction, and the closing branch takes one cycle.
+        let read_at = |lap: u32| words - 1 + lap * words;
+        let written_at = |lap: u32| body + lap * (body + 1) + predictor.update_delay;
+        let collides = |lap: u32| {
+            (1..=lap.min(predictor.run_ahead_words / words)).any(|ahead| read_at(lap) == written_at(lap - ahead))
+        };
+        (1..=predictor.run_ahead_words).find(|&lap| collides(lap)).map(|lap| lap as u8 + 1)
     }
 
     /// Follows the code from `pc` instead of from `right`. Only backward branches are taken on the way.

@@ -160,6 +160,7 @@ impl Core {
         predictor.mispredicted = false;
         let (mut foreseen, target_known) = match block.control {
             Control::None | Control::Trap => return,
+            _ if !taken && block.front_end.shares_prediction && predictor.upper_owns(block.end - 2) => return,
             Control::Branch => {
                 (predictor.branch(block.end - 2, block.last().imm < 0, taken), !taken || predictor.direct_jump(pc))
             }
@@ -167,6 +168,9 @@ impl Core {
             Control::IndirectJump | Control::IndirectCall => (predictor.indirect_jump(pc, target), true),
             Control::Return => (predictor.return_to(target, (!block.front_end.hidden_from_btb).then_some(pc)), true),
         };
+        if let Some(period) = block.front_end.race_period {
+            foreseen &= predictor.race(pc, period, taken);
+        }
         if let Some(half) = block.front_end.shared_entry.filter(|_| taken) {
             foreseen &= predictor.claim_word(block.end - 2, half == Half::Upper);
         }

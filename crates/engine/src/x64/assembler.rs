@@ -95,7 +95,8 @@ impl Assembler {
     }
 
     pub fn is_nearly_full(&self) -> bool {
-        self.cursors[0] + HEADROOM > self.memory.start() + SECTION_BYTES || self.cursors[1] + HEADROOM > self.memory.end()
+        self.cursors[0] + HEADROOM > self.memory.start() + SECTION_BYTES
+            || self.cursors[1] + HEADROOM > self.memory.end()
     }
 
     /// Returns the section that was current.
@@ -167,9 +168,9 @@ impl Assembler {
         });
     }
 
-    /// A scalar comparison of `a` with `b` into a mask in `a`.
-    pub fn compare_floats(&mut self, code: Code, a: Register, b: MemoryOperand, predicate: i32) {
-        self.put(Instruction::with4(code, a, a, b, predicate));
+    /// A scalar comparison of `a` with `b` into a mask in `xmm0`.
+    pub fn compare_floats(&mut self, code: Code, a: Register, b: Register, predicate: i32) {
+        self.put(Instruction::with4(code, Register::XMM0, a, b, predicate));
     }
 
     /// Loads a constant in the fewest bytes, leaving the flags alone.

@@ -11,7 +11,8 @@ use std::ptr::{copy_nonoverlapping, null_mut};
 pub(crate) use regions::{Backing, Region, Regions};
 
 const PAGE: u64 = Memory::PAGE;
-const GUARD: usize = 64 << 10;
+/// Covers any offset from a valid base, and the addresses just outside that a probe of the memory model lets pass.
+const GUARD: usize = 32 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 /// Larger mappings tend to be sparse, where huge pages would waste memory.
 const HUGE_PAGE_LIMIT: u64 = 2 << 30;

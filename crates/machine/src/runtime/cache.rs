@@ -3,13 +3,13 @@
 use super::line_map::{CACHED, DIRTY, Line, LineMap, SETTLED};
 use crate::description::{Cache, Replacement};
 
-/// The numbers that choose random victims, one per fill: the high bits of Knuth's MMIX generator. They come from a
-/// table so that translated code can skip a draw without a branch.
+/// The numbers that choose random victims, one per fill: the states of a 16-bit LFSR, as hardware has it. They come
+/// from a table so that translated code can skip a draw without a branch.
 pub static DRAWS: [u16; 1 << 16] = {
-    let (mut draws, mut state, mut index) = ([0; 1 << 16], 0u64, 0);
+    let (mut draws, mut state, mut index) = ([0; 1 << 16], 1u16, 0);
     while index < draws.len() {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        draws[index] = (state >> 48) as u16;
+        draws[index] = state.reverse_bits();
+        state = state << 1 | (state & 0xb400).count_ones() as u16 & 1;
         index += 1;
     }
     draws

@@ -9,6 +9,9 @@ pub const SPACE: u64 = 1 << 38;
 pub const PAGE_SHIFT: u32 = 12;
 /// Zero bytes before and after the map, for translated code that probes an address just outside the space.
 const SLACK: usize = 1 << 16;
+const LOW_START: usize = (1 << 31) - (64 << 20);
+/// The size of a host process's address space.
+const HOST_SPACE: usize = 1 << 47;
 
 /// The page is in the TLB and was used since the clock hand last passed it.
 pub const REFERENCED: u8 = 0x80;
@@ -31,6 +34,16 @@ impl Line {
     }
 }
 
+/// Where a map lies, which matters only to translated code.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    Anywhere,
+    /// If the place is free, the bytes of the lowest addresses are within reach of a 32-bit displacement.
+    Low,
+    /// The probe of a wild address faults, so that the address needs no check of its own.
+    Moated,
+}
+
 /// The host commits memory only for the parts that are written.
 pub struct LineMap {
     first: *mut u8,
@@ -39,8 +52,13 @@ pub struct LineMap {
 }
 
 impl LineMap {
-    pub fn new(line_shift: u32) -> io::Result<Self> {
-        let mapping = Mapping::new((SPACE >> line_shift) as usize + 2 * SLACK)?;
+    pub fn new(line_shift: u32, placement: Placement) -> io::Result<Self> {
+        let length = (SPACE >> line_shift) as usize + 2 * SLACK;
+        let mapping = match placement {
+            Placement::Low if cfg!(target_arch = "x86_64") => Mapping::near(LOW_START, length)?,
+            Placement::Moated if cfg!(target_arch = "x86_64") => Mapping::moated(length, HOST_SPACE >> line_shift)?,
+            _ => Mapping::new(length)?,
+        };
         Ok(Self { first: mapping.start().wrapping_add(SLACK), line_shift, _mapping: mapping })
     }
 

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::cache::{CacheState, DRAWS};
-use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, REFERENCED, SETTLED};
+use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, Placement, REFERENCED, SETTLED};
 use super::raw::{RawSide, RawTlb};
 use super::tlb::TlbState;
 use crate::description::{Cache, Machine, Replacement, Tlb, WritePolicy};
@@ -55,13 +55,13 @@ impl MemoryModel {
     pub fn new(machine: &Machine, paged: bool) -> io::Result<Self> {
         let line_shift = machine.l1d.or(machine.l1i).map_or(DEFAULT_LINE, |cache| cache.line).ilog2();
         let level = |&cache: &Cache| {
-            let map = LineMap::new(line_shift)?;
+            let map = LineMap::new(line_shift, Placement::Anywhere)?;
             let state = CacheState::new(cache, &map);
             Ok((map, state))
         };
         Ok(Self {
-            data: Side::new(machine.l1d, machine.dtlb.filter(|_| paged), line_shift)?,
-            fetch: Side::new(machine.l1i, machine.itlb.filter(|_| paged), line_shift)?,
+            data: Side::new(machine.l1d, machine.dtlb.filter(|_| paged), line_shift, Placement::Moated)?,
+            fetch: Side::new(machine.l1i, machine.itlb.filter(|_| paged), line_shift, Placement::Low)?,
             outer: Outer {
                 levels: machine.outer.iter().map(level).collect::<io::Result<_>>()?,
                 memory_latency: machine.memory_latency,
@@ -74,7 +74,8 @@ impl MemoryModel {
         self.line_shift
     }
 
-    /// Indexed by `address >> line_shift()`, with 64 KiB of zeros on both sides. Absent if data never stalls.
+    /// Indexed by `address >> line_shift()`, with 64 KiB of zeros on both sides. Beyond those, on x86-64, the byte of
+    /// any address within 2^47 of the space is unreadable. Absent if data never stalls.
     pub fn data_map(&self) -> Option<*const u8> {
         self.data.as_ref().map(|side| side.map.as_ptr())
     }
@@ -95,7 +96,9 @@ impl MemoryModel {
     }
 
     pub fn holds_data(&self, address: u64) -> bool {
-        self.data.as_ref().is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
+        self.data
+            .as_ref()
+            .is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
     }
 
     pub fn load_threshold(&self) -> u8 {
@@ -124,11 +127,11 @@ impl MemoryModel {
 }
 
 impl Side {
-    fn new(cache: Option<Cache>, tlb: Option<Tlb>, line_shift: u32) -> io::Result<Option<Self>> {
+    fn new(cache: Option<Cache>, tlb: Option<Tlb>, line_shift: u32, placement: Placement) -> io::Result<Option<Self>> {
         if cache.is_none() && tlb.is_none() {
             return Ok(None);
         }
-        let map = LineMap::new(line_shift)?;
+        let map = LineMap::new(line_shift, placement)?;
         let cache = cache.map(|cache| CacheState::new(cache, &map));
         let tlb = tlb.map(|tlb| TlbState::new(tlb, &map));
         Ok(Some(Self { map, cache, tlb }))
@@ -151,9 +154,8 @@ impl Side {
             writeback_cycles: cache.writeback_penalty,
             tlb: self.tlb.as_mut().map(|tlb| RawTlb {
                 pages: tlb.pages.as_mut_ptr().cast(),
-                entries: tlb.pages.len() as u32,
                 hand: &raw mut tlb.hand,
-                miss_cycles: tlb.miss_penalty,
+                description: tlb.tlb,
             }),
         })
     }
@@ -173,7 +175,7 @@ impl Side {
             && tlb.reference(&mut self.map, line, state)
         {
             misses.tlb += 1;
-            cycles = tlb.miss_penalty;
+            cycles = tlb.tlb.miss_penalty;
         }
         if let Some(level) = &mut self.cache {
             let dirty = if write { DIRTY } else { 0 };

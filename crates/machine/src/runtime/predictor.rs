@@ -11,11 +11,11 @@ use crate::description::{self, Direction};
 const FIRST_BTB_STAMP: u64 = 1 << 32;
 /// Branches are told apart by the word of this many bytes that they end in.
 pub const FETCH_WORD: u64 = 4;
-/// Words further apart than this many share the record of which half owns their BTB entry.
-const OWNED_WORDS: usize = 1 << 20;
+/// Words that lie this many apart have the same [`SharedWord`].
+const SHARED_WORDS: usize = 1 << 20;
 /// Beyond this many jumps, new ones share the records of old ones.
 const BTB_SITES: usize = 1 << 20;
-const OWNERS_AT: usize = BTB_SITES * size_of::<BtbSite>();
+const WORDS_AT: usize = BTB_SITES * size_of::<BtbSite>();
 const TABLE_BYTES: usize = 256;
 
 /// Where a branch's counters are: the one in use is `counters[base + table[history]]`.
@@ -32,6 +32,16 @@ pub struct BranchSite {
 pub struct BtbSite {
     pub stamp: u64,
     pub target: u64,
+}
+
+/// The state of a fetch word in which two jumps end. Taking the lower one zeroes it.
+#[repr(C, align(4))]
+#[derive(Debug, Default)]
+pub struct SharedWord {
+    /// Whether the word's BTB entry points at the upper jump.
+    pub upper_owns: bool,
+    /// How often in a row the upper one has been taken, if it closes a loop that races.
+    pub laps: u8,
 }
 
 /// A direction predictor, a BTB and a return stack.
@@ -54,7 +64,7 @@ pub struct Predictor {
     /// The hash of the history, xor-ed with each possible value of the address bits that it overlaps.
     tables: *const [u8; TABLE_BYTES],
     btb_sites: FxHashMap<u64, *mut BtbSite>,
-    /// The BTB's records, its words' owners, the tables and the counters. On x86-64 all have 31-bit addresses.
+    /// The BTB's records, the shared words, the tables and the counters. On x86-64 all have 31-bit addresses.
     mapping: Mapping,
 }
 
@@ -68,7 +78,7 @@ impl Predictor {
             }
             Direction::NotTaken | Direction::BackwardTaken => (1, 0, 0),
         };
-        let tables_at = OWNERS_AT + OWNED_WORDS;
+        let tables_at = WORDS_AT + SHARED_WORDS * size_of::<SharedWord>();
         let counters_at = tables_at + (TABLE_BYTES << hash_bits);
         let mapping = Mapping::low(counters_at + entries as usize)?;
         let tables = mapping.start().wrapping_add(tables_at).cast::<[u8; TABLE_BYTES]>();
@@ -150,17 +160,49 @@ impl Predictor {
         (held, site)
     }
 
-    /// The flag that says whether, of two jumps that end in the word of `address`, the upper one was taken last.
-    pub fn upper_owns(&self, address: u64) -> *mut bool {
-        self.mapping.start().wrapping_add(OWNERS_AT + (address / FETCH_WORD) as usize % OWNED_WORDS).cast()
+    /// The record of the word that holds `address`. It stays where it is as long as the predictor.
+    pub fn shared_word(&self, address: u64) -> *mut SharedWord {
+        let words = self.mapping.start().wrapping_add(WORDS_AT).cast::<SharedWord>();
+        words.wrapping_add((address / FETCH_WORD) as usize % SHARED_WORDS)
+    }
+
+    fn word_mut(&mut self, address: u64) -> &mut SharedWord {
+        // SAFETY: the record lies in our mapping, where zeros are a valid value, and `&mut self` excludes other users.
+        unsafe { &mut *self.shared_word(address) }
     }
 
     /// Gives a word's BTB entry to its `upper` or its lower jump. Returns false if the front end ran past the lower
     /// one, because the entry pointed at the upper.
     pub fn claim_word(&mut self, address: u64, upper: bool) -> bool {
-        // SAFETY: the flag lies in our mapping and only ever holds 0 or 1.
-        let upper_owned = unsafe { self.upper_owns(address).replace(upper) };
-        upper || !upper_owned
+        let word = self.word_mut(address);
+        word.upper_owns |= upper;
+        upper || !std::mem::take(word).upper_owns
+    }
+
+    /// Whether the prediction for the word that holds `address` is meant for its upper jump.
+    pub fn upper_owns(&mut self, address: u64) -> bool {
+        self.word_mut(address).upper_owns
+    }
+
+    /// The laps that it takes a loop to fill the history, and from then on to use a single counter.
+    pub fn laps_to_settle(&self) -> u8 {
+        match self.description.direction {
+            Direction::Counters { history_bits, .. } => history_bits,
+            Direction::NotTaken | Direction::BackwardTaken => 0,
+        }
+    }
+
+    /// Counts a lap of a loop whose two last branches write opposite outcomes to one counter. Returns false on every
+    /// `period`th lap of the settled loop, when fetch reads the counter between the two writes.
+    pub fn race(&mut self, address: u64, period: u8, taken: bool) -> bool {
+        let settled = self.laps_to_settle();
+        let word = self.word_mut(address);
+        word.laps = if taken { word.laps + 1 } else { 0 };
+        let lost = word.laps >= settled + period;
+        if lost {
+            word.laps = settled;
+        }
+        !lost
     }
 
     /// Branches that are fetched a second time enter the history twice. One "not taken" stands for them.

@@ -1,6 +1,7 @@
 //! The state of a simple memory hierarchy, for translated code that runs its misses itself.
 
 pub use super::line_map::{CACHED, DIRTY, REFERENCED, SETTLED, TRANSLATED};
+use crate::description::Tlb;
 
 /// A write-back cache with random replacement, whose misses go straight to memory.
 #[derive(Clone, Copy)]
@@ -22,12 +23,10 @@ pub struct RawSide {
     pub tlb: Option<RawTlb>,
 }
 
-/// A second-chance TLB.
 #[derive(Clone, Copy)]
 pub struct RawTlb {
     /// Some line of each page.
     pub pages: *mut u64,
-    pub entries: u32,
     pub hand: *mut usize,
-    pub miss_cycles: u32,
+    pub description: Tlb,
 }

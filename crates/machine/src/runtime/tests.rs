@@ -19,13 +19,13 @@ struct SlowCache {
     cache: Cache,
     sets: Vec<Vec<Way>>,
     now: u64,
-    random: u64,
+    random: u16,
 }
 
 impl SlowCache {
     fn new(cache: Cache) -> Self {
         let sets = cache.size / u64::from(cache.line * cache.ways);
-        Self { cache, sets: vec![vec![Way::default(); cache.ways as usize]; sets as usize], now: 0, random: 0 }
+        Self { cache, sets: vec![vec![Way::default(); cache.ways as usize]; sets as usize], now: 0, random: 1 }
     }
 
     fn set(&mut self, line: u64) -> &mut [Way] {
@@ -44,8 +44,9 @@ impl SlowCache {
 
     /// Returns the victim if it was dirty.
     fn fill(&mut self, line: u64, dirty: bool) -> Option<u64> {
-        self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let (now, random, replacement) = (self.now, self.random >> 48, self.cache.replacement);
+        let (now, random, replacement) = (self.now, self.random.reverse_bits(), self.cache.replacement);
+        self.random =
+            self.random << 1 | (self.random >> 15 ^ self.random >> 13 ^ self.random >> 12 ^ self.random >> 10) & 1;
         let mut set = self.set(line);
         let victim = match replacement {
             Replacement::Lru => set.iter_mut().min_by_key(|way| way.used).unwrap(),
@@ -66,7 +67,7 @@ impl SlowCache {
     }
 }
 
-/// Second chance, as textbooks give it: a queue whose referenced heads go to the back.
+/// A queue whose referenced heads go to the back, if they get a second chance.
 struct SlowTlb {
     tlb: Tlb,
     queue: VecDeque<(u64, bool)>,
@@ -79,7 +80,9 @@ impl SlowTlb {
             return true;
         }
         while self.queue.len() == self.tlb.entries as usize {
-            if let Some((spared, true)) = self.queue.pop_front() {
+            if let Some((spared, true)) = self.queue.pop_front()
+                && self.tlb.second_chance
+            {
                 self.queue.push_back((spared, false));
             }
         }
@@ -173,7 +176,13 @@ fn random_cache(rng: &mut Rng, line: u32, max_set_bits: u32) -> Cache {
 fn random_machine(rng: &mut Rng) -> Machine {
     let line = 16 << rng.u32(..5);
     let cache = |rng: &mut Rng| (rng.u8(..5) > 0).then(|| random_cache(rng, line, 3));
-    let tlb = |rng: &mut Rng| (rng.u8(..3) > 0).then(|| Tlb { entries: rng.u32(1..10), miss_penalty: rng.u32(1..50) });
+    let tlb = |rng: &mut Rng| {
+        (rng.u8(..3) > 0).then(|| Tlb {
+            entries: rng.u32(1..10),
+            miss_penalty: rng.u32(1..50),
+            second_chance: rng.bool(),
+        })
+    };
     let mut machine = Machine::load("rocket", &[]).unwrap();
     (machine.l1i, machine.l1d, machine.itlb, machine.dtlb) = (cache(rng), cache(rng), tlb(rng), tlb(rng));
     let levels = if machine.l1i.or(machine.l1d).is_some() { rng.u8(..3) } else { 0 };
@@ -327,6 +336,21 @@ fn only_an_empty_return_stack_leaves_returns_to_the_btb() {
     assert_eq!([Some(8), Some(8), None].map(|btb_pc| model.return_to(0x100, btb_pc)), [false, true, false]);
     model.push_return(0x200);
     assert!(!model.return_to(0x100, Some(8)));
+}
+
+#[test]
+fn a_settled_loop_loses_its_race_once_a_period() {
+    let mut model =
+        predictor(Direction::Counters { entries: 16, counter_bits: 1, history_bits: 4, history_hash_bits: 2 });
+    for leaves_by_lower in [false, true, false] {
+        let lost: Vec<_> = (1..=14).filter(|_| !model.race(10, 3, true)).collect();
+        assert_eq!(lost, [7, 10, 13]);
+        if leaves_by_lower {
+            model.claim_word(8, false);
+        } else {
+            assert!(model.race(10, 3, false));
+        }
+    }
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! A fully associative TLB with second-chance replacement.
+//! A fully associative TLB with FIFO or second-chance replacement.
 
 use super::line_map::{Line, LineMap, REFERENCED, TRANSLATED};
 use crate::description::Tlb;
 
 /// The pages in the TLB. Whether each was referenced is kept in the line map.
 pub struct TlbState {
-    pub miss_penalty: u32,
+    pub tlb: Tlb,
     /// Some line of each page.
     pub pages: Box<[Line]>,
     pub hand: usize,
@@ -13,7 +13,7 @@ pub struct TlbState {
 
 impl TlbState {
     pub fn new(tlb: Tlb, map: &LineMap) -> Self {
-        Self { miss_penalty: tlb.miss_penalty, pages: vec![map.nowhere(); tlb.entries as usize].into(), hand: 0 }
+        Self { tlb, pages: vec![map.nowhere(); tlb.entries as usize].into(), hand: 0 }
     }
 
     /// Uses the page of `line`, whose byte is `state` and lacks [`REFERENCED`]. Returns whether that missed.
@@ -24,8 +24,8 @@ impl TlbState {
             loop {
                 let next = if self.hand + 1 == self.pages.len() { 0 } else { self.hand + 1 };
                 let page = &mut self.pages[std::mem::replace(&mut self.hand, next)];
-                if map.get(*page) & REFERENCED == 0 {
-                    map.update_page(std::mem::replace(page, line), !TRANSLATED, 0);
+                if !self.tlb.second_chance || map.get(*page) & REFERENCED == 0 {
+                    map.update_page(std::mem::replace(page, line), !(REFERENCED | TRANSLATED), 0);
                     break;
                 }
                 map.update_page(*page, !REFERENCED, 0);

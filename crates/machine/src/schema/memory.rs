@@ -70,6 +70,7 @@ pub(super) fn tlb(s: &mut Settings, table: &str) -> Tlb {
     Tlb {
         entries: s.number(&format!("{table}.entries"), 2..=65_536),
         miss_penalty: s.number(&format!("{table}.miss_penalty"), 0..=MAX_PENALTY),
+        second_chance: s.choice_or_first(&format!("{table}.replacement"), &[("second-chance", true), ("fifo", false)]),
     }
 }
 

@@ -64,6 +64,8 @@ fn predictor(s: &mut Settings) -> Predictor {
         btb_by_word: s.flag_or("predictor.btb_by_word", false),
         wrong_path_words: s.number_or("predictor.wrong_path_words", 0..=64, 0),
         wrong_path_miss_penalty: s.number_or("predictor.wrong_path_miss_penalty", 0..=100_000, 0),
+        update_delay: s.number_or("predictor.update_delay", 0..=64, 0),
+        run_ahead_words: s.number_or("predictor.run_ahead_words", 0..=64, 0),
         fetch_miss_redirects: s.flag_or("predictor.fetch_miss_redirects", false),
         data_miss_replays: s.flag_or("predictor.data_miss_replays", false),
     }

@@ -11,7 +11,7 @@ use whyslow_isa::riscv::{Insn, Precision};
 
 use super::emitter::Emitter;
 use super::layout::Width::{Full, Word};
-use super::layout::{GUEST_MEMORY, float, low, pinned, slot};
+use super::layout::{GUEST_MEMORY, low, pinned, slot};
 use crate::x64::{absolute, at, indexed};
 
 impl Emitter<'_> {
@@ -56,9 +56,9 @@ impl Emitter<'_> {
     pub(super) fn store_float(&mut self, precision: Precision, insn: &Insn) {
         let size = if precision == Precision::Single { Word } else { Full };
         let destination = self.guest_address(insn, true);
-        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, float(insn.rs2));
+        let value = self.in_xmm(insn.rs2, XMM0);
         self.may_fault();
-        self.asm.op2(size.pick(VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm), destination, XMM0);
+        self.asm.op2(size.pick(VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm), destination, value);
     }
 
     pub(super) fn atomic(&mut self, insn: &Insn) {
@@ -74,12 +74,13 @@ impl Emitter<'_> {
     /// Checks and probes an instruction's address, and returns its place in host memory, which may use `rcx`.
     fn guest_address(&mut self, insn: &Insn, write: bool) -> MemoryOperand {
         let (base, offset) = self.base_and_offset(insn);
-        if self.xlen() == Xlen::Rv64 && self.in_range & 1 << insn.rs1 == 0 {
-            // No offset reaches past the guards around guest memory.
+        let probe = self.block.probes.iter().find(|probe| probe.op == self.op);
+        // The probe of a wild address faults. No offset from a valid one reaches past the guards around guest memory.
+        if self.xlen() == Xlen::Rv64 && probe.is_none() && self.in_range & 1 << insn.rs1 == 0 {
             self.asm.op2(Test_rm64_r64, absolute(self.cache.routines.wild_bits), base);
             self.interpret_if(Jne_rel32_64);
-            self.in_range |= 1 << insn.rs1;
         }
+        self.in_range |= 1 << insn.rs1;
         let model = &self.core.memory_model;
         if let Some(line) = self.core.watched_line.filter(|_| write) {
             self.asm.constant(RAX, (offset as u64).wrapping_sub(line & !63));
@@ -87,17 +88,20 @@ impl Emitter<'_> {
             self.asm.op2(Cmp_rm64_imm32, RAX, 64);
             self.interpret_if(Jb_rel32_64);
         }
-        if let Some(probe) = self.block.probes.iter().find(|probe| probe.op == self.op) {
+        if let Some(probe) = probe {
             let shift = model.line_shift() as i32;
             self.asm.op2(Lea_r64_m, RAX, at(base, offset));
             self.asm.op2(Sar_rm64_imm8, RAX, shift);
             let threshold = if probe.write { model.store_threshold() } else { model.load_threshold() };
             let flag = MemoryOperand { segment_prefix: Register::GS, ..at(RAX, 0) };
+            self.may_fault();
             self.asm.op2(Cmp_rm8_imm8, flag, i32::from(threshold));
             self.cache.probes.note(self.block.function, self.id, *probe, self.asm.here() - 1);
             self.rarely(Jb_rel32_64, |this| {
                 let misses = &this.cache.routines.misses;
                 let routine = if probe.write { misses.store } else { misses.load };
+                // What misses in the model is likely to miss on the host, which can fetch it meanwhile.
+                this.asm.op1(Prefetcht0_m8, indexed(GUEST_MEMORY, base, 1, offset));
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);
                 this.base_and_offset(insn);
@@ -127,11 +131,15 @@ impl Emitter<'_> {
         });
     }
 
-    /// The byte of the fetch map for `address`. Overwrites `rax`.
+    /// The byte of the fetch map for `address`. May overwrite `rax`.
     pub(super) fn fetch_state(&mut self, address: u64) -> MemoryOperand {
         let model = &self.core.memory_model;
         let map = model.fetch_map().expect("a block has lines only if fetches are modelled");
-        self.asm.constant(RAX, map as u64 + (address >> model.line_shift()));
+        let state = map as u64 + (address >> model.line_shift());
+        if state <= i32::MAX as u64 {
+            return absolute(state as u32);
+        }
+        self.asm.constant(RAX, state);
         at(RAX, 0)
     }
 

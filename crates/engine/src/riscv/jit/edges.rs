@@ -237,10 +237,17 @@ impl Emitter<'_> {
         self.interpret_if(Jne_rel32_64);
     }
 
-    /// Gives up unless the site's link leads to the target in `rax`.
+    /// Gives up unless the site's link leads, or has led before, to the target that `find_target` found.
     fn require_indirect_link(&mut self) {
         self.asm.op2(Cmp_r64_rm64, RAX, slot(self.block.link_slot));
-        self.interpret_if(Jne_rel32_64);
+        self.rarely(Jne_rel32_64, |this| {
+            this.asm.op2(Mov_r32_rm32, ECX, this.cache.targets.field(RCX, offset_of!(Entry, function)));
+            this.asm.op2(Shl_rm64_imm8, RCX, 32);
+            this.asm.op2(Or_rm64_imm32, RCX, this.block.link_slot as i32);
+            this.asm.jump(Call_rel32_64, this.cache.routines.relink);
+            this.interpret_if(Je_rel32_64);
+            this.find_target();
+        });
         self.require_link(slot(self.block.link_slot + 1));
     }
 

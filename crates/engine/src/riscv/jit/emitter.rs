@@ -4,8 +4,8 @@ use std::mem::{self, offset_of};
 
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, EAX, RAX, RCX};
-use whyslow_isa::riscv::{DYNAMIC_ROUNDING, Insn, Kind, Precision};
 use whyslow_isa::Xlen;
+use whyslow_isa::riscv::{DYNAMIC_ROUNDING, Insn, Kind, Precision};
 use whyslow_machine::Variable;
 
 use super::layout::Width::{self, Full, Word};

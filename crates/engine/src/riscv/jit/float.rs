@@ -4,17 +4,16 @@
 //! badly boxed single, an integer overflow or a rounding mode other than the host's is involved. Those cases go to the
 //! reference semantics before anything is written; any flag the host has raised by then, RISC-V raises too.
 
-use std::arch::asm;
 use std::mem::offset_of;
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{EAX, RAX, RCX, XMM0, XMM1};
+use iced_x86::Register::{self, EAX, RAX, RCX, XMM0, XMM1};
 use whyslow_guest::Hart;
 use whyslow_isa::riscv::{CsrOp, DYNAMIC_ROUNDING, FloatOp, Insn, Precision};
 
 use super::emitter::Emitter;
 use super::layout::Width::{self, Full, Word};
-use super::layout::{float, float_box, hart_field, home};
+use super::layout::{float, float_box, float_source, hart_field, home, mirror};
 use crate::x64::{absolute, at};
 
 const FFLAGS: i32 = 1;
@@ -23,48 +22,6 @@ const NEAREST_EVEN: u8 = 0;
 const TOWARD_ZERO: u8 = 1;
 /// The first of the modes that the host lacks.
 const NEAREST_AWAY: u8 = 4;
-/// Every exception masked, no flag set, rounding to nearest.
-const DEFAULT_MXCSR: u32 = 0x1f80;
-
-fn read_mxcsr() -> u32 {
-    let mut value = 0;
-    // SAFETY: stores four bytes into `value`.
-    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut value, options(nostack, preserves_flags)) };
-    value
-}
-
-fn write_mxcsr(value: u32) {
-    // Writing is slow, and rarely changes anything.
-    if read_mxcsr() != value {
-        // SAFETY: exceptions stay masked, and the Rust that runs under the guest's mode does no floating point.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const value, options(nostack, readonly, preserves_flags)) };
-    }
-}
-
-/// Each RISC-V flag (inexact, underflow, overflow, divide by zero, invalid), and its bit in MXCSR.
-const FLAGS: [(u32, u32); 5] = [(1, 0x20), (2, 0x10), (4, 0x08), (8, 0x04), (16, 0x01)];
-
-/// Gives the host's FPU the hart's rounding mode and flags.
-pub fn lend_fpu(hart: &Hart) {
-    let rounding = [0, 3, 1, 2].get(hart.frm as usize).unwrap_or(&0) << 13;
-    let flags: u32 = FLAGS.iter().map(|&(guest, host)| if hart.fflags & guest != 0 { host } else { 0 }).sum();
-    write_mxcsr(DEFAULT_MXCSR | rounding | flags);
-}
-
-/// Adds the flags that the host has raised to the hart's.
-pub fn collect_flags(hart: &mut Hart) {
-    hart.fflags |= guest_flags(read_mxcsr());
-}
-
-pub fn guest_flags(mxcsr: u32) -> u32 {
-    FLAGS.iter().map(|&(guest, host)| if mxcsr & host != 0 { guest } else { 0 }).sum()
-}
-
-/// Returns the host's FPU to the rounding mode that Rust expects.
-pub fn reclaim_fpu(hart: &mut Hart) {
-    collect_flags(hart);
-    write_mxcsr(DEFAULT_MXCSR | read_mxcsr() & 0x3f);
-}
 
 fn width(precision: Precision) -> Width {
     if precision == Precision::Single { Word } else { Full }
@@ -83,31 +40,35 @@ impl Emitter<'_> {
             Madd => self.fused(size.pick(VEX_Vfmadd213ss_xmm_xmm_xmmm32, VEX_Vfmadd213sd_xmm_xmm_xmmm64), size, insn),
             Msub => self.fused(size.pick(VEX_Vfmsub213ss_xmm_xmm_xmmm32, VEX_Vfmsub213sd_xmm_xmm_xmmm64), size, insn),
             // The two ISAs name the negated forms the other way round.
-            Nmsub => self.fused(size.pick(VEX_Vfnmadd213ss_xmm_xmm_xmmm32, VEX_Vfnmadd213sd_xmm_xmm_xmmm64), size, insn),
-            Nmadd => self.fused(size.pick(VEX_Vfnmsub213ss_xmm_xmm_xmmm32, VEX_Vfnmsub213sd_xmm_xmm_xmmm64), size, insn),
+            Nmsub => {
+                self.fused(size.pick(VEX_Vfnmadd213ss_xmm_xmm_xmmm32, VEX_Vfnmadd213sd_xmm_xmm_xmmm64), size, insn)
+            }
+            Nmadd => {
+                self.fused(size.pick(VEX_Vfnmsub213ss_xmm_xmm_xmmm32, VEX_Vfnmsub213sd_xmm_xmm_xmmm64), size, insn)
+            }
             Sqrt => {
                 self.require_rounding(insn.rm);
-                self.first_operand(size, &[insn.rs1]);
-                self.asm.op3(size.pick(VEX_Vsqrtss_xmm_xmm_xmmm32, VEX_Vsqrtsd_xmm_xmm_xmmm64), XMM0, XMM0, XMM0);
+                let a = self.first_operand(size, &[insn.rs1]);
+                self.asm.op3(size.pick(VEX_Vsqrtss_xmm_xmm_xmmm32, VEX_Vsqrtsd_xmm_xmm_xmmm64), XMM0, a, a);
                 self.number_to(insn.rd, size);
             }
             Convert => {
                 if size == Word || insn.rm != NEAREST_EVEN {
                     self.require_rounding(insn.rm);
                 }
-                self.first_operand(size.pick(Full, Word), &[insn.rs1]);
+                let a = self.first_operand(size.pick(Full, Word), &[insn.rs1]);
                 let convert = size.pick(VEX_Vcvtsd2ss_xmm_xmm_xmmm64, VEX_Vcvtss2sd_xmm_xmm_xmmm32);
-                self.asm.op3(convert, XMM0, XMM0, XMM0);
+                self.asm.op3(convert, XMM0, a, a);
                 self.number_to(insn.rd, size);
             }
             Min | Max => {
-                self.first_operand(size, &[insn.rs1, insn.rs2]);
+                let a = self.first_operand(size, &[insn.rs1, insn.rs2]);
                 // Unordered sets the zero flag too, and equal operands may be zeros of different signs.
-                self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, float(insn.rs2));
+                self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), a, float_source(insn.rs2));
                 self.fall_back_if(Je_rel32_64);
                 let min = size.pick(VEX_Vminss_xmm_xmm_xmmm32, VEX_Vminsd_xmm_xmm_xmmm64);
                 let max = size.pick(VEX_Vmaxss_xmm_xmm_xmmm32, VEX_Vmaxsd_xmm_xmm_xmmm64);
-                self.asm.op3(if op == Min { min } else { max }, XMM0, XMM0, float(insn.rs2));
+                self.asm.op3(if op == Min { min } else { max }, XMM0, a, float_source(insn.rs2));
                 self.xmm_to(insn.rd, size);
             }
             Eq => self.comparison(0, size, insn),
@@ -142,11 +103,14 @@ impl Emitter<'_> {
             return self.execute_in_rust();
         }
         if !self.flags_collected {
-            let mxcsr = absolute(self.cache.routines.mxcsr);
-            self.asm.op1(VEX_Vstmxcsr_m32, mxcsr);
-            self.asm.op2(Movzx_r32_rm8, EAX, mxcsr);
-            self.asm.op2(Movzx_r32_rm8, EAX, at(RAX, self.cache.routines.guest_flags as i32));
-            self.asm.op2(Or_rm32_r32, fflags, EAX);
+            self.asm.op2(Cmp_rm8_imm8, absolute(self.cache.routines.flags_watched), 0);
+            self.rarely(Je_rel32_64, |this| {
+                let mxcsr = absolute(this.cache.routines.mxcsr);
+                this.asm.op1(VEX_Vstmxcsr_m32, mxcsr);
+                this.asm.op2(Movzx_r32_rm8, EAX, mxcsr);
+                this.asm.op2(Movzx_r32_rm8, EAX, at(RAX, this.cache.routines.guest_flags as i32));
+                this.asm.op2(Or_rm32_r32, fflags, EAX);
+            });
             self.flags_collected = true;
         }
         self.asm.op2(Mov_r32_rm32, EAX, fflags);
@@ -186,21 +150,33 @@ impl Emitter<'_> {
         }
     }
 
-    /// Checks all the operands, and loads the first into `xmm0`.
-    fn first_operand(&mut self, size: Width, operands: &[u8]) {
+    /// The host register that holds `guest`: its mirror, or else `scratch`.
+    pub(super) fn in_xmm(&mut self, guest: u8, scratch: Register) -> Register {
+        mirror(guest).unwrap_or_else(|| {
+            self.asm.op2(VEX_Vmovsd_xmm_m64, scratch, float(guest));
+            scratch
+        })
+    }
+
+    /// Checks all the operands, and returns a register that holds the first.
+    fn first_operand(&mut self, size: Width, operands: &[u8]) -> Register {
         self.require_boxed(size, operands);
-        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, float(operands[0]));
+        self.in_xmm(operands[0], XMM0)
     }
 
     pub(super) fn xmm_to(&mut self, rd: u8, size: Width) {
-        self.asm.op2(size.pick(VEX_Vmovss_m32_xmm, VEX_Vmovsd_m64_xmm), float(rd), XMM0);
-        self.mark_box(rd, size);
+        self.float_result(rd, XMM0, size);
     }
 
-    fn mark_box(&mut self, rd: u8, size: Width) {
-        if size == Word && self.boxed & 1 << rd == 0 {
-            self.asm.op2(Mov_rm32_imm32, float_box(rd), -1);
+    fn float_result(&mut self, rd: u8, mut value: Register, size: Width) {
+        if size == Word {
+            let boxed = mirror(rd).unwrap_or(XMM0);
+            self.asm.op3(VEX_Vorps_xmm_xmm_xmmm128, boxed, value, absolute(self.cache.routines.nan_box));
+            value = boxed;
+        } else if let Some(copy) = mirror(rd) {
+            self.asm.op2(VEX_Vmovaps_xmm_xmmm128, copy, value);
         }
+        self.asm.op2(VEX_Vmovsd_m64_xmm, float(rd), value);
         self.boxed = self.boxed & !(1 << rd) | u32::from(size == Word) << rd;
     }
 
@@ -213,29 +189,33 @@ impl Emitter<'_> {
 
     fn arithmetic(&mut self, code: Code, size: Width, insn: &Insn) {
         self.require_rounding(insn.rm);
-        self.first_operand(size, &[insn.rs1, insn.rs2]);
-        self.asm.op3(code, XMM0, XMM0, float(insn.rs2));
+        let a = self.first_operand(size, &[insn.rs1, insn.rs2]);
+        self.asm.op3(code, XMM0, a, float_source(insn.rs2));
         self.number_to(insn.rd, size);
     }
 
     fn fused(&mut self, code: Code, size: Width, insn: &Insn) {
         self.require_rounding(insn.rm);
-        self.first_operand(size, &[insn.rs1, insn.rs2, insn.rs3]);
-        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM1, float(insn.rs2));
-        self.asm.op3(code, XMM0, XMM1, float(insn.rs3));
+        let a = self.first_operand(size, &[insn.rs1, insn.rs2, insn.rs3]);
+        if a != XMM0 {
+            self.asm.op2(VEX_Vmovaps_xmm_xmmm128, XMM0, a);
+        }
+        let b = self.in_xmm(insn.rs2, XMM1);
+        self.asm.op3(code, XMM0, b, float_source(insn.rs3));
         self.number_to(insn.rd, size);
     }
 
     /// The host's first three predicates are quiet or signalling exactly as `feq`, `flt` and `fle` are.
     fn comparison(&mut self, predicate: i32, size: Width, insn: &Insn) {
-        self.first_operand(size, &[insn.rs1, insn.rs2]);
+        let a = self.first_operand(size, &[insn.rs1, insn.rs2]);
         if self.flags_collected {
             // Only a NaN raises a flag here, and the fallback raises it in the hart.
-            self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, float(insn.rs2));
+            self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), a, float_source(insn.rs2));
             self.fall_back_if(Jp_rel32_64);
         }
         let code = size.pick(VEX_Vcmpss_xmm_xmm_xmmm32_imm8, VEX_Vcmpsd_xmm_xmm_xmmm64_imm8);
-        self.asm.compare_floats(code, XMM0, float(insn.rs2), predicate);
+        let b = self.in_xmm(insn.rs2, XMM1);
+        self.asm.compare_floats(code, a, b, predicate);
         self.asm.op2(VEX_Vmovd_rm32_xmm, Word.of(RAX), XMM0);
         self.asm.op2(And_rm32_imm8, Word.of(RAX), 1);
         self.commit(insn.rd, RAX, Full);
@@ -243,8 +223,8 @@ impl Emitter<'_> {
 
     fn inject_sign(&mut self, op: FloatOp, size: Width, insn: &Insn) {
         if op == FloatOp::Sgnj && insn.rs1 == insn.rs2 {
-            self.first_operand(size, &[insn.rs1]);
-            return self.xmm_to(insn.rd, size);
+            let a = self.first_operand(size, &[insn.rs1]);
+            return self.float_result(insn.rd, a, size);
         }
         self.require_boxed(size, &[insn.rs1, insn.rs2]);
         let (value, xor) = (size.of(RAX), size.pick(Xor_r32_rm32, Xor_r64_rm64));
@@ -259,15 +239,15 @@ impl Emitter<'_> {
         self.asm.op2(size.pick(Shr_rm32_imm8, Shr_rm64_imm8), value, size.pick(31, 63));
         self.asm.op2(size.pick(Shl_rm32_imm8, Shl_rm64_imm8), value, size.pick(31, 63));
         self.asm.op2(xor, value, float(insn.rs1));
-        self.asm.op2(size.pick(Mov_rm32_r32, Mov_rm64_r64), float(insn.rd), value);
-        self.mark_box(insn.rd, size);
+        self.asm.op2(VEX_Vmovq_xmm_rm64, XMM0, RAX);
+        self.xmm_to(insn.rd, size);
     }
 
     fn float_to_integer(&mut self, integer: Width, signed: bool, size: Width, insn: &Insn) {
         if insn.rm != TOWARD_ZERO {
             self.require_rounding(insn.rm);
         }
-        self.first_operand(size, &[insn.rs1]);
+        let a = self.first_operand(size, &[insn.rs1]);
         if !signed {
             // The host converts only to signed integers, which agree from zero to just below the sign bit.
             let limit = integer.pick(2f32.powi(30), 2f32.powi(62));
@@ -281,7 +261,7 @@ impl Emitter<'_> {
             (false, Word) => integer.pick(VEX_Vcvtss2si_r32_xmmm32, VEX_Vcvtss2si_r64_xmmm32),
             (false, Full) => integer.pick(VEX_Vcvtsd2si_r32_xmmm64, VEX_Vcvtsd2si_r64_xmmm64),
         };
-        self.asm.op2(code, integer.of(RAX), XMM0);
+        self.asm.op2(code, integer.of(RAX), a);
         // The host answers the smallest integer when out of range: the one value from which taking 1 overflows.
         self.asm.op2(integer.pick(Cmp_rm32_imm8, Cmp_rm64_imm8), integer.of(RAX), 1);
         self.fall_back_if(Jo_rel32_64);

@@ -33,6 +33,10 @@ pub const PINNED: [(u8, Register); 9] = [
     (15, Register::RDI),
 ];
 
+/// The floating-point registers that have a copy in `xmm2` and up. Writes go to the hart as well, so the copies can
+/// be dropped at any time; reading them spares the wait for a store to be forwarded.
+pub const MIRRORED: [u8; 14] = [15, 14, 13, 12, 11, 10, 8, 9, 0, 1, 2, 3, 4, 18];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Width {
     Word,
@@ -86,6 +90,15 @@ pub fn home(guest: u8, width: Width) -> Operand {
 
 pub fn float(guest: u8) -> MemoryOperand {
     hart_field(offset_of!(Hart, f) + 8 * usize::from(guest))
+}
+
+pub fn mirror(guest: u8) -> Option<Register> {
+    MIRRORED.iter().position(|&mirrored| mirrored == guest).map(|index| Register::XMM2 + index as u32)
+}
+
+/// The quickest place to read a floating-point register from.
+pub fn float_source(guest: u8) -> Operand {
+    mirror(guest).map_or(float(guest).into(), Operand::from)
 }
 
 /// The upper half of a floating-point register: all ones around a single.

@@ -8,6 +8,7 @@ use std::mem::offset_of;
 use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, CL, DL, EAX, EBX, EDI, EDX, ESI, R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI, SIL, YMM0};
+use whyslow_machine::Tlb;
 use whyslow_machine::runtime::Misses;
 use whyslow_machine::runtime::raw::{CACHED, DIRTY, REFERENCED, RawSide, RawTlb, SETTLED, TRANSLATED};
 
@@ -18,7 +19,7 @@ use crate::riscv::front_end::{EntryMisses, WrongPathMisses};
 use crate::x64::{Assembler, Section, Variables, absolute, at, indexed};
 
 /// With the return address, these leave the stack aligned for a call.
-const CALLER_SAVED: [Register; 7] = [RDX, RSI, RDI, R8, R9, R10, R11];
+pub const CALLER_SAVED: [Register; 7] = [RDX, RSI, RDI, R8, R9, R10, R11];
 const VECTOR_BYTES: u32 = 32;
 
 /// Host addresses. Each routine takes the line in `rax` and its counters in `rcx`, and may overwrite both.
@@ -201,7 +202,8 @@ impl Generator<'_> {
 
     /// Adds one of `rows`, at the byte offset in `row` if there are several, to the counters. Overwrites `rdi`.
     fn count(&mut self, rows: &[Misses], row: Register) {
-        let words: Vec<_> = rows.iter().flat_map(|row| [row.first_level, row.last_level, row.tlb, row.cycles]).collect();
+        let words: Vec<_> =
+            rows.iter().flat_map(|row| [row.first_level, row.last_level, row.tlb, row.cycles]).collect();
         let table = self.variables.words(&words) as i32;
         self.asm.op2(VEX_Vmovdqu_ymm_ymmm256, YMM0, at(row, table));
         self.asm.op3(VEX_Vpaddq_ymm_ymm_ymmm256, YMM0, YMM0, at(RCX, 0));
@@ -214,26 +216,33 @@ impl Generator<'_> {
 
     /// For a line whose byte, in `sil`, lacks [`REFERENCED`].
     fn reference_page(&mut self, tlb: RawTlb) {
-        self.asm.op2(Test_rm8_imm8, SIL, i32::from(TRANSLATED));
-        let held = self.asm.jump_ahead(Jne_rel32_64);
-        self.count(&[Misses { tlb: 1, cycles: tlb.miss_cycles.into(), ..Misses::default() }], Register::None);
+        let Tlb { entries, miss_penalty, second_chance } = tlb.description;
+        let held = second_chance.then(|| {
+            self.asm.op2(Test_rm8_imm8, SIL, i32::from(TRANSLATED));
+            self.asm.jump_ahead(Jne_rel32_64)
+        });
+        self.count(&[Misses { tlb: 1, cycles: miss_penalty.into(), ..Misses::default() }], Register::None);
         let sweep = self.asm.here();
         self.asm.op2(Mov_r64_rm64, RSI, self.field(tlb.hand));
         self.asm.op2(Lea_r32_m, EDI, at(RSI, 1));
-        self.asm.op2(Cmp_rm32_imm32, EDI, tlb.entries as i32);
+        self.asm.op2(Cmp_rm32_imm32, EDI, entries as i32);
         self.asm.op2(Cmove_r32_rm32, EDI, absolute(self.variables.words(&[0])));
         self.asm.op2(Mov_rm64_r64, self.field(tlb.hand), RDI);
         self.asm.constant(RDI, tlb.pages as u64);
         self.asm.op2(Lea_r64_m, RSI, indexed(RDI, RSI, 8, 0));
         self.asm.op2(Mov_r64_rm64, RDI, at(RSI, 0));
-        self.asm.op2(Test_rm8_imm8, self.state(RDI, 0), i32::from(REFERENCED));
-        let victim = self.asm.jump_ahead(Je_rel32_64);
-        self.update_page(VEX_Vpand_ymm_ymm_ymmm256, !REFERENCED);
-        self.asm.jump(Jmp_rel32_64, sweep);
-        self.asm.land(victim);
+        if second_chance {
+            self.asm.op2(Test_rm8_imm8, self.state(RDI, 0), i32::from(REFERENCED));
+            let victim = self.asm.jump_ahead(Je_rel32_64);
+            self.update_page(VEX_Vpand_ymm_ymm_ymmm256, !REFERENCED);
+            self.asm.jump(Jmp_rel32_64, sweep);
+            self.asm.land(victim);
+        }
         self.asm.op2(Mov_rm64_r64, at(RSI, 0), RAX);
-        self.update_page(VEX_Vpand_ymm_ymm_ymmm256, !TRANSLATED);
-        self.asm.land(held);
+        self.update_page(VEX_Vpand_ymm_ymm_ymmm256, !(REFERENCED | TRANSLATED));
+        if let Some(held) = held {
+            self.asm.land(held);
+        }
         self.asm.op2(Mov_r64_rm64, RDI, RAX);
         self.update_page(VEX_Vpor_ymm_ymm_ymmm256, REFERENCED | TRANSLATED);
     }

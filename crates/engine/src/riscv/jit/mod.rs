@@ -8,6 +8,7 @@ mod access;
 mod edges;
 mod emitter;
 mod float;
+mod fpu;
 mod integer;
 mod layout;
 mod misses;
@@ -102,7 +103,7 @@ impl Jit {
         let mut asm = Assembler::new()?;
         let mut variables = Variables::new()?;
         let routines = Routines::emit(&mut asm, &mut variables, core);
-        faults::catch(asm.range(), routines.recover);
+        faults::catch(asm.range(), routines.recover, routines.flags_watched);
         if let Some(map) = core.memory_model.data_map() {
             point_gs_at(map)?;
         }
@@ -166,8 +167,8 @@ impl Jit {
                 Flow::Next => {}
                 Flow::QuantumOver => {
                     if self.cache.routines.misses.data_is_branchless {
- self.cache.probes.review(core, &mut self.asm);
-}
+                        self.cache.probes.review(core, &mut self.asm);
+                    }
                     return None;
                 }
                 Flow::Stopped(stopped) => return Some(stopped),
@@ -181,14 +182,14 @@ impl Jit {
         if block.entry == Carry::default() {
             self.cache.targets.insert(Entry { pc: block.pc, function: block.function.0, code });
         }
-        float::lend_fpu(&core.hart);
+        fpu::lend(&core.hart);
         // SAFETY: `enter` is the routine of that type, and `code` was translated for this core, whose current tally
         // is one of the block's function. Translated code touches only the core, what it owns, and guest memory.
         let exit = unsafe {
             let enter: Enter = mem::transmute(self.cache.routines.enter as usize);
             enter(core, code.into(), memory.base(), memory)
         };
-        float::reclaim_fpu(&mut core.hart);
+        fpu::reclaim(&mut core.hart);
         if exit & FAULTED == 0 {
             return self.cache.exits[exit as usize];
         }

@@ -9,7 +9,7 @@ use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, CL, EAX, ECX, RAX, RCX};
 use whyslow_machine::Direction;
-use whyslow_machine::runtime::{BtbSite, Predictor};
+use whyslow_machine::runtime::{BtbSite, Predictor, SharedWord};
 
 use super::emitter::Emitter;
 use super::layout::{CORE, CORE_BIAS, HISTORY, core_field, slot};
@@ -29,10 +29,21 @@ fn return_entry() -> MemoryOperand {
 impl Emitter<'_> {
     /// Counts and learns one outcome of the block's conditional branch. `leaves_line` says that a probe may follow.
     pub(super) fn predict_branch(&mut self, taken: bool, leaves_line: bool) {
+        let passed_over = (!taken && self.block.front_end.shares_prediction).then(|| {
+            self.asm.op2(Xor_r32_rm32, ECX, ECX);
+            self.asm.op2(Cmp_rm8_r8, self.word_field(offset_of!(SharedWord, upper_owns)), CL);
+            self.asm.jump_ahead(Jne_rel32_64)
+        });
         match self.core.predictor.description.direction {
             Direction::NotTaken => self.asm.constant(RCX, u64::from(taken)),
             Direction::BackwardTaken => self.asm.constant(RCX, u64::from(taken != (self.block.last().imm < 0))),
             Direction::Counters { counter_bits, .. } => self.consult_counters(counter_bits, taken),
+        }
+        if let Some(jump) = passed_over {
+            self.asm.land(jump);
+        }
+        if let Some(period) = self.block.front_end.race_period {
+            self.race(period, taken);
         }
         if taken {
             self.share_btb_entry();
@@ -212,14 +223,35 @@ impl Emitter<'_> {
         self.asm.op2(Mov_rm64_r64, target, RAX);
     }
 
+    fn word_field(&self, offset: usize) -> MemoryOperand {
+        absolute(self.core.predictor.shared_word(self.block.end - 2) as u32 + offset as u32)
+    }
+
     /// Takes the BTB entry that the block's jump shares with its neighbour, if it shares one.
     fn share_btb_entry(&mut self) {
-        let Some(half) = self.block.front_end.shared_entry else { return };
-        let upper_owns = absolute(self.core.predictor.upper_owns(self.block.end - 2) as u32);
-        if half == Half::Lower {
-            self.asm.op2(Or_r8_rm8, CL, upper_owns);
+        let upper_owns = self.word_field(offset_of!(SharedWord, upper_owns));
+        match self.block.front_end.shared_entry {
+            None => {}
+            Some(Half::Upper) => self.asm.op2(Mov_rm8_imm8, upper_owns, 1),
+            Some(Half::Lower) => {
+                self.asm.op2(Or_r8_rm8, CL, upper_owns);
+                self.asm.op2(Mov_rm32_imm32, self.word_field(0), 0);
+            }
         }
-        self.asm.op2(Mov_rm8_imm8, upper_owns, i32::from(half == Half::Upper));
+    }
+
+    fn race(&mut self, period: u8, taken: bool) {
+        let laps = self.word_field(offset_of!(SharedWord, laps));
+        if !taken {
+            return self.asm.op2(Mov_rm8_imm8, laps, 0);
+        }
+        let settled = self.core.predictor.laps_to_settle();
+        self.asm.op1(Inc_rm8, laps);
+        self.asm.op2(Cmp_rm8_imm8, laps, i32::from(settled + period));
+        self.rarely(Jae_rel32_64, |this| {
+            this.asm.op2(Mov_rm8_imm8, laps, i32::from(settled));
+            this.asm.constant(RCX, 1);
+        });
     }
 
     fn follow_wrong_path(&mut self, taken: bool) {

@@ -6,12 +6,12 @@ use iced_x86::Code::*;
 use iced_x86::Register::{self, *};
 use whyslow_guest::{Hart, Memory};
 use whyslow_isa::riscv::{Insn, Kind};
-use whyslow_stacks::Frame;
+use whyslow_stacks::{Frame, FunctionId};
 
-use super::float;
-use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY, PINNED, TALLY};
-use super::layout::{core_field, hart_field, stored};
-use super::misses::MissRoutines;
+use super::fpu;
+use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY, MIRRORED, PINNED, TALLY};
+use super::layout::{core_field, float, hart_field, stored};
+use super::misses::{CALLER_SAVED, MissRoutines};
 use crate::riscv::{Core, semantics};
 use crate::x64::{Assembler, Variables, absolute, at};
 
@@ -38,6 +38,9 @@ pub struct Routines {
     pub misses: MissRoutines,
     /// Runs the [`Insn`] at `rax`. Sets the zero flag if it stopped.
     pub execute: u32,
+    /// Points an indirect link at the target in `rax`. `rcx` holds its function above the link's slot. Sets the zero
+    /// flag if it cannot.
+    pub relink: u32,
     /// Turns the operands in `rax` and `rcx` into an index of a latency table, in `rax`.
     pub magnitudes: u32,
     /// A word with the bits that no guest address has.
@@ -45,17 +48,31 @@ pub struct Routines {
     /// A word to store MXCSR in, and a table from its low byte to the guest's flags.
     pub mxcsr: u32,
     pub guest_flags: u32,
+    /// A byte that is 1 while the hart is known to hold all the flags.
+    pub flags_watched: u32,
+    /// A vector that boxes the single in a register.
+    pub nan_box: u32,
 }
 
 impl Routines {
     pub fn emit(asm: &mut Assembler, variables: &mut Variables, core: &mut Core) -> Self {
-        let [host_stack, memory, mxcsr, wild_bits] = [0, 0, 0, !(Memory::SIZE - 1)].map(|word| variables.words(&[word]));
-        let guest_flags = variables.bytes(&std::array::from_fn::<_, 256, _>(|byte| float::guest_flags(byte as u32) as u8));
+        let [host_stack, memory, mxcsr, wild_bits] =
+            [0, 0, 0, !(Memory::SIZE - 1)].map(|word| variables.words(&[word]));
+        let guest_flags =
+            variables.bytes(&std::array::from_fn::<_, 256, _>(|byte| fpu::guest_flags(byte as u32) as u8));
         let top = core_field(offset_of!(Core, stacks.thread.top));
         let tally = core_field(offset_of!(Core, stacks.thread.tally));
         let budget = core_field(offset_of!(Core, budget));
         let history = core_field(offset_of!(Core, predictor.history));
-        let mut routines = Self { wild_bits, mxcsr, guest_flags, enter: asm.here(), ..Self::default() };
+        let mut routines = Self {
+            flags_watched: variables.words(&[0]),
+            nan_box: variables.words(&[u64::MAX << 32, 0]),
+            wild_bits,
+            mxcsr,
+            guest_flags,
+            enter: asm.here(),
+            ..Self::default()
+        };
 
         CALLEE_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
         asm.op2(Mov_rm64_r64, absolute(host_stack), RSP);
@@ -70,6 +87,7 @@ impl Routines {
         asm.op2(Shl_rm64_imm8, BUDGET, BUDGET_SHIFT as i32);
         asm.op2(Mov_r8_rm8, HISTORY, history);
         load_pinned(asm);
+        load_mirrors(asm);
         asm.op1(Jmp_rm64, RAX);
 
         routines.foreign_resume = asm.here();
@@ -108,6 +126,16 @@ impl Routines {
         asm.op2(Test_rm8_r8, AL, AL);
         asm.op0(Retnq);
 
+        routines.relink = asm.here();
+        CALLER_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
+        asm.op2(Mov_rm64_r64, tally, TALLY);
+        asm.op2(Mov_r64_rm64, RSI, RAX);
+        asm.op2(Mov_r64_rm64, RDX, RCX);
+        call_with_core(asm, relink as *const ());
+        CALLER_SAVED.into_iter().rev().for_each(|register| asm.op1(Pop_r64, register));
+        asm.op2(Test_rm8_r8, AL, AL);
+        asm.op0(Retnq);
+
         routines.magnitudes = asm.here();
         asm.op1(Push_r64, RDX);
         for operand in [RAX, RCX] {
@@ -137,6 +165,12 @@ fn load_pinned(asm: &mut Assembler) {
     PINNED.into_iter().for_each(|(guest, host)| asm.op2(Mov_r64_rm64, host, stored(guest)));
 }
 
+fn load_mirrors(asm: &mut Assembler) {
+    for (index, guest) in MIRRORED.into_iter().enumerate() {
+        asm.op2(VEX_Vmovsd_xmm_m64, XMM2 + index as u32, float(guest));
+    }
+}
+
 fn store_pinned(asm: &mut Assembler) {
     PINNED.into_iter().for_each(|(guest, host)| asm.op2(Mov_rm64_r64, stored(guest), host));
 }
@@ -146,16 +180,21 @@ pub fn call_with_core(asm: &mut Assembler, function: *const ()) {
     asm.op2(Lea_r64_m, RDI, at(CORE, -CORE_BIAS));
     asm.constant(RAX, function as u64);
     asm.op1(Call_rm64, RAX);
+    load_mirrors(asm);
+}
+
+extern "sysv64" fn relink(core: &mut Core, pc: u64, function_and_link: u64) -> bool {
+    core.stacks.relink(function_and_link as u32, pc, FunctionId((function_and_link >> 32) as u32))
 }
 
 extern "sysv64" fn execute(core: &mut Core, insn: &Insn, memory: &mut Memory) -> bool {
     let touches_fcsr = matches!(insn.kind, Kind::Csr { .. });
     if touches_fcsr {
-        float::collect_flags(&mut core.hart);
+        fpu::collect_flags(&mut core.hart);
     }
     let completed = semantics::execute(insn, core.xlen, &mut core.hart, memory).is_ok();
     if touches_fcsr {
-        float::lend_fpu(&core.hart);
+        fpu::lend(&core.hart);
     }
     completed
 }
