@@ -102,10 +102,7 @@ def all_programs() -> list[Program]:
         ported("coremark", vendor / "eembc_coremark"),
         ported("dhrystone", vendor / "riscv-tests/benchmarks/dhrystone"),
         *(Program(path.stem, [path]) for path in sorted(SOURCES.glob("*.c"))),
-        *(
-            Program(path.stem, [path], held_out=True)
-            for path in sorted(SOURCES.glob("held_out/*.c"))
-        ),
+        *(Program(path.stem, [path], held_out=True) for path in sorted(SOURCES.glob("held_out/*.c"))),
     ]
 
 
@@ -144,10 +141,14 @@ def run_model(elf: Path, core: Core, whyslow: Path) -> Counts:
     return totals
 
 
+def signed(error: float) -> str:
+    return f"{error:+.1%}" if round(error, 3) else "0.0%"
+
+
 def print_table(core: Core, comparisons: list[Comparison]) -> None:
     def event_cell(row: Comparison, event: str) -> str:
         counts = f"{row.rtl[event]:,} / {row.model[event]:,}"
-        return f"{counts} ({row.error(event):+.1%})" if row.is_frequent(event) else counts
+        return f"{counts} ({signed(row.error(event))})" if row.is_frequent(event) else counts
 
     headings = ["Instructions", "RTL cycles", "Model cycles", "Error", *core.events.values()]
     print(f"| Program | {' | '.join(headings)} |\n|---|{'--:|' * len(headings)}")
@@ -157,7 +158,7 @@ def print_table(core: Core, comparisons: list[Comparison]) -> None:
             f"{row.rtl['instructions']:,}",
             f"{row.rtl['cycles']:,}",
             f"{row.model['cycles']:,}",
-            f"{row.error('cycles'):+.1%}",
+            signed(row.error("cycles")),
             *(event_cell(row, event) for event in core.events),
         ]
         print(f"| {' | '.join(cells)} |")
