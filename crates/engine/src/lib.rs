@@ -11,6 +11,7 @@
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
 mod assemble;
+mod diagnosis;
 mod functions;
 mod parts;
 mod riscv;
@@ -55,6 +56,8 @@ pub struct Outcome {
     /// Includes the child processes that ended before the first one.
     pub profile: Profile,
     pub status: ExitStatus,
+    /// The cause and remedy, if the first process ended on an instruction that whyslow lacks.
+    pub unsupported: Option<String>,
 }
 
 /// Why a program could not be run.

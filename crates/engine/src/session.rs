@@ -1,19 +1,20 @@
 //! The loop around the core: asks the world what to run, and follows what happens to threads, code and processes.
 
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use whyslow_guest::{Clock, Event, Exception, ExitStatus, Step, ThreadId, World};
-use whyslow_isa::riscv::{self, Kind};
+use whyslow_isa::riscv::Kind;
 use whyslow_profile::{Exit, Profile, RunDetails};
 
 use crate::parts::Parts;
 use crate::riscv::semantics::execute_in_world;
 use crate::riscv::{Core, Executor, Flow, SP, Stopped};
 use crate::triggers::Triggers;
-use crate::{Error, Options, Outcome, assemble};
+use crate::{Error, Options, Outcome, assemble, diagnosis};
 
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 /// Within this many cycles of a `cycle:` trigger, blocks run one by one.
@@ -43,6 +44,7 @@ pub struct Session<'a> {
     details: RunDetails,
     parts: Parts,
     is_forked_child: bool,
+    unsupported: Option<String>,
     started: Instant,
 }
 
@@ -64,6 +66,7 @@ impl<'a> Session<'a> {
             details,
             parts: Parts::new().map_err(Error::Parts)?,
             is_forked_child: false,
+            unsupported: None,
             started,
         };
         session.follow_events();
@@ -95,7 +98,7 @@ impl<'a> Session<'a> {
             self.parts.save(&profile);
             status.end_process();
         }
-        Outcome { profile: self.parts.merge_into(profile), status }
+        Outcome { profile: self.parts.merge_into(profile), status, unsupported: self.unsupported }
     }
 
     fn clock(&self) -> Clock {
@@ -136,7 +139,7 @@ impl<'a> Session<'a> {
         let mut now = self.clock();
         match stopped {
             Stopped::Undecodable(exception) => {
-                self.warn_if_unsupported(exception);
+                self.warn_if_unsupported(exception, self.core.hart.pc);
                 self.world.exception(thread, exception, now);
             }
             Stopped::At { block: id, op } => {
@@ -215,10 +218,18 @@ impl<'a> Session<'a> {
                 self.core.stacks.charge(self.threads[&self.last_thread].pc, cycles);
             }
             Event::Warning(warning) => self.warn(warning),
-            Event::NotRepeatable(_) => self.details.repeatable = false,
+            Event::NotRepeatable(reason) => {
+                self.details.repeatable = false;
+                self.warn(format!("another run may count differently, because {reason}"));
+            }
             Event::Crashed { thread, exception } => {
-                let place = self.place(self.threads[&thread].pc);
-                self.details.warnings.push(format!("the program crashed {place}: {exception}"));
+                let Position { pc, sp } = self.threads[&thread];
+                self.unsupported = self.warn_if_unsupported(exception, pc);
+                if self.unsupported.is_none() {
+                    let warning = diagnosis::crash(exception, &self.place(pc), self.core.xlen.address(sp));
+                    // First, since the summary has room for only a few.
+                    self.details.warnings.insert(0, warning);
+                }
             }
         }
     }
@@ -263,10 +274,12 @@ impl<'a> Session<'a> {
         if self.is_forked_child {
             return self.parts.save(&profile);
         }
-        match self.parts.merge_into(profile).save(&self.options.output) {
-            Ok(()) => eprintln!("whyslow: {warning}; the profile up to there is in {}", self.options.output.display()),
-            Err(error) => eprintln!("whyslow: {error}"),
-        }
+        let message = match self.parts.merge_into(profile).save(&self.options.output) {
+            Ok(()) => format!("{warning}; the profile up to there is in {}", self.options.output.display()),
+            Err(error) => error.to_string(),
+        };
+        // The host program must still run if stderr is closed.
+        let _ = writeln!(io::stderr(), "whyslow: {message}");
     }
 
     fn profile(&mut self) -> Profile {
@@ -279,16 +292,10 @@ impl<'a> Session<'a> {
         assemble::profile(blocks, stacks, functions, self.options.is_paged(), details)
     }
 
-    fn warn_if_unsupported(&mut self, exception: Exception) {
-        if let Exception::IllegalInstruction { bits } = exception
-            && let Some(extension) = riscv::extension_of(bits, self.core.xlen)
-        {
-            let place = self.place(self.core.hart.pc);
-            self.warn(format!(
-                "the instruction {bits:#010x} {place} needs the {extension} extension, which whyslow does not \
-                 support; rebuild with an -march that leaves it out, such as rv64gc or rv32imc"
-            ));
-        }
+    fn warn_if_unsupported(&mut self, exception: Exception, pc: u64) -> Option<String> {
+        let warning = diagnosis::unsupported(exception, self.core.xlen, || self.place(pc))?;
+        self.warn(warning.clone());
+        Some(warning)
     }
 
     fn place(&mut self, pc: u64) -> String {

@@ -12,11 +12,12 @@ pub mod elf;
 mod hart;
 mod host_signals;
 pub mod linux;
+mod load_error;
 mod memory;
 mod world;
 
-pub use elf::LoadError;
 pub use hart::{Exception, Hart};
 pub use host_signals::{forward_signal, install_signal_handlers, interrupted};
+pub use load_error::LoadError;
 pub use memory::{Memory, Protection};
 pub use world::{Clock, Event, ExitStatus, Step, ThreadId, World};

@@ -3,6 +3,7 @@
 mod export;
 mod machine;
 mod output;
+mod progress;
 mod report;
 mod run;
 
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("whyslow: {error:#}");
+            output::tell(&format!("whyslow: {error:#}\n"));
             ExitCode::FAILURE
         }
     }

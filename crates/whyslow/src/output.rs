@@ -1,4 +1,4 @@
-//! Where `report` and `export` write.
+//! Standard output and error, either of which may be closed.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 
@@ -11,4 +11,9 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }
+}
+
+/// Writes to standard error. If that fails, the exit status must still get through.
+pub fn tell(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -1,15 +1,17 @@
 //! `whyslow run`: profiles a program on a described machine.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use whyslow_engine::{Options, Trigger};
 use whyslow_guest::elf;
 use whyslow_machine::Machine;
+
+use crate::output::tell;
+use crate::progress::Progress;
 
 /// whyslow's own failure, as opposed to the program's. `env` and `timeout` use it likewise.
 const OWN_FAILURE: i32 = 125;
@@ -101,6 +103,9 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     let outcome = outcome?;
 
     outcome.profile.save(&output)?;
+    if let Some(unsupported) = outcome.unsupported {
+        bail!("{unsupported}. The profile up to there is in {}", args.output.display());
+    }
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     tell(&whyslow_report::summary(&outcome.profile, &args.output, colour));
     Ok(outcome.status.shell_code())
@@ -126,54 +131,7 @@ fn check_output(output: &Path, program: &Path) -> anyhow::Result<PathBuf> {
         bail!("{}: there is no folder {}; create it, or {remedy}", cannot(), folder.display());
     }
     if let Err(error) = tempfile::tempfile_in(folder) {
-        bail!("{}: {}; {remedy}", cannot(), error.kind());
+        bail!("{}: no file can be made in {} ({}); {remedy}", cannot(), folder.display(), error.kind());
     }
     Ok(absolute)
-}
-
-/// Writes to stderr. If that is closed, the program's status must still get through.
-fn tell(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
-}
-
-/// A line on the terminal, for runs that take a while.
-struct Progress {
-    began: Instant,
-    /// When to draw next, counted from `began`. `None` without a terminal.
-    due: Option<Duration>,
-    is_shown: bool,
-    process: u32,
-}
-
-impl Progress {
-    const FIRST: Duration = Duration::from_secs(2);
-    const INTERVAL: Duration = Duration::from_millis(250);
-
-    fn new() -> Self {
-        let is_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let due = is_terminal.then_some(Self::FIRST);
-        Self { began: Instant::now(), due, is_shown: false, process: std::process::id() }
-    }
-
-    fn update(&mut self, instructions: u64) {
-        let Some(due) = self.due else { return };
-        let elapsed = self.began.elapsed();
-        // A forked child inherits this object, but only the first process draws.
-        if elapsed < due || std::process::id() != self.process {
-            return;
-        }
-        self.due = Some(elapsed + Self::INTERVAL);
-        self.is_shown = true;
-        let text = format!("[whyslow: {}M instructions]", instructions / 1_000_000);
-        // At the right margin, with the cursor put back, so that it keeps out of the way of the program's output.
-        tell(&format!("\x1b7\x1b[999C\x1b[{}D{text}\x1b8", text.len()));
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            tell("\x1b[K");
-        }
-    }
 }

@@ -1,12 +1,14 @@
 //! Every mistake gets a message with its cause and a remedy, and a guest's crash is never whyslow's.
 
 mod profiled;
+mod tools;
 
 use std::fs;
 
 use profiled::{Folder, LINUX_GCC, assert_says};
 
 const OWN_FAILURE: i32 = 125;
+const SIGILL: i32 = 4;
 const SEGMENTATION_FAULT: i32 = 139;
 
 fn build(flags: &str) -> Folder {
@@ -92,7 +94,12 @@ fn a_missing_sysroot() {
 fn an_unsupported_instruction() {
     let folder = build("-static");
     let place = format!("at {:#x} in vectorised", folder.address_of("vectorised"));
-    folder.profile("./program vector").assert_ends(132, &["V extension", &place, "-march"]);
+    let run = folder.profile("./program vector");
+    run.assert_ends(OWN_FAILURE, &["V extension", &place, "-march", "profile.whyslow"]);
+    assert_eq!(run.function("main")["calls"], 1);
+    folder.profile("./program vector-length").assert_ends(OWN_FAILURE, &["V extension", "in main"]);
+    folder.profile("./program vector-with-handler").assert_ends(SIGILL, &["V extension", &place]);
+    folder.profile("./program illegal").assert_ends(128 + SIGILL, &["crashed", "illegal instruction"]);
 }
 
 #[test]
@@ -123,6 +130,7 @@ fn wild_pointers_are_the_guests_fault() {
         for access in ["load", "store", "jump"] {
             let run = folder.profile(&format!("./program {access} {address}"));
             run.assert_ends(SEGMENTATION_FAULT, &["crashed", &format!("invalid address 0x{address}")]);
+            assert!(!run.stderr.contains("stack overflow"), "{}", run.stderr);
             assert!(run.rows("functions").any(|row| row["name"] == "main"));
             assert!(access == "jump" || run.stderr.contains(&format!("in {access}")), "{}", run.stderr);
         }
@@ -134,7 +142,7 @@ fn wild_pointers_are_the_guests_fault() {
 fn a_crash_leaves_a_profile() {
     let folder = build("-static");
     let overflow = folder.profile("./program overflow");
-    overflow.assert_ends(SEGMENTATION_FAULT, &["in overflow"]);
+    overflow.assert_ends(SEGMENTATION_FAULT, &["in overflow", "stack overflow"]);
     assert!(overflow.function("overflow")["calls"].as_u64().unwrap() > 1000);
     let abort = folder.profile("./program abort");
     abort.assert_ends(134, &[]);
@@ -148,5 +156,16 @@ fn ctrl_c_leaves_a_profile() {
         let run = folder.interrupt(&format!("./program {state}"));
         run.assert_ends(130, &[]);
         assert_eq!(run.function("main")["calls"], 1);
+    }
+}
+
+#[test]
+fn a_closed_stderr_changes_no_status() {
+    let folder = build("-static");
+    for (arguments, status) in [("report absent", 1), ("run ./absent", OWN_FAILURE), ("run ./program host-program", 7)]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(folder.whyslow(arguments).stderr(writer).status().unwrap().code(), Some(status), "{arguments}");
     }
 }

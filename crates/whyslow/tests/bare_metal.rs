@@ -1,6 +1,7 @@
 //! Bare-metal programs on both widths. Those in `programs/board` check themselves, and fail with their line number.
 
 mod profiled;
+mod tools;
 
 use profiled::{BARE_GCC, Folder, Run, assert_says};
 
@@ -136,4 +137,10 @@ fn a_program_outside_ram_runs_once_its_memory_is_described() {
         let ram = r#"board.ram=[{base=0x10000000,size="64K"},{base=0x20000000,size="32K"}]"#;
         folder.profile(&format!("--set {ram} --set board.uart=0x30000000 ./program scratch")).assert_ends(200, &[]);
     }
+}
+
+#[test]
+fn an_unsupported_instruction_without_a_handler_is_whyslows_failure() {
+    assert_ending("vectorised()", 125, &["V extension", "in vectorised", "-march"]);
+    assert_ending("paged()", 125, &["no supervisor mode", "in paged"]);
 }

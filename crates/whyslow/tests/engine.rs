@@ -1,6 +1,7 @@
 //! Counts that can be worked out by hand from the programs in `programs/engine`.
 
 mod profiled;
+mod tools;
 
 use profiled::{Folder, LINUX_GCC};
 

@@ -1,10 +1,12 @@
 //! Other tools read the exports without complaint, and find the costs that `report --json` gives.
 
 mod samples;
+mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use samples::{AWKWARD_NAMES, Sample, costs_by_name, quietly, workload};
+use samples::{AWKWARD_NAMES, Sample, costs_by_name, workload};
+use tools::quietly;
 
 type Costs = BTreeMap<String, u64>;
 

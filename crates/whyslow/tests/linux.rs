@@ -1,12 +1,14 @@
 //! Linux programs, each of which checks one behaviour of the system itself. QEMU checks the programs.
 
 mod profiled;
+mod tools;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Stdio;
 
 use profiled::{Folder, LINUX_GCC, Run, assert_says};
+use tools::WHYSLOW;
 
 const SYSROOT: &str = "/usr/riscv64-linux-gnu";
 
@@ -25,7 +27,9 @@ fn check(name: &str, flags: &str) -> Run {
     let run = build(name, flags).profile("./program");
     run.assert_ends(0, &[]);
     assert_eq!(run.stdout, output_under_qemu(name, flags));
-    assert_eq!(run.report["run"]["warnings"], serde_json::json!([]));
+    // Reading a named pipe earns the one warning that is allowed.
+    let expected_warnings = usize::from(run.report["run"]["repeatable"] == false);
+    assert_eq!(run.report["run"]["warnings"].as_array().unwrap().len(), expected_warnings, "{}", run.stderr);
     run
 }
 
@@ -41,7 +45,7 @@ fn check_output(name: &str, status: i32, expected: &str) -> serde_json::Value {
 }
 
 fn report(folder: &Folder) -> serde_json::Value {
-    serde_json::from_str(&folder.tool(env!("CARGO_BIN_EXE_whyslow"), "report --json")).unwrap()
+    serde_json::from_str(&folder.tool(WHYSLOW, "report --json")).unwrap()
 }
 
 macro_rules! checked_programs {
@@ -154,6 +158,8 @@ fn input_from_a_file_repeats_and_from_a_pipe_does_not() {
     for (input, repeatable) in [(Stdio::from(File::open(folder.path("input")).unwrap()), true), (reader.into(), false)]
     {
         assert_eq!(folder.whyslow("run ./program").stdin(input).output().unwrap().stdout, b"text");
-        assert_eq!(report(&folder)["run"]["repeatable"], repeatable);
+        let run = &report(&folder)["run"];
+        assert_eq!(run["repeatable"], repeatable);
+        assert_eq!(run["warnings"].to_string().contains("because the program read from a pipe"), !repeatable);
     }
 }

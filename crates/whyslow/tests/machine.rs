@@ -1,21 +1,25 @@
 //! `whyslow machine`, as a user runs it.
 
-use std::process::{Command, Output};
+mod tools;
 
-fn machine(args: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_whyslow")).arg("machine").args(args).output().unwrap()
+use std::process::Command;
+
+use tools::{WHYSLOW, quietly, repository};
+
+fn machine(args: &[&str]) -> Command {
+    let mut command = Command::new(WHYSLOW);
+    command.arg("machine").args(args);
+    command
 }
 
 fn stdout(args: &[&str]) -> String {
-    let output = machine(args);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    quietly(&mut machine(args))
 }
 
 #[test]
 fn every_listed_machine_shows_as_its_file() {
     let list = stdout(&["list"]);
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../machines");
+    let folder = repository().join("machines");
     assert_eq!(list.lines().count(), folder.read_dir().unwrap().count());
     for name in list.lines().filter_map(|line| line.split(' ').next()) {
         assert_eq!(stdout(&["show", name]), std::fs::read_to_string(folder.join(format!("{name}.toml"))).unwrap());
@@ -33,7 +37,7 @@ fn what_show_prints_can_be_saved_edited_and_checked() {
 
     let line = 1 + text.lines().position(|line| line.starts_with("size = \"32K\"")).unwrap();
     std::fs::write(path, text.replace("size = \"32K\"", "siez = \"32K\"")).unwrap();
-    let output = machine(&["show", path]);
+    let output = machine(&["show", path]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert_eq!(
         String::from_utf8_lossy(&output.stderr),

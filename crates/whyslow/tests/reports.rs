@@ -1,14 +1,16 @@
 //! `whyslow report`, and the summary that ends a run.
 
 mod samples;
+mod tools;
 
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::process::Stdio;
 
-use samples::{AWKWARD_NAMES, Frame, Sample, build, costs_by_name, quietly, repository, succeed};
+use samples::{AWKWARD_NAMES, Frame, Sample, build, costs_by_name};
 use serde_json::json;
+use tools::{quietly, repository, succeed};
 use whyslow_profile::{Metric, MetricKind, Profile, ProfileBuilder};
 
 const VIEWS: [&str; 3] = ["function", "line", "stack"];

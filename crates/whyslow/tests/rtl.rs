@@ -1,11 +1,12 @@
 //! The shipped machines against their cores' RTL. `bench/accuracy.py` makes the full comparison.
 
 mod profiled;
+mod tools;
 
-use std::path::Path;
 use std::process::Command;
 
 use profiled::{BARE_GCC, Folder, assert_says};
+use tools::{WHYSLOW, repository};
 
 const ON_ROCKET: &str = "-march=rv64gc -mabi=lp64d -nostdlib -Wl,--nmagic,--no-relax,-Ttext=0x80000000";
 const EVENT_TOLERANCE: f64 = 0.15;
@@ -13,8 +14,8 @@ const EVENT_TOLERANCE: f64 = 0.15;
 /// Ibex builds in under a minute, so its RTL really runs.
 #[test]
 fn ibex_takes_the_cycles_that_its_rtl_takes() {
-    let output = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../bench/accuracy.py"))
-        .args(["--core", "ibex", "--whyslow", env!("CARGO_BIN_EXE_whyslow")])
+    let output = Command::new(repository().join("bench/accuracy.py"))
+        .args(["--core", "ibex", "--whyslow", WHYSLOW])
         .args(["coremark", "divide", "interpreter", "multiply", "strings"])
         .output()
         .unwrap();

@@ -1,6 +1,7 @@
 //! Exact stacks and call counts. Each program in `programs/stacks` lists its own, as `mark.h` explains.
 
 mod profiled;
+mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -1,6 +1,7 @@
 //! `--start` and `--stop`. The counts come from reading `programs/triggers.S`.
 
 mod profiled;
+mod tools;
 
 use profiled::{BARE_GCC, Folder, LINUX_GCC, Run, assert_says};
 

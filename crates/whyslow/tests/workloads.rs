@@ -1,10 +1,12 @@
 //! Each workload prints what it prints under QEMU, and its profile adds up.
 
 mod samples;
+mod tools;
 
 use std::process::Command;
 
-use samples::{Sample, costs_by_name, succeed, workload};
+use samples::{Sample, costs_by_name, workload};
+use tools::succeed;
 
 fn check(name: &str, busy_function: &str) {
     let program = workload(name);

@@ -184,13 +184,15 @@ impl Process {
             let ignored = self.signals.action(signal).is_explicit_ignore();
             host_signals::set_disposition(signal, if ignored { Disposition::Ignore } else { Disposition::Default });
         }
-        let pending = self.pending_signals();
+        // The guest's own SIGPIPE waits only while it is blocked. Any other came from whyslow's parting message.
+        let (pending, mask) = (self.pending_signals(), self.threads.current().mask);
+        let passes_on = |&signal: &i32| pending.contains(signal) && (signal != libc::SIGPIPE || mask.contains(signal));
         let kept: Vec<_> = self.descriptors.numbered().filter(|(_, descriptor)| !descriptor.close_on_exec).collect();
         let above_all = kept.last().map_or(0, |(number, _)| number + 1);
         // SAFETY: the calls take integers, C strings and null-terminated arrays of them. Descriptors change owners
         // behind Rust's back, but the process never returns from here.
         unsafe {
-            for signal in (1..=LAST_SIGNAL).filter(|&signal| pending.contains(signal)) {
+            for signal in (1..=LAST_SIGNAL).filter(passes_on) {
                 libc::raise(signal);
             }
             if let Some(directory) = &self.directory {
@@ -205,7 +207,7 @@ impl Process {
             for (source, (target, _)) in moved.into_iter().zip(&kept) {
                 libc::dup2(source, *target);
             }
-            host_signals::set_mask(self.threads.current().mask.0);
+            host_signals::set_mask(mask.0);
             libc::execve(command.path.as_ptr(), arguments.as_ptr(), environment.as_ptr());
         }
         let message =

@@ -80,9 +80,11 @@ impl Process {
         let descriptor = self.descriptors.get(number)?;
         if count > 0 && !descriptor.private {
             match descriptor.kind {
-                Kind::Pipe => self.mark_not_repeatable("the program read from a pipe"),
+                Kind::Pipe => self.mark_not_repeatable("the program read from a pipe; give it a file instead"),
                 Kind::Socket => self.mark_not_repeatable("the program read from a socket"),
-                Kind::Device => self.mark_not_repeatable("the program read from a terminal or device"),
+                Kind::Device => {
+                    self.mark_not_repeatable("the program read from a terminal or device; give it a file instead")
+                }
                 _ => {}
             }
         }

@@ -96,9 +96,7 @@ impl Memory {
         }
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let reservation = mapped(unsafe { libc::mmap(null_mut(), RESERVATION, libc::PROT_NONE, RESERVED, -1, 0) })
-            .map_err(|error| {
-                io::Error::other(format!("cannot reserve 256 GiB of address space ({error}); raise `ulimit -v`"))
-            })?;
+            .map_err(|error| io::Error::other(format!("cannot reserve 256 GiB of address space ({error})")))?;
         let base = reservation.map_addr(|address| (address + GUARD).next_multiple_of(HUGE_PAGE));
         let checked = Box::new([const { Cell::new(0) }; CACHED_PAGES]);
         Ok(Self { reservation, base, regions: Regions::default(), checked })

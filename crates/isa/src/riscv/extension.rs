@@ -16,6 +16,16 @@ pub fn extension_of(bits: u32, xlen: Xlen) -> Option<&'static str> {
     known.or_else(|| decode(bits, Xlen::Rv64).map(|_| "RV64"))
 }
 
+/// The extension that adds a control and status register, if [`decode`] does not cover it.
+pub fn extension_of_csr(number: u16) -> Option<&'static str> {
+    match number {
+        0x008..=0x00a | 0x00f | 0xc20..=0xc22 => Some("V"),
+        0x015 => Some("Zkr"),
+        0x017 => Some("Zcmt"),
+        _ => None,
+    }
+}
+
 fn compressed(e: Encoding) -> Option<&'static str> {
     match (e.field(1, 0), e.field(15, 10), e.field(6, 5)) {
         (0, 0x20..=0x23, _) | (1, 0x27, 2 | 3) => Some("Zcb"),

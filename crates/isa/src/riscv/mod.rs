@@ -9,5 +9,5 @@ mod operands;
 
 pub use decode::{decode, length};
 pub use disassemble::disassemble;
-pub use extension::extension_of;
+pub use extension::{extension_of, extension_of_csr};
 pub use insn::{AmoOp, Cond, CsrOp, DYNAMIC_ROUNDING, FloatOp, Insn, IntOp, Kind, Precision, UnaryOp};

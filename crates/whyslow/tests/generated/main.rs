@@ -6,6 +6,8 @@
 mod program;
 mod sequence;
 mod sweep;
+#[path = "../tools/mod.rs"]
+mod tools;
 mod values;
 
 use std::collections::BTreeMap;
@@ -15,6 +17,7 @@ use std::process::Command;
 
 use program::{Program, Target};
 use serde_json::Value;
+use tools::{WHYSLOW, command_in, succeed};
 use whyslow_isa::Xlen;
 
 const RV32: Target = Target::BareMetal(Xlen::Rv32);
@@ -38,12 +41,6 @@ fn options(machine: &str, settings: &str) -> String {
     settings.split_whitespace().fold(format!("-m {machine}"), |options, setting| options + " --set " + setting)
 }
 
-fn stdout_of(command: &mut Command) -> Vec<u8> {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
-    output.stdout
-}
-
 struct Case {
     program: Program,
     folder: PathBuf,
@@ -60,27 +57,25 @@ impl Case {
     }
 
     fn command(&self, tool: &str, args: &str) -> Command {
-        let mut command = Command::new(tool);
-        command.current_dir(&self.folder).args(args.split_whitespace());
-        command
+        command_in(&self.folder, tool, args.split_whitespace())
     }
 
     fn build(&self, name: &str, flags: &[&str]) {
         let (bits, text) = (self.program.target.xlen().bits(), self.program.target.load_address());
         let assemble = format!("-march=rv{bits}gc_zba_zbb_zbs -mno-relax -o {name}.o program.s");
-        stdout_of(self.command("riscv64-unknown-elf-as", &assemble).args(flags));
+        succeed(self.command("riscv64-unknown-elf-as", &assemble).args(flags));
         let link = format!("-m elf{bits}lriscv -Ttext={text:#x} -Tdata={:#x} -o {name} {name}.o", text + (8 << 20));
-        stdout_of(&mut self.command("riscv64-unknown-elf-ld", &link));
+        succeed(&mut self.command("riscv64-unknown-elf-ld", &link));
     }
 
     fn under_qemu(&self) -> Vec<u8> {
         self.build("for-qemu", &["--defsym", "QEMU=1"]);
-        stdout_of(&mut self.command(&format!("qemu-riscv{}", self.program.target.xlen().bits()), "for-qemu"))
+        succeed(&mut self.command(&format!("qemu-riscv{}", self.program.target.xlen().bits()), "for-qemu")).stdout
     }
 
     /// What the program prints, and the profile's totals, functions and stacks.
     fn under_whyslow(&self, options: &str) -> (Vec<u8>, BTreeMap<String, Value>) {
-        let whyslow = |args: &str| stdout_of(&mut self.command(env!("CARGO_BIN_EXE_whyslow"), args));
+        let whyslow = |args: &str| succeed(&mut self.command(WHYSLOW, args)).stdout;
         let output = whyslow(&format!("run {options} -o profile -- ./program"));
         let report: Value = serde_json::from_slice(&whyslow("report profile --json")).unwrap();
         assert!(report["totals"]["cycles"].as_u64().unwrap() > 0);

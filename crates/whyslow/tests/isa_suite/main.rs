@@ -1,9 +1,14 @@
 //! The riscv-tests ISA suite, as the Ibex package carries it, under translated code and under the interpreter.
 
+#[path = "../tools/mod.rs"]
+mod tools;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
+
+use tools::{WHYSLOW, repository, succeed, text_of};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -12,15 +17,9 @@ const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const SKIP_DISABLED_FPU_CASE: &str = "-Dfsw=flw";
 
 static PACKAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let output = succeed(Command::new(format!("{CRATE}/../../scripts/fetch-rtl")).arg("ibex"));
-    Path::new(String::from_utf8(output.stdout).unwrap().trim_end()).join("system_verilog")
+    let folder = text_of(Command::new(repository().join("scripts/fetch-rtl")).arg("ibex"));
+    Path::new(folder.trim_end()).join("system_verilog")
 });
-
-fn succeed(command: &mut Command) -> Output {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    output
-}
 
 fn scratch(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("isa_suite");
@@ -48,7 +47,7 @@ fn build(source: &Path, rv32: bool, elf: &Path) {
 
 /// The exit status is 0, or the number of the case that failed.
 fn run(elf: &Path, options: &[&str]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_whyslow"));
+    let mut command = Command::new(WHYSLOW);
     command.arg("run").args(options).arg("-o").arg(elf.with_extension("whyslow")).arg(elf).output().unwrap()
 }
 

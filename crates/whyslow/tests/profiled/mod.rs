@@ -10,6 +10,8 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::tools::{WHYSLOW, command_in, succeed, text_of};
+
 pub const LINUX_GCC: &str = "riscv64-linux-gnu-gcc";
 pub const BARE_GCC: &str = "riscv64-unknown-elf-gcc";
 const PROFILE: &str = "profile.whyslow";
@@ -38,18 +40,16 @@ impl Folder {
     }
 
     pub fn command(&self, program: &str, arguments: &str) -> Command {
-        let mut command = Command::new(program);
-        command.args(arguments.split_whitespace()).current_dir(&self.0);
-        command
+        command_in(self.0.path(), program, arguments.split_whitespace())
     }
 
     /// The output of a command that must succeed.
     pub fn tool(&self, program: &str, arguments: &str) -> String {
-        succeed(&mut self.command(program, arguments))
+        text_of(&mut self.command(program, arguments))
     }
 
     pub fn whyslow(&self, arguments: &str) -> Command {
-        self.command(env!("CARGO_BIN_EXE_whyslow"), arguments)
+        self.command(WHYSLOW, arguments)
     }
 
     pub fn address_of(&self, symbol: &str) -> u64 {
@@ -82,13 +82,13 @@ impl Folder {
     fn read_run(&self, output: Output) -> Run {
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         assert!(self.has_profile(), "no profile after {}: {stderr}", output.status);
-        let stacks = succeed(&mut self.whyslow("export --format folded --metric instructions"));
+        let stacks = text_of(&mut self.whyslow("export --format folded --metric instructions"));
         let stacks = stacks.lines().map(|line| line.rsplit_once(' ').unwrap());
         let run = Run {
             status: output.status.code().expect("whyslow itself is not killed"),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr,
-            report: serde_json::from_str(&succeed(&mut self.whyslow("report --json --by line"))).unwrap(),
+            report: serde_json::from_str(&text_of(&mut self.whyslow("report --json --by line"))).unwrap(),
             stacks: stacks.fold(BTreeMap::new(), |mut stacks, (stack, cost)| {
                 *stacks.entry(stack.to_owned()).or_default() += cost.parse::<u64>().unwrap();
                 stacks
@@ -144,10 +144,4 @@ pub fn assert_says(message: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(unwrapped.contains(phrase), "expected {phrase:?} in:\n{message}");
     }
-}
-
-fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }

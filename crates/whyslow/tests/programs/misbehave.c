@@ -1,5 +1,6 @@
 // Goes wrong in the way that its argument names.
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,6 +21,10 @@ FUNCTION int overflow(volatile char *previous) {
 int main(int argc, char **argv) {
     void *address = argc > 2 ? (void *)strtoul(argv[2], NULL, 16) : NULL;
     if (!strcmp(argv[1], "vector")) vectorised();
+    if (!strcmp(argv[1], "vector-length")) __asm__ volatile("csrr t0, 0xc22" ::: "t0");
+    if (!strcmp(argv[1], "vector-with-handler")) signal(SIGILL, _exit), vectorised();
+    if (!strcmp(argv[1], "illegal")) __asm__ volatile("unimp");
+    if (!strcmp(argv[1], "host-program")) execl("/bin/sh", "sh", "-c", "exit 7", NULL);
     if (!strcmp(argv[1], "load")) load(address);
     if (!strcmp(argv[1], "store")) store(address);
     if (!strcmp(argv[1], "jump")) ((void (*)(void))address)();

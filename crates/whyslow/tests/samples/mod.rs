@@ -11,6 +11,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use whyslow_profile::{Exit, Location, Metric, MetricKind, Profile, ProfileBuilder, RunDetails};
 
+use crate::tools::{WHYSLOW, command_in, quietly, repository, succeed};
+
 pub const AWKWARD_NAMES: [&str; 8] = [
     "std::map<int, char>::operator[](int const&)",
     "std::map<int, char>::operator[](int&&)",
@@ -22,29 +24,11 @@ pub const AWKWARD_NAMES: [&str; 8] = [
     "",
 ];
 
-pub fn repository() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
-}
-
 /// The path of a workload, which is built if need be.
 pub fn workload(name: &str) -> PathBuf {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads");
     succeed(Command::new(repository().join("bench/workloads/build")).arg(&directory));
     directory.join("riscv64").join(name)
-}
-
-pub fn succeed(command: &mut Command) -> Output {
-    let output =
-        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs the tools"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    output
-}
-
-/// The output of a command that must succeed with nothing on stderr.
-pub fn quietly(command: &mut Command) -> String {
-    let output = succeed(command);
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{command:?}");
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A directory that holds `profile.whyslow`.
@@ -109,13 +93,11 @@ impl Sample {
 
     /// A command that runs in this directory.
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(&self.0).env_remove("CLICOLOR_FORCE");
-        command
+        command_in(self.0.path(), program, arguments.iter().copied())
     }
 
     pub fn whyslow(&self, arguments: &[&str]) -> Command {
-        self.command(env!("CARGO_BIN_EXE_whyslow"), arguments)
+        self.command(WHYSLOW, arguments)
     }
 
     pub fn text(&self, arguments: &[&str]) -> String {

@@ -11,6 +11,11 @@ HANDLER void spin(void) {
 
 FUNCTION void wild(void) { *(volatile int *)4 = 0; }
 
+// vsetvli zero, zero, e8, m1, ta, ma
+FUNCTION void vectorised(void) { __asm__ volatile(".word 0x0c007057"); }
+
+FUNCTION void paged(void) { __asm__ volatile("sfence.vma"); }
+
 int main(void) {
     ENDING;
     return 0;

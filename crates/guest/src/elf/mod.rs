@@ -1,5 +1,7 @@
 //! Reads what a loader needs from an ELF file, and says what is wrong with a file that cannot run.
 
+mod kind;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -10,59 +12,15 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache, ReadRef};
 use whyslow_isa::Xlen;
 
+pub use self::kind::ProgramKind;
+use crate::LoadError;
+
 /// A file that whyslow can run.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub path: PathBuf,
     pub xlen: Xlen,
     pub kind: ProgramKind,
-}
-
-/// What a program expects to find around it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProgramKind {
-    Linux,
-    BareMetal,
-}
-
-/// Why a program could not be started.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("{path} does not exist; give the path of a RISC-V executable")]
-    Missing { path: PathBuf },
-    #[error("cannot read {path}: {cause}; give the path of a readable RISC-V executable")]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{path} is {what}, not an ELF executable; {remedy}")]
-    NotElf { path: PathBuf, what: &'static str, remedy: &'static str },
-    #[error("{path} is truncated: it has {size} bytes and needs at least {needed}; copy or build it again")]
-    Truncated { path: PathBuf, size: u64, needed: u64 },
-    #[error("{path} is a damaged ELF file: {defect}; copy or build it again")]
-    Malformed { path: PathBuf, defect: String },
-    #[error("{path} is {what}, not an executable; {remedy}")]
-    NotExecutable { path: PathBuf, what: &'static str, remedy: &'static str },
-    #[error(
-        "{path} is built for {isa}, and whyslow runs RISC-V programs; rebuild it with riscv64-linux-gnu-gcc \
-         (or riscv64-unknown-elf-gcc for bare metal)"
-    )]
-    OtherIsa { path: PathBuf, isa: String },
-    #[error("{path} is a 32-bit Linux program, and RV32 is supported only on bare metal; rebuild it for RV64")]
-    Rv32Linux { path: PathBuf },
-    #[error(
-        "{path} is dynamically linked and its loader {interpreter} is not in {searched}; pass --sysroot DIR with the \
-         RISC-V libraries (Debian and Ubuntu: apt install libc6-riscv64-cross), or link with -static"
-    )]
-    MissingSysroot { path: PathBuf, interpreter: PathBuf, searched: String },
-    #[error(
-        "{path} has a segment at {:#x}..{:#x}, outside the machine's RAM ({ram}); link it into RAM, or describe \
-         its memory with the key board.ram (in the machine file or with --set)", segment.start, segment.end
-    )]
-    OutsideRam { path: PathBuf, segment: Range<u64>, ram: String },
-    #[error("the machine's board cannot be built: {problem}; change {key}")]
-    Board { problem: String, key: &'static str },
-    #[error("the arguments and environment exceed 8 MiB or 130,000 strings; pass fewer, or use --clean-env")]
-    ArgumentsTooLong,
-    #[error("cannot set up the guest's memory: {0}; check that `ulimit -v` is unlimited")]
-    Memory(io::Error),
 }
 
 /// A loadable segment. Its file bytes are known to lie inside the file, and its addresses do not wrap.
@@ -104,7 +62,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Program, LoadError> {
         let (what, remedy) = ("a shared library", "run a program that uses it");
         return Err(LoadError::NotExecutable { path: path.into(), what, remedy });
     }
-    let kind = elf.kind().map_err(|cause| LoadError::Unreadable { path: path.into(), cause })?;
+    let kind = ProgramKind::of(&elf).map_err(|cause| LoadError::Unreadable { path: path.into(), cause })?;
     if kind == ProgramKind::Linux && elf.xlen == Xlen::Rv32 {
         return Err(LoadError::Rv32Linux { path: path.into() });
     }
@@ -232,36 +190,6 @@ impl Elf {
             Xlen::Rv32 => address_of::<FileHeader32<LittleEndian>>(data, name.as_bytes()),
             Xlen::Rv64 => address_of::<FileHeader64<LittleEndian>>(data, name.as_bytes()),
         }
-    }
-
-    /// Nothing in an ELF header tells the two kinds apart, so this weighs the evidence, strongest first.
-    fn kind(&self) -> io::Result<ProgramKind> {
-        const ECALL: u32 = 0x73;
-        /// Where linkers put a Linux program unless told otherwise.
-        const USUAL_LINUX_ENTRY: Range<u64> = 0x1_0000..0x100_0000;
-        const USUAL_RAM_START: u64 = 0x8000_0000;
-
-        if self.interpreter.is_some() {
-            return Ok(ProgramKind::Linux);
-        }
-        if self.marked_for_linux && self.entry < USUAL_RAM_START {
-            return Ok(ProgramKind::Linux);
-        }
-        if self.xlen == Xlen::Rv32 || self.entry >= USUAL_RAM_START || self.address_of("tohost").is_some() {
-            return Ok(ProgramKind::BareMetal);
-        }
-        let mut makes_system_calls = false;
-        for segment in self.segments.iter().filter(|segment| segment.executable) {
-            let code = self.contents(segment)?;
-            let words = || code.array_windows().step_by(2).map(|bytes| u32::from_le_bytes(*bytes));
-            let writes_mtvec = words().any(|word| word & 0xfff0_7fff == 0x3050_1073);
-            if writes_mtvec || code.array_windows().any(|bytes| *bytes == SEMIHOSTING_CALL) {
-                return Ok(ProgramKind::BareMetal);
-            }
-            makes_system_calls |= words().any(|word| word == ECALL);
-        }
-        let linux = makes_system_calls || USUAL_LINUX_ENTRY.contains(&self.entry);
-        Ok(if linux { ProgramKind::Linux } else { ProgramKind::BareMetal })
     }
 }
 

@@ -1,0 +1,40 @@
+//! Runs whyslow and the outside tools that every test needs.
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+pub const WHYSLOW: &str = env!("CARGO_BIN_EXE_whyslow");
+
+pub fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+/// A command that runs in `folder`, without forced colours.
+pub fn command_in<'a>(folder: &Path, program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(folder).env_remove("CLICOLOR_FORCE");
+    command
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output =
+        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs the tools"));
+    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    output
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub fn text_of(command: &mut Command) -> String {
+    String::from_utf8(succeed(command).stdout).unwrap()
+}
+
+/// What a command that must succeed, with nothing on stderr, prints.
+#[track_caller]
+pub fn quietly(command: &mut Command) -> String {
+    let output = succeed(command);
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{command:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
