@@ -160,7 +160,7 @@ impl<'a> Assembler<'a> {
                 });
             }
             for site in &sites {
-                let count = tally.counters[site.slot as usize];
+                let count = site.exit.runs(tally.counters);
                 if count > 0
                     && let Some(caller) = stacks.caller(&tally, site.pc, site.is_tail)
                 {
@@ -195,7 +195,7 @@ impl<'a> Assembler<'a> {
             let target = self.functions.seen_from(function, pc.wrapping_add_signed(block.last().imm.into()))?;
             let is_tail = block.control != Control::Call;
             let is_call = !is_tail || (target.is_entry && target.function != function);
-            is_call.then_some(DirectCall { pc, slot: block.taken.count, callee: target.function, is_tail })
+            is_call.then_some(DirectCall { pc, exit: block.taken, callee: target.function, is_tail })
         };
         transfers.filter_map(call).collect()
     }
@@ -292,7 +292,7 @@ impl<'a> Assembler<'a> {
 struct DirectCall {
     pc: u64,
     /// Counts the times that it was taken.
-    slot: u32,
+    exit: crate::riscv::block::ExitSlots,
     callee: FunctionId,
     is_tail: bool,
 }

@@ -47,9 +47,19 @@ pub struct Probe {
 /// The counters of one way out of a block.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExitSlots {
-    pub count: u32,
-    pub mispredicts: u32,
+    /// The runs that were predicted. The next slot has those that were not, so that one increment counts either.
+    pub foreseen: u32,
     pub target_misses: u32,
+}
+
+impl ExitSlots {
+    pub fn mispredicts(self) -> u32 {
+        self.foreseen + 1
+    }
+
+    pub fn runs(self, tally: &[u64]) -> u64 {
+        tally[self.foreseen as usize] + tally[self.mispredicts() as usize]
+    }
 }
 
 /// Straight-line code within one function, planned from one entry state.
@@ -76,7 +86,6 @@ pub struct Block {
     pub wrong_path_slot: u32,
     /// Per entry of `plan.variable`: the extra cycles so far.
     pub variable_slots: Vec<u32>,
-    /// Only `count` exists without a transfer.
     pub not_taken: ExitSlots,
     /// Exists only with a transfer.
     pub taken: ExitSlots,
@@ -388,13 +397,11 @@ impl Blocks {
                 next += slots;
                 next - slots
             };
-            block.not_taken.count = take(falls.into());
-            block.taken.count = take(jumps.into());
+            block.not_taken.foreseen = take(2 * u32::from(falls));
+            block.taken.foreseen = take(2 * u32::from(jumps));
+            block.taken.target_misses = take(jumps.into());
             block.link_slot = take(link_slots);
             block.fall_link_slot = take((falls && end >= block.function_range.end).into());
-            block.taken.mispredicts = take(jumps.into());
-            block.taken.target_misses = take(jumps.into());
-            block.not_taken.mispredicts = take((falls && jumps).into());
             block.variable_slots = block.plan.variable.iter().map(|_| take(1)).collect();
             block.probes = probed.iter().map(|&(op, write)| Probe { op, write, slot: take(Misses::SLOTS) }).collect();
             let line_slots = |line| if line == pc { slots_of::<EntryMisses>() } else { Misses::SLOTS };

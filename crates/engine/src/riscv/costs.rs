@@ -47,15 +47,15 @@ impl Block {
     /// How often the block ran to its end.
     pub fn runs(&self, tally: &[u64]) -> u64 {
         let exits = [(self.can_fall(), self.not_taken), (self.can_jump(), self.taken)];
-        exits.iter().filter(|exit| exit.0).map(|exit| tally[exit.1.count as usize]).sum()
+        exits.iter().filter(|exit| exit.0).map(|exit| exit.1.runs(tally)).sum()
     }
 
     /// Fills `costs` with one entry per instruction, or none if the block never ran.
     fn costs(&self, tally: &[u64], predictor: &Predictor, costs: &mut Vec<Costs>) {
         let at = |slot: u32| tally[slot as usize];
         let misses = |slot: u32| [at(slot), at(slot + 1), at(slot + 2), at(slot + 3)];
-        let fell = if self.can_fall() { at(self.not_taken.count) } else { 0 };
-        let jumped = if self.can_jump() { at(self.taken.count) } else { 0 };
+        let fell = if self.can_fall() { self.not_taken.runs(tally) } else { 0 };
+        let jumped = if self.can_jump() { self.taken.runs(tally) } else { 0 };
         costs.clear();
         if fell + jumped == 0 && self.cut_short.is_empty() {
             return;
@@ -77,14 +77,14 @@ impl Block {
         let (taken, not_taken) = (&self.plan.taken, &self.plan.not_taken);
         last.cycles += fell * u64::from(not_taken.cycles) + jumped * u64::from(taken.cycles);
         if self.can_jump() {
-            last.branch_misses += at(self.taken.mispredicts);
-            last.cycles += at(self.taken.mispredicts) * u64::from(taken.mispredict_penalty);
+            last.branch_misses += at(self.taken.mispredicts());
+            last.cycles += at(self.taken.mispredicts()) * u64::from(taken.mispredict_penalty);
             last.cycles += at(self.taken.target_misses) * u64::from(taken.target_miss_penalty);
         }
         if self.control == Control::Branch {
             last.branches = fell + jumped;
-            last.branch_misses += at(self.not_taken.mispredicts);
-            last.cycles += at(self.not_taken.mispredicts) * u64::from(not_taken.mispredict_penalty);
+            last.branch_misses += at(self.not_taken.mispredicts());
+            last.cycles += at(self.not_taken.mispredicts()) * u64::from(not_taken.mispredict_penalty);
         }
         if self.front_end.fetches_wrong_lines() {
             last.l1i_misses += at(self.wrong_path_slot);

@@ -137,7 +137,7 @@ impl Core {
     fn count_exit(&mut self, id: BlockId, taken: bool) {
         let block = &self.blocks[id];
         let (edge, slots) = block.exit(taken);
-        self.stacks.counters()[slots.count as usize] += 1;
+        self.stacks.counters()[slots.foreseen as usize] += 1;
         self.budget -= block.insns.len() as i64;
         self.cycles += u64::from(block.cycles + edge.cycles);
         self.carry.clone_from(&edge.carry);
@@ -180,7 +180,8 @@ impl Core {
         if !foreseen {
             predictor.mispredicted = true;
             let (edge, slots) = block.exit(taken);
-            self.stacks.counters()[slots.mispredicts as usize] += 1;
+            self.stacks.counters()[slots.foreseen as usize] -= 1;
+            self.stacks.counters()[slots.mispredicts() as usize] += 1;
             self.cycles += u64::from(edge.mispredict_penalty);
             self.follow_wrong_path(id, taken);
         } else if !target_known {

@@ -7,8 +7,6 @@ use rustc_hash::FxHashMap;
 use super::mapping::Mapping;
 use crate::description::{self, Direction};
 
-/// Far enough ahead that a site which was never stamped is not in the BTB.
-const FIRST_BTB_STAMP: u64 = 1 << 32;
 /// Branches are told apart by the word of this many bytes that they end in.
 pub const FETCH_WORD: u64 = 4;
 /// Words that lie this many apart have the same [`SharedWord`].
@@ -30,7 +28,8 @@ pub struct BranchSite {
 #[repr(C)]
 #[derive(Debug, Default)]
 pub struct BtbSite {
-    pub stamp: u64,
+    /// The value of the BTB's clock, which counts insertions, at which the jump drops out.
+    pub expiry: u64,
     pub target: u64,
 }
 
@@ -56,8 +55,9 @@ pub struct Predictor {
     pub return_top: u8,
     /// The return stack: a ring of the low halves of addresses, with zeros for all that it does not hold.
     pub returns: [u32; 256],
-    /// A counter predicts "taken" in the upper half of its range. All start at 0.
-    pub counters: *mut u8,
+    /// A counter predicts "taken" in the upper half of its range. All start at 0. Beside each is its complement,
+    /// so that one-bit counters hold the verdict on either outcome.
+    pub counters: *mut [u8; 2],
     pub description: description::Predictor,
     index_bits: u32,
     hash_bits: u32,
@@ -80,7 +80,10 @@ impl Predictor {
         };
         let tables_at = WORDS_AT + SHARED_WORDS * size_of::<SharedWord>();
         let counters_at = tables_at + (TABLE_BYTES << hash_bits);
-        let mapping = Mapping::low(counters_at + entries as usize)?;
+        let mapping = Mapping::low(counters_at + 2 * entries as usize)?;
+        let counters = mapping.start().wrapping_add(counters_at).cast();
+        // SAFETY: the mapping ends with that many counters.
+        unsafe { std::slice::from_raw_parts_mut(counters, entries as usize) }.fill([0, 1]);
         let tables = mapping.start().wrapping_add(tables_at).cast::<[u8; TABLE_BYTES]>();
         for address in 0..1 << hash_bits {
             let table = std::array::from_fn(|history| (hash(history as u8, history_bits, hash_bits) ^ address) as u8);
@@ -89,11 +92,11 @@ impl Predictor {
         }
         Ok(Self {
             history: 0,
-            btb_clock: FIRST_BTB_STAMP,
+            btb_clock: 0,
             mispredicted: false,
             return_top: 0,
             returns: [0; 256],
-            counters: mapping.start().wrapping_add(counters_at),
+            counters,
             description,
             index_bits: entries.ilog2(),
             hash_bits,
@@ -130,10 +133,11 @@ impl Predictor {
         };
         let site = self.site(address);
         // SAFETY: `site` points at one of our tables, whose values added to its base stay within the counters.
-        let counter =
+        let [counter, complement] =
             unsafe { &mut *self.counters.add(site.base + usize::from((*site.table)[usize::from(self.history as u8)])) };
         let predicted = *counter >> (counter_bits - 1) != 0;
         *counter = if taken { (*counter + 1).min((1 << counter_bits) - 1) } else { counter.saturating_sub(1) };
+        *complement = *counter ^ 1;
         self.history = (self.history << 1 | u64::from(taken)) & 0xff;
         predicted == taken
     }
@@ -152,10 +156,10 @@ impl Predictor {
     fn look_up(&mut self, pc: u64) -> (bool, &mut BtbSite) {
         // SAFETY: the record lies in our mapping, where zeros are a valid value, and `&mut self` excludes other users.
         let site = unsafe { &mut *self.btb_site(pc) };
-        let held = self.btb_clock - site.stamp < self.description.btb_entries.into();
+        let held = self.btb_clock < site.expiry;
         if !held {
             self.btb_clock += 1;
-            site.stamp = self.btb_clock;
+            site.expiry = self.btb_clock + u64::from(self.description.btb_entries);
         }
         (held, site)
     }

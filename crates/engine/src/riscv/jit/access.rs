@@ -64,6 +64,7 @@ impl Emitter<'_> {
     pub(super) fn atomic(&mut self, insn: &Insn) {
         self.guest_address(insn, insn.op().memory.is_some_and(|access| access.writes));
         self.execute_in_rust();
+        self.in_rcx = None;
     }
 
     /// If the next host instruction faults, the interpreter takes over at the current operation.
@@ -82,6 +83,8 @@ impl Emitter<'_> {
         }
         self.in_range |= 1 << insn.rs1;
         let model = &self.core.memory_model;
+        let shift = model.line_shift() as i32;
+        let place = indexed(GUEST_MEMORY, base, 1, offset - shift);
         if let Some(line) = self.core.watched_line.filter(|_| write) {
             self.asm.constant(RAX, (offset as u64).wrapping_sub(line & !63));
             self.asm.op2(Add_r64_rm64, RAX, base);
@@ -89,9 +92,12 @@ impl Emitter<'_> {
             self.interpret_if(Jb_rel32_64);
         }
         if let Some(probe) = probe {
-            let shift = model.line_shift() as i32;
-            self.asm.op2(Lea_r64_m, RAX, at(base, offset));
-            self.asm.op2(Sar_rm64_imm8, RAX, shift);
+            if offset == 0 {
+                self.asm.op3(VEX_Sarx_r64_rm64_r64, RAX, base, GUEST_MEMORY);
+            } else {
+                self.asm.op2(Lea_r64_m, RAX, at(base, offset));
+                self.asm.op2(Sar_rm64_imm8, RAX, shift);
+            }
             let threshold = if probe.write { model.store_threshold() } else { model.load_threshold() };
             let flag = MemoryOperand { segment_prefix: Register::GS, ..at(RAX, 0) };
             self.may_fault();
@@ -101,19 +107,26 @@ impl Emitter<'_> {
                 let misses = &this.cache.routines.misses;
                 let routine = if probe.write { misses.store } else { misses.load };
                 // What misses in the model is likely to miss on the host, which can fetch it meanwhile.
-                this.asm.op1(Prefetcht0_m8, indexed(GUEST_MEMORY, base, 1, offset));
+                this.asm.op1(Prefetcht0_m8, place);
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);
+                this.in_rcx = None;
                 this.base_and_offset(insn);
             });
         }
         self.probed = true;
-        indexed(GUEST_MEMORY, base, 1, offset)
+        place
     }
 
     fn base_and_offset(&mut self, insn: &Insn) -> (Register, i32) {
+        if self.in_rcx == Some(insn.rs1) {
+            return (RCX, insn.imm);
+        }
         let base = self.in_register(insn.rs1, RCX);
         if self.xlen() == Xlen::Rv64 {
+            if base == RCX {
+                self.in_rcx = Some(insn.rs1);
+            }
             return (base, insn.imm);
         }
         self.asm.op2(Lea_r32_m, Register::ECX, at(base, insn.imm));

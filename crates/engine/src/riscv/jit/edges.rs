@@ -124,7 +124,7 @@ impl Emitter<'_> {
         if calls {
             self.require_frame();
         }
-        self.count(taken, calls || taken && target.pc <= block.last_pc());
+        self.spend(taken, calls || taken && target.pc <= block.last_pc());
         let leaves_line = calls || ((block.end - 1) ^ target.pc) >> self.core.memory_model.line_shift() != 0;
         match block.control {
             Control::Branch => self.predict_branch(taken, leaves_line),
@@ -132,8 +132,7 @@ impl Emitter<'_> {
                 self.predict_jump(leaves_line);
                 self.set_constant(block.last().rd, block.end);
             }
-            _ if leaves_line => self.note_no_jump(),
-            _ => {}
+            _ => self.fall_through(leaves_line),
         }
         if calls {
             self.begin_call();
@@ -158,8 +157,8 @@ impl Emitter<'_> {
         self.interpret_if(Jbe_rel32_64);
     }
 
-    /// Counts one run of the block. This is the edge's last chance to give up, if it `checks_budget`.
-    fn count(&mut self, taken: bool, checks_budget: bool) {
+    /// Takes the block from the budget. This is the edge's last chance to give up, if it `checks_budget`.
+    fn spend(&mut self, taken: bool, checks_budget: bool) {
         let spent = (self.block.insns.len() as i32) << BUDGET_SHIFT;
         self.asm.op2(Sub_rm64_imm32, BUDGET, spent);
         if checks_budget {
@@ -169,9 +168,7 @@ impl Emitter<'_> {
             });
             self.asm.jump(Js_rel32_64, refund);
         }
-        let (edge, slots) = self.block.exit(taken);
-        self.asm.op1(Inc_rm64, slot(slots.count));
-        self.add_cycles((self.block.cycles + edge.cycles) as i32);
+        self.add_cycles((self.block.cycles + self.block.exit(taken).0.cycles) as i32);
     }
 
     /// Pushes all of a [`Frame`] but the part that the host's call pushes.
@@ -211,7 +208,7 @@ impl Emitter<'_> {
             return self.interpret_if(Jmp_rel32_64);
         }
         self.compare_stack_pointers(Jne_rel32_64);
-        self.count(true, false);
+        self.spend(true, false);
         self.predict_return();
         self.set_constant(insn.rd, self.block.end);
         self.asm.op0(Retnq);
@@ -257,7 +254,7 @@ impl Emitter<'_> {
     }
 
     fn count_indirect(&mut self) {
-        self.count(true, true);
+        self.spend(true, true);
         self.predict_indirect();
         self.set_constant(self.block.last().rd, self.block.end);
     }

@@ -5,7 +5,7 @@ use std::mem::{self, offset_of};
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, EAX, RAX, RCX};
 use whyslow_isa::Xlen;
-use whyslow_isa::riscv::{DYNAMIC_ROUNDING, Insn, Kind, Precision};
+use whyslow_isa::riscv::{Insn, Kind, Precision};
 use whyslow_machine::Variable;
 
 use super::layout::Width::{self, Full, Word};
@@ -28,8 +28,10 @@ pub(super) struct Emitter<'a> {
     pub in_range: u32,
     /// Floating-point registers known to hold a boxed single.
     pub boxed: u32,
-    /// Whether `frm` is known to be a mode that the host has.
-    pub rounding_checked: bool,
+    /// The guest register whose value `rax` holds, and the host address up to which that is known.
+    pub in_rax: Option<(u8, u32)>,
+    /// The base register that `rcx` holds during a series of loads and stores.
+    pub in_rcx: Option<u8>,
     /// Whether the hart is known to hold every flag that the host has raised.
     pub flags_collected: bool,
     fallbacks: Vec<Jump>,
@@ -48,7 +50,8 @@ impl<'a> Emitter<'a> {
             probed: false,
             in_range: 0,
             boxed: 0,
-            rounding_checked: false,
+            in_rax: None,
+            in_rcx: None,
             flags_collected: false,
             fallbacks: Vec::new(),
             interpreter_stub: None,
@@ -71,22 +74,32 @@ impl<'a> Emitter<'a> {
         }
         let mut pc = block.pc;
         let straight = block.straight_ops();
-        for (op, insn) in block.insns[..straight].iter().enumerate() {
-            (self.op, self.probed) = (op, false);
-            self.instruction(insn, pc);
-            pc += u64::from(insn.len);
+        let mut next = 0;
+        while next < straight {
+            (self.op, self.probed) = (next, false);
+            if let [first, second, ..] = &block.insns[next..straight]
+                && self.fuse(first, second, pc)
+            {
+                self.forget(first.rd);
+                self.in_rcx = None;
+                pc += u64::from(first.len + second.len);
+                next += 2;
+                continue;
+            }
+            self.instruction(&block.insns[next], pc);
+            pc += u64::from(block.insns[next].len);
+            next += 1;
         }
         self.ending();
     }
 
     fn instruction(&mut self, insn: &Insn, pc: u64) {
         let block = self.block;
-        // This may hand the operation to the interpreter, so it comes before anything is counted.
-        if matches!(insn.kind, Kind::Float(op, _) if op.rounds() && insn.rm == DYNAMIC_ROUNDING) {
-            self.require_host_rounding();
-        }
         if let Some(index) = block.plan.variable.iter().position(|variable| variable.op == self.op) {
             self.operand_latency(insn, &block.plan.variable[index], block.variable_slots[index]);
+        }
+        if !matches!(insn.kind, Kind::Load { .. } | Kind::Store { .. } | Kind::FloatLoad(_) | Kind::FloatStore(_)) {
+            self.in_rcx = None;
         }
         match insn.kind {
             Kind::Lui | Kind::Auipc | Kind::Reg(_) | Kind::Imm(_) | Kind::Unary(_) if insn.rd == 0 => {}
@@ -107,6 +120,7 @@ impl<'a> Emitter<'a> {
             _ => self.execute_in_rust(),
         }
         if !self.fallbacks.is_empty() {
+            self.in_rax = None;
             let resume = self.asm.here();
             let fallback = self.cold(|this| {
                 this.execute_in_rust();
@@ -117,8 +131,14 @@ impl<'a> Emitter<'a> {
             }
         }
         if let Some(dest) = insn.op().dest.filter(|dest| dest.0 < 32) {
-            self.in_range &= !(1 << dest.0);
+            self.forget(dest.0);
         }
+    }
+
+    /// Drops what was known of an integer register that has been written.
+    fn forget(&mut self, rd: u8) {
+        self.in_range &= !(1 << rd);
+        self.in_rcx.take_if(|base| *base == rd);
     }
 
     fn operand_latency(&mut self, insn: &Insn, variable: &Variable, counter: u32) {
@@ -150,11 +170,13 @@ impl<'a> Emitter<'a> {
         let width = if precision == Precision::Single { Word } else { Full };
         self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(RAX), float(insn.rs1));
         self.asm.op2(width.pick(Add_r32_rm32, Add_r64_rm64), width.of(RAX), width.of(RAX));
-        self.asm.constant(RAX, other.into());
-        self.asm.constant(RCX, zero.into());
-        self.asm.op2(Cmove_r64_rm64, RAX, RCX);
-        self.asm.op2(Add_rm64_r64, slot(counter), RAX);
-        self.add_cycles(RAX);
+        self.rarely(Je_rel32_64, |this| {
+            let difference = zero as i32 - other as i32;
+            this.asm.op2(Add_rm64_imm32, slot(counter), difference);
+            this.add_cycles(difference);
+        });
+        self.asm.op2(Add_rm64_imm32, slot(counter), other as i32);
+        self.add_cycles(other as i32);
     }
 
     /// Advances the running clock, if anything reads it.
@@ -228,7 +250,8 @@ impl<'a> Emitter<'a> {
 
     /// Copies a guest register to a host one. A `Word` is zero-extended.
     pub fn load(&mut self, host: Register, guest: u8, width: Width) {
-        if pinned(guest) != Some(host) || width == Word {
+        let is_there = pinned(guest) == Some(host) || host == RAX && self.in_rax == Some((guest, self.asm.here()));
+        if !is_there || width == Word {
             self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(host), home(guest, width));
         }
     }
@@ -250,6 +273,7 @@ impl<'a> Emitter<'a> {
         }
         if pinned(rd).is_none() && rd != 0 {
             self.asm.op2(Mov_rm64_r64, stored(rd), host);
+            self.in_rax = (host == RAX).then_some((rd, self.asm.here()));
         }
     }
 

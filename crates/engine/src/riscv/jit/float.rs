@@ -11,7 +11,9 @@ use iced_x86::Register::{self, EAX, RAX, RCX, XMM0, XMM1};
 use whyslow_guest::Hart;
 use whyslow_isa::riscv::{CsrOp, DYNAMIC_ROUNDING, FloatOp, Insn, Precision};
 
+use super::Exit;
 use super::emitter::Emitter;
+use super::fpu::NEAREST_AWAY;
 use super::layout::Width::{self, Full, Word};
 use super::layout::{float, float_box, float_source, hart_field, home, mirror};
 use crate::x64::{absolute, at};
@@ -20,8 +22,6 @@ const FFLAGS: i32 = 1;
 const FRM: i32 = 2;
 const NEAREST_EVEN: u8 = 0;
 const TOWARD_ZERO: u8 = 1;
-/// The first of the modes that the host lacks.
-const NEAREST_AWAY: u8 = 4;
 
 fn width(precision: Precision) -> Width {
     if precision == Precision::Single { Word } else { Full }
@@ -99,8 +99,12 @@ impl Emitter<'_> {
             return self.commit(insn.rd, RAX, Full);
         }
         if insn.imm != FFLAGS || !(only_reads || only_writes) {
-            self.rounding_checked = false;
-            return self.execute_in_rust();
+            self.execute_in_rust();
+            self.asm.op2(Cmp_rm32_imm8, hart_field(offset_of!(Hart, frm)), i32::from(NEAREST_AWAY));
+            let rest =
+                self.cold(|this| this.leave(Exit::Interpret { block: this.id, op: this.op as u8 + 1, probed: false }));
+            self.asm.jump(Jae_rel32_64, rest);
+            return;
         }
         if !self.flags_collected {
             self.asm.op2(Cmp_rm8_imm8, absolute(self.cache.routines.flags_watched), 0);
@@ -119,15 +123,6 @@ impl Emitter<'_> {
         } else {
             self.asm.op2(Cmp_r32_rm32, EAX, home(insn.rs1, Word));
             self.fall_back_if(Jne_rel32_64);
-        }
-    }
-
-    /// Leaves the block to the interpreter if `frm` is a mode that the host lacks.
-    pub(super) fn require_host_rounding(&mut self) {
-        if !self.rounding_checked {
-            self.asm.op2(Cmp_rm32_imm8, hart_field(offset_of!(Hart, frm)), i32::from(NEAREST_AWAY));
-            self.interpret_if(Jae_rel32_64);
-            self.rounding_checked = true;
         }
     }
 

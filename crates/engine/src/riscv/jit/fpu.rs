@@ -15,6 +15,8 @@ const DEFAULT_MXCSR: u32 = 0x1f80;
 const FLAG_BITS: u32 = 0x3f;
 /// From a flag in MXCSR to the bit that masks its exception.
 const MASK_SHIFT: u32 = 7;
+/// The first of the rounding modes that the host lacks.
+pub const NEAREST_AWAY: u8 = 4;
 const INEXACT: u32 = 1;
 /// Each RISC-V flag (inexact, underflow, overflow, divide by zero, invalid), and its bit in MXCSR.
 const FLAGS: [(u32, u32); 5] = [(INEXACT, 0x20), (2, 0x10), (4, 0x08), (8, 0x04), (16, 0x01)];
@@ -40,6 +42,11 @@ fn host_flags(fflags: u32) -> u32 {
 
 pub fn guest_flags(mxcsr: u32) -> u32 {
     FLAGS.iter().map(|&(guest, host)| if mxcsr & host != 0 { guest } else { 0 }).sum()
+}
+
+/// Whether the host can round as the hart does. Translated code runs only while it can.
+pub fn has_rounding_mode(hart: &Hart) -> bool {
+    hart.frm < NEAREST_AWAY.into()
 }
 
 /// Gives the host's FPU the hart's rounding mode and flags.

@@ -3,7 +3,7 @@
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, AL, CL, EAX, ECX, RAX, RCX, RDX};
 use whyslow_isa::Xlen;
-use whyslow_isa::riscv::{Insn, IntOp, UnaryOp};
+use whyslow_isa::riscv::{Insn, IntOp, Kind, UnaryOp};
 
 use super::emitter::Emitter;
 use super::layout::Width::{self, Full, Word};
@@ -141,9 +141,26 @@ impl Emitter<'_> {
                 }
                 None => self.with_immediate((Add_rm32_imm32, sized(Add_rm64_imm8, Add_rm64_imm32)), insn, width),
             },
+            And if imm == 0xff => {
+                let result = pinned(rd).unwrap_or(RAX);
+                let source = pinned(rs1).map_or(home(rs1, Full), |source| low(source, 1).into());
+                self.asm.op2(Movzx_r32_rm8, low(result, 4), source);
+                self.commit(rd, result, Full);
+            }
             And => self.with_immediate((And_rm32_imm32, sized(And_rm64_imm8, And_rm64_imm32)), insn, Full),
             Or => self.with_immediate((Or_rm32_imm32, sized(Or_rm64_imm8, Or_rm64_imm32)), insn, Full),
             Xor => self.with_immediate((Xor_rm32_imm32, sized(Xor_rm64_imm8, Xor_rm64_imm32)), insn, Full),
+            Sll if (1..=3).contains(&imm) && rd != rs1 && pinned(rs1).is_some() => {
+                let index = self.in_register(rs1, RAX);
+                self.address_sum(rd, Register::None, index, 1 << imm, width);
+            }
+            // The result is not negative, so it needs no sign extension.
+            Srl | Srlw if width == Word && imm > 0 => {
+                let result = pinned(rd).unwrap_or(RAX);
+                self.load(result, rs1, Full);
+                self.asm.op2(Shr_rm32_imm8, low(result, 4), imm);
+                self.commit(rd, result, Full);
+            }
             Sll | Sllw => self.with_immediate((Shl_rm32_imm8, Shl_rm64_imm8), insn, width),
             Srl | Srlw => self.with_immediate((Shr_rm32_imm8, Shr_rm64_imm8), insn, width),
             Sra | Sraw => self.with_immediate((Sar_rm32_imm8, Sar_rm64_imm8), insn, width),
@@ -199,6 +216,43 @@ impl Emitter<'_> {
             }
         }
         self.commit(insn.rd, result, Full);
+    }
+
+    /// Translates an idiom of two instructions, the second overwriting the first's result, if they form one.
+    pub(super) fn fuse(&mut self, first: &Insn, second: &Insn, pc: u64) -> bool {
+        use IntOp::{Add, Addw, Sll, Sra, Srl};
+        let rd = first.rd;
+        if rd == 0 || second.rd != rd || self.xlen() == Xlen::Rv32 {
+            return false;
+        }
+        let result = pinned(rd).unwrap_or(RAX);
+        let chained = second.rs1 == rd;
+        match (first.kind, second.kind) {
+            (Kind::Lui, Kind::Imm(Addw)) if chained => self.set_constant(rd, first.imm.wrapping_add(second.imm) as u64),
+            (Kind::Lui | Kind::Auipc, Kind::Imm(Add)) if chained => {
+                let base = if first.kind == Kind::Auipc { pc } else { 0 };
+                self.set_constant(rd, base.wrapping_add(first.imm as u64).wrapping_add(second.imm as u64));
+            }
+            (Kind::Imm(Sll), Kind::Imm(right @ (Srl | Sra))) if chained && matches!(first.imm, 32 | 48) => {
+                let bytes = (64 - first.imm) as u8 / 8;
+                let source = pinned(first.rs1).map_or(home(first.rs1, Full), |source| low(source, bytes).into());
+                match (right, bytes) {
+                    _ if second.imm != first.imm => return false,
+                    (Srl, 4) => self.asm.op2(Mov_r32_rm32, low(result, 4), source),
+                    (Srl, _) => self.asm.op2(Movzx_r32_rm16, low(result, 4), source),
+                    (_, 4) => self.asm.op2(Movsxd_r64_rm32, result, source),
+                    _ => self.asm.op2(Movsx_r64_rm16, result, source),
+                }
+                self.commit(rd, result, Full);
+            }
+            (Kind::Imm(Sll), Kind::Reg(Add)) if first.imm <= 3 && chained != (second.rs2 == rd) => {
+                let index = self.in_register(first.rs1, RAX);
+                let base = self.in_register(if chained { second.rs2 } else { second.rs1 }, RCX);
+                self.address_sum(rd, base, index, 1 << first.imm, Full);
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// Sets the flags as `a - b` does. Leaves `rax` alone.

@@ -12,6 +12,7 @@ use crate::x64::{Operand, at};
 /// Points into the [`Core`], at the middle of the integer registers, so that each is a one-byte offset away.
 pub const CORE: Register = Register::RBP;
 pub const CORE_BIAS: i32 = (offset_of!(Core, hart) + offset_of!(Hart, x) + 128) as i32;
+/// The start of guest memory plus the line shift, so that it also serves as that shift's count.
 pub const GUEST_MEMORY: Register = Register::R15;
 /// The counters of the current function in the current calling context.
 pub const TALLY: Register = Register::R14;

@@ -42,6 +42,7 @@ enum Access {
     Store,
     Fetch,
     Entry,
+    WrongPath,
 }
 
 impl MissRoutines {
@@ -57,10 +58,14 @@ impl MissRoutines {
             store: routine(data, Access::Store, data_miss::<true> as _),
             fetch: routine(fetch, Access::Fetch, fetch_miss as _),
             entry: routine(fetch, Access::Entry, entry_miss as _),
-            wrong_path: call_rust(asm, core, wrong_path_miss as _, false),
+            wrong_path: routine(fetch, Access::WrongPath, wrong_path_miss as _),
             data_is_branchless: data.is_some(),
         }
     }
+}
+
+fn counter(offset: usize) -> MemoryOperand {
+    at(RCX, offset as i32)
 }
 
 fn data_state(line: Register) -> MemoryOperand {
@@ -182,35 +187,41 @@ impl Generator<'_> {
 
         let dirty = if self.access == Access::Store { DIRTY } else { 0 };
         self.asm.op2(Or_rm8_imm8, self.state(RAX, 0), i32::from(CACHED | SETTLED | dirty));
-        self.asm.op2(Movzx_r32_rm8, ESI, self.state(RDI, 0));
+        if self.is_data() {
+            self.asm.op2(Movzx_r32_rm8, ESI, self.state(RDI, 0));
+        }
         self.asm.op2(And_rm8_imm8, self.state(RDI, 0), i32::from(!(CACHED | SETTLED | DIRTY)));
         if self.access == Access::Entry {
             self.asm.op2(Movzx_r32_rm8, EDI, core_field(offset_of!(Core, predictor.mispredicted)));
             self.asm.op3(VEX_Andn_r32_r32_rm32, EDI, EDI, EDX);
-            self.asm.op2(Add_rm64_r64, at(RCX, offset_of!(EntryMisses, unannounced) as i32), RDI);
+            self.asm.op2(Add_rm64_r64, counter(offset_of!(EntryMisses, unannounced)), RDI);
         }
 
-        // A hit, a miss and a miss with a dirty victim are the three rows of a table.
-        const { assert!(DIRTY as usize == size_of::<Misses>()) };
-        let miss = Misses { first_level: 1, last_level: 1, tlb: 0, cycles: side.miss_cycles.into() };
-        let with_writeback = Misses { cycles: miss.cycles + u64::from(side.writeback_cycles), ..miss };
-        self.asm.op2(And_rm32_imm8, ESI, i32::from(DIRTY));
-        self.asm.op2(Shl_rm32_imm8, EDX, DIRTY.ilog2() as i32);
-        self.asm.op2(Add_r32_rm32, ESI, EDX);
-        self.count(&[Misses::default(), miss, with_writeback], RSI);
+        if self.access == Access::WrongPath {
+            self.asm.op2(Add_rm64_r64, counter(offset_of!(WrongPathMisses, first_level)), RDX);
+            self.asm.op2(Add_rm64_r64, counter(offset_of!(WrongPathMisses, last_level)), RDX);
+            let penalty = self.core.predictor.description.wrong_path_miss_penalty;
+            self.asm.op3(Imul_r64_rm64_imm32, RDX, RDX, penalty as i32);
+            return self.advance_clock(RDX);
+        }
+        self.asm.op2(Add_rm64_r64, counter(offset_of!(Misses, first_level)), RDX);
+        self.asm.op2(Add_rm64_r64, counter(offset_of!(Misses, last_level)), RDX);
+        if self.is_data() {
+            let mut stalls = [0; 2 + DIRTY as usize / 8];
+            stalls[1] = side.miss_cycles.into();
+            stalls[1 + DIRTY as usize / 8] = (side.miss_cycles + side.writeback_cycles).into();
+            self.asm.op2(And_rm32_imm8, ESI, i32::from(DIRTY));
+            self.asm.op2(Mov_r64_rm64, RDX, indexed(RSI, RDX, 8, self.variables.words(&stalls) as i32));
+        } else {
+            self.asm.op3(Imul_r64_rm64_imm32, RDX, RDX, side.miss_cycles as i32);
+        }
+        self.asm.op2(Add_rm64_r64, counter(offset_of!(Misses, cycles)), RDX);
+        self.advance_clock(RDX);
     }
 
-    /// Adds one of `rows`, at the byte offset in `row` if there are several, to the counters. Overwrites `rdi`.
-    fn count(&mut self, rows: &[Misses], row: Register) {
-        let words: Vec<_> =
-            rows.iter().flat_map(|row| [row.first_level, row.last_level, row.tlb, row.cycles]).collect();
-        let table = self.variables.words(&words) as i32;
-        self.asm.op2(VEX_Vmovdqu_ymm_ymmm256, YMM0, at(row, table));
-        self.asm.op3(VEX_Vpaddq_ymm_ymm_ymmm256, YMM0, YMM0, at(RCX, 0));
-        self.asm.op2(VEX_Vmovdqu_ymmm256_ymm, at(RCX, 0), YMM0);
+    fn advance_clock(&mut self, cycles: Register) {
         if self.core.live_cycles {
-            self.asm.op2(Mov_r64_rm64, RDI, at(row, table + offset_of!(Misses, cycles) as i32));
-            self.asm.op2(Add_rm64_r64, core_field(offset_of!(Core, cycles)), RDI);
+            self.asm.op2(Add_rm64_r64, core_field(offset_of!(Core, cycles)), cycles);
         }
     }
 
@@ -221,7 +232,12 @@ impl Generator<'_> {
             self.asm.op2(Test_rm8_imm8, SIL, i32::from(TRANSLATED));
             self.asm.jump_ahead(Jne_rel32_64)
         });
-        self.count(&[Misses { tlb: 1, cycles: miss_penalty.into(), ..Misses::default() }], Register::None);
+        if self.access != Access::WrongPath {
+            self.asm.op1(Inc_rm64, counter(offset_of!(Misses, tlb)));
+            self.asm.constant(RDI, miss_penalty.into());
+            self.asm.op2(Add_rm64_r64, counter(offset_of!(Misses, cycles)), RDI);
+            self.advance_clock(RDI);
+        }
         let sweep = self.asm.here();
         self.asm.op2(Mov_r64_rm64, RSI, self.field(tlb.hand));
         self.asm.op2(Lea_r32_m, EDI, at(RSI, 1));

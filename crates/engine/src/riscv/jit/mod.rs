@@ -154,7 +154,7 @@ impl Jit {
             if let Some((source, way)) = came_by.take() {
                 self.link(core, source, way, id);
             }
-            let flow = if core.blocks[id].needs_rust {
+            let flow = if core.blocks[id].needs_rust || !fpu::has_rounding_mode(&core.hart) {
                 core.run_block(id, 0, Probed::Nothing, memory)
             } else {
                 let exit = self.enter(core, id, memory);

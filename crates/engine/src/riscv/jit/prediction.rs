@@ -52,7 +52,7 @@ impl Emitter<'_> {
         if leaves_line || self.block.front_end.wrong_paths[usize::from(taken)].line.is_some() {
             self.note_verdict();
         }
-        self.count_mispredicts(taken);
+        self.count_verdict(taken, RAX);
         self.follow_wrong_path(taken);
     }
 
@@ -65,7 +65,9 @@ impl Emitter<'_> {
             self.note_verdict();
         }
         if self.block.front_end.shared_entry == Some(Half::Lower) {
-            self.count_mispredicts(true);
+            self.count_verdict(true, RAX);
+        } else {
+            self.count_foreseen(true);
         }
     }
 
@@ -74,12 +76,11 @@ impl Emitter<'_> {
         self.compare_last_target();
         self.share_btb_entry();
         self.note_verdict();
-        self.count_indirect_mispredicts();
+        self.count_verdict(true, RCX);
     }
 
     /// The same for a return to the address in `rax`.
     pub(super) fn predict_return(&mut self) {
-        let contested = self.block.front_end.shared_entry == Some(Half::Lower);
         self.lower_return_top();
         self.asm.op2(Cmp_r32_rm32, EAX, return_entry());
         let differs = self.asm.jump_ahead(Jne_rel32_64);
@@ -95,23 +96,21 @@ impl Emitter<'_> {
                 this.compare_last_target();
                 this.asm.land(held_another);
             }
-            if !contested {
-                this.count_mispredicts(true);
-            }
             this.asm.jump(Jmp_rel32_64, decided);
         });
         self.asm.aim(differs, miss);
         self.share_btb_entry();
         self.note_verdict();
-        if contested {
-            self.count_mispredicts(true);
-        }
+        self.count_verdict(true, RAX);
     }
 
     /// For a block that ends without a transfer.
-    pub(super) fn note_no_jump(&mut self) {
-        self.asm.op2(Xor_r32_rm32, ECX, ECX);
-        self.note_verdict();
+    pub(super) fn fall_through(&mut self, leaves_line: bool) {
+        self.count_foreseen(false);
+        if leaves_line {
+            self.asm.op2(Xor_r32_rm32, ECX, ECX);
+            self.note_verdict();
+        }
     }
 
     /// Overwrites `rcx`.
@@ -135,21 +134,22 @@ impl Emitter<'_> {
     fn consult_counters(&mut self, counter_bits: u8, taken: bool) {
         let predictor = &self.core.predictor;
         let site = predictor.site(self.block.end - 2);
-        let counter = at(RAX, (predictor.counters as usize + site.base) as i32);
+        let pair = (predictor.counters as usize + 2 * site.base) as i32;
+        let counter = indexed(RAX, RAX, 1, pair);
         self.asm.op2(Movzx_r32_rm8, EAX, HISTORY);
         self.asm.op2(Movzx_r32_rm8, EAX, at(RAX, site.table as i32));
         self.asm.op2(Add_r8_rm8, HISTORY, HISTORY);
         if taken {
             self.asm.op1(Inc_rm8, HISTORY);
         }
-        self.asm.op2(Movzx_r32_rm8, ECX, counter);
         if counter_bits == 1 {
-            self.asm.op2(Mov_rm8_imm8, counter, i32::from(taken));
-        } else {
-            self.asm.op2(Cmp_rm32_imm8, ECX, if taken { 3 } else { 1 });
-            self.asm.op2(Adc_rm8_imm8, counter, if taken { 0 } else { -1 });
-            self.asm.op2(Shr_rm32_imm8, ECX, 1);
+            self.asm.op2(Movzx_r32_rm8, ECX, indexed(RAX, RAX, 1, pair + i32::from(taken)));
+            return self.asm.op2(Mov_rm16_imm16, counter, if taken { 1 } else { 1 << 8 });
         }
+        self.asm.op2(Movzx_r32_rm8, ECX, counter);
+        self.asm.op2(Cmp_rm32_imm8, ECX, if taken { 3 } else { 1 });
+        self.asm.op2(Adc_rm8_imm8, counter, if taken { 0 } else { -1 });
+        self.asm.op2(Shr_rm32_imm8, ECX, 1);
         if taken {
             self.asm.op2(Xor_rm32_imm8, ECX, 1);
         }
@@ -162,20 +162,18 @@ impl Emitter<'_> {
         }
     }
 
-    /// Overwrites `rax`.
-    fn count_mispredicts(&mut self, taken: bool) {
+    fn count_foreseen(&mut self, taken: bool) {
+        self.asm.op1(Inc_rm64, slot(self.block.exit(taken).1.foreseen));
+    }
+
+    /// Counts one run of the exit, as foreseen or as mispredicted.
+    fn count_verdict(&mut self, taken: bool, scratch: Register) {
         let (edge, slots) = self.block.exit(taken);
-        self.count_events(RCX, slots.mispredicts, edge.mispredict_penalty, RAX);
+        self.asm.op1(Inc_rm64, MemoryOperand { index: RCX, scale: 8, ..slot(slots.foreseen) });
+        self.charge(RCX, edge.mispredict_penalty, scratch);
     }
 
-    /// Overwrites `rcx`.
-    fn count_indirect_mispredicts(&mut self) {
-        let (edge, slots) = self.block.exit(true);
-        self.count_events(RCX, slots.mispredicts, edge.mispredict_penalty, RCX);
-    }
-
-    fn count_events(&mut self, events: Register, counter: u32, penalty: u32, scratch: Register) {
-        self.asm.op2(Add_rm64_r64, slot(counter), events);
+    fn charge(&mut self, events: Register, penalty: u32, scratch: Register) {
         if self.core.live_cycles {
             self.asm.op3(Imul_r64_rm64_imm32, scratch, events, penalty as i32);
             self.add_cycles(scratch);
@@ -185,15 +183,13 @@ impl Emitter<'_> {
     /// Enters the block's jump in the BTB, running `on_miss` if it was not there.
     fn consult_btb(&mut self, scratch: Register, on_miss: impl FnOnce(&mut Self)) {
         let clock = predictor_field(offset_of!(Predictor, btb_clock));
-        let stamp = self.btb_field(offset_of!(BtbSite, stamp));
+        let expiry = self.btb_field(offset_of!(BtbSite, expiry));
         self.asm.op2(Mov_r64_rm64, scratch, clock);
-        self.asm.op2(Sub_r64_rm64, scratch, stamp);
-        self.asm.op2(Cmp_rm64_imm32, scratch, self.core.predictor.description.btb_entries as i32);
+        self.asm.op2(Cmp_r64_rm64, scratch, expiry);
         self.rarely(Jae_rel32_64, |this| {
-            this.asm.op2(Mov_r64_rm64, scratch, clock);
-            this.asm.op1(Inc_rm64, scratch);
-            this.asm.op2(Mov_rm64_r64, clock, scratch);
-            this.asm.op2(Mov_rm64_r64, stamp, scratch);
+            this.asm.op1(Inc_rm64, clock);
+            this.asm.op2(Add_rm64_imm32, scratch, this.core.predictor.description.btb_entries as i32 + 1);
+            this.asm.op2(Mov_rm64_r64, expiry, scratch);
             on_miss(this);
         });
     }
@@ -208,7 +204,8 @@ impl Emitter<'_> {
         self.consult_btb(RAX, |this| {
             this.asm.op2(Mov_r32_rm32, EAX, ECX);
             this.asm.op2(Xor_rm32_imm8, EAX, 1);
-            this.count_events(RAX, slots.target_misses, edge.target_miss_penalty, RAX);
+            this.asm.op2(Add_rm64_r64, slot(slots.target_misses), RAX);
+            this.charge(RAX, edge.target_miss_penalty, RAX);
         });
     }
 

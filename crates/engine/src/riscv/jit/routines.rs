@@ -78,7 +78,7 @@ impl Routines {
         asm.op2(Mov_rm64_r64, absolute(host_stack), RSP);
         asm.op2(Mov_rm64_r64, absolute(memory), RCX);
         asm.op2(Lea_r64_m, CORE, at(RDI, CORE_BIAS));
-        asm.op2(Mov_r64_rm64, GUEST_MEMORY, RDX);
+        asm.op2(Lea_r64_m, GUEST_MEMORY, at(RDX, core.memory_model.line_shift() as i32));
         asm.op2(Mov_r64_rm64, RAX, RSI);
         asm.op2(Mov_r64_rm64, RSP, top);
         asm.op2(Mov_r64_rm64, TALLY, tally);
