@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::{Index, Range};
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use whyslow_guest::{Exception, Memory};
 use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_isa::{Control, Op, Xlen};
@@ -11,16 +11,15 @@ use whyslow_machine::runtime::Misses;
 use whyslow_machine::{Beyond, Carry, Edge, Machine, Plan};
 use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
 
+use super::code_pages::CodePages;
 use super::front_end::{EntryMisses, FrontEnd, WrongPathMisses};
+use super::probe_choice::probed_ops;
 use crate::functions::FunctionMap;
 use crate::triggers::{Mark, Triggers};
 
 const MAX_INSTRUCTIONS: usize = 64;
 /// Versions of one address, each planned from different hazards, before the rest share the default one.
 const MAX_VERSIONS: usize = 6;
-/// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
-const MAX_PROBE_SPAN: i32 = 64;
-const PAGE_SHIFT: u32 = 12;
 /// fflags, frm and fcsr: the only CSRs that a hart handles without its world.
 const FLOAT_CSRS: Range<i32> = 1..4;
 
@@ -140,6 +139,15 @@ impl Block {
         self.insns.len() - usize::from(self.control != Control::None)
     }
 
+    fn is_in(&self, memory: &Memory) -> bool {
+        let mut pc = self.pc;
+        self.insns.iter().all(|insn| {
+            let now = fetch(pc, memory);
+            pc += u64::from(insn.len);
+            now == Ok(insn.bits)
+        })
+    }
+
     pub fn last_pc(&self) -> u64 {
         self.end - u64::from(self.last().len)
     }
@@ -177,7 +185,7 @@ pub struct Blocks {
     versions: FxHashMap<u64, Vec<BlockId>>,
     /// The hazards that edges may bring to each address.
     admitted: FxHashMap<u64, Vec<Carry>>,
-    by_page: FxHashMap<u64, FxHashSet<BlockId>>,
+    pages: CodePages,
     /// By a hash of what a block was planned from. Code that comes back gets its old block, and takes no more memory.
     by_content: FxHashMap<u64, BlockId>,
     by_function: FxHashMap<FunctionId, Vec<BlockId>>,
@@ -201,7 +209,7 @@ impl Blocks {
             blocks: Vec::new(),
             versions: FxHashMap::default(),
             admitted: FxHashMap::default(),
-            by_page: FxHashMap::default(),
+            pages: CodePages::default(),
             by_content: FxHashMap::default(),
             by_function: FxHashMap::default(),
         }
@@ -238,9 +246,7 @@ impl Blocks {
             _ => self.add(self.plan(pc, carry.clone(), code, around), key),
         };
         self.versions.entry(pc).or_default().push(id);
-        for page in pc >> PAGE_SHIFT..=(self[id].end - 1) >> PAGE_SHIFT {
-            self.by_page.entry(page).or_default().insert(id);
-        }
+        self.pages.add(id, pc..self[id].end);
         Ok(id)
     }
 
@@ -285,22 +291,18 @@ impl Blocks {
         slot
     }
 
-    /// Stops finding the blocks in `range` for which `stale` holds. Returns whether there were any.
-    fn retire(&mut self, range: &Range<u64>, stale: impl Fn(&Block) -> bool) -> bool {
+    /// Stops finding the blocks in `range` that `memory` no longer holds, or all without it. Returns whether there were any.
+    fn retire(&mut self, range: &Range<u64>, memory: Option<&Memory>) -> bool {
         let mut any = false;
-        self.by_page.retain(|&page, ids| {
-            if page << PAGE_SHIFT < range.end && range.start >> PAGE_SHIFT <= page {
-                ids.retain(|id| {
-                    let block = &self.blocks[id.0 as usize];
-                    let gone = block.pc < range.end && range.start < block.end && stale(block);
-                    if gone && let Some(versions) = self.versions.get_mut(&block.pc) {
-                        any |= versions.contains(id);
-                        versions.retain(|version| version != id);
-                    }
-                    !gone
-                });
+        self.pages.retain(range, memory, |id| {
+            let block = &self.blocks[id.0 as usize];
+            let overlaps = block.pc < range.end && range.start < block.end;
+            let gone = overlaps && memory.is_none_or(|memory| !block.is_in(memory));
+            if gone && let Some(versions) = self.versions.get_mut(&block.pc) {
+                any |= versions.contains(&id);
+                versions.retain(|&version| version != id);
             }
-            !ids.is_empty()
+            !gone
         });
         any
     }
@@ -308,19 +310,12 @@ impl Blocks {
     /// Drops the blocks in `range`. Returns whether there were any.
     pub fn forget(&mut self, range: &Range<u64>) -> bool {
         self.admitted.retain(|target, _| !range.contains(target));
-        self.retire(range, |_| true)
+        self.retire(range, None)
     }
 
     /// Drops the blocks in `range` that memory no longer holds. Returns whether there were any.
     pub fn revalidate(&mut self, range: &Range<u64>, memory: &Memory) -> bool {
-        self.retire(range, |block| {
-            let mut pc = block.pc;
-            !block.insns.iter().all(|insn| {
-                let now = fetch(pc, memory);
-                pc += u64::from(insn.len);
-                now == Ok(insn.bits)
-            })
-        })
+        self.retire(range, Some(memory))
     }
 
     fn decode(&self, pc: u64, around: &mut Surroundings) -> Result<Code, Exception> {
@@ -444,74 +439,5 @@ fn always_stops(insn: &Insn) -> bool {
         Kind::Ecall | Kind::Ebreak | Kind::Mret | Kind::Wfi | Kind::FenceI => true,
         Kind::Csr { .. } => !FLOAT_CSRS.contains(&insn.imm),
         _ => false,
-    }
-}
-
-/// The accesses worth probing, and whether each writes: of loads (or stores) that lie close together and go through
-/// one unchanged base register, the lowest and the highest.
-fn probed_ops(insns: &[Insn], ops: &[Op], line: i32) -> Vec<(usize, bool)> {
-    struct Run {
-        base: Option<u8>,
-        write: bool,
-        lowest: usize,
-        highest: usize,
-    }
-    let mut runs: Vec<Run> = Vec::new();
-    for (index, (insn, op)) in insns.iter().zip(ops).enumerate() {
-        if let Some(access) = op.memory {
-            let fits = |run: &&mut Run| {
-                let span = insns[run.highest].imm.max(insn.imm) - insns[run.lowest].imm.min(insn.imm);
-                run.base == Some(insn.rs1) && run.write == access.writes && span <= line.min(MAX_PROBE_SPAN)
-            };
-            match runs.iter_mut().find(fits) {
-                Some(run) if insn.imm < insns[run.lowest].imm => run.lowest = index,
-                Some(run) if insn.imm > insns[run.highest].imm => run.highest = index,
-                Some(_) => {}
-                None => runs.push(Run { base: Some(insn.rs1), write: access.writes, lowest: index, highest: index }),
-            }
-        }
-        if let Some(dest) = op.dest {
-            runs.iter_mut().filter(|run| run.base == Some(dest.0)).for_each(|run| run.base = None);
-        }
-    }
-    let mut probed: Vec<_> = runs.iter().flat_map(|run| [(run.lowest, run.write), (run.highest, run.write)]).collect();
-    probed.sort_unstable();
-    probed.dedup();
-    probed
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn probed_accesses_touch_every_line_that_the_block_does() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let (mut accesses, mut probes) = (0, 0);
-        for _ in 0..2000 {
-            let line = 16 << rng.u32(..5);
-            let random_insn = |_| {
-                let (base, other, offset) = (rng.u32(1..3), rng.u32(1..12), rng.i32(-80..80) as u32);
-                let load = offset << 20 | base << 15 | other << 7 | 0x03;
-                let store = offset >> 5 << 25 | other << 20 | base << 15 | (offset & 31) << 7 | 0x23;
-                riscv::decode(if rng.bool() { load } else { store }, Xlen::Rv64).unwrap()
-            };
-            let insns: Vec<_> = (0..20).map(random_insn).collect();
-            let ops: Vec<_> = insns.iter().map(Insn::op).collect();
-            let mut registers = [(); 32].map(|()| rng.i32(0..1 << 20));
-            let mut touched = Vec::new();
-            for insn in &insns {
-                touched.push(((registers[usize::from(insn.rs1)] + insn.imm) / line, insn.rd == 0));
-                registers[usize::from(insn.rd)] = rng.i32(0..1 << 20);
-            }
-            let probed = probed_ops(&insns, &ops, line);
-            let seen: BTreeSet<_> = probed.iter().map(|&(op, write)| (touched[op].0, write)).collect();
-            assert_eq!(seen, touched.into_iter().collect());
-            accesses += insns.len();
-            probes += probed.len();
-        }
-        assert!(probes < accesses * 9 / 10, "{probes} probes for {accesses} accesses");
     }
 }
