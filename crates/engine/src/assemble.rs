@@ -1,43 +1,54 @@
 //! Turns tallies into a [`Profile`]: names, lines, inlined frames, call counts and disassembly.
 
+mod rows;
+
 use std::rc::Rc;
+use std::sync::mpsc;
+use std::thread;
 
 use rustc_hash::FxHashMap;
 use whyslow_isa::Control;
-use whyslow_isa::riscv::{self, Insn, Kind};
+use whyslow_isa::riscv::{self, Kind};
 use whyslow_machine::Machine;
 use whyslow_profile::MetricKind::{Counted, Modelled};
 use whyslow_profile::{
-    self as profile, Location, LocationId, Metric, MetricKind, NodeId, Profile, ProfileBuilder, RunDetails,
+    self as profile, Location, LocationId, Metric, MetricKind, NodeId, Profile, ProfileBuilder, RunDetails, StringId,
 };
 use whyslow_stacks::{Caller, ContextId, FunctionId, Stacks, Tally};
 use whyslow_symbols::SourceFrame;
 
+use self::rows::{Listing, Rows, Source};
 use crate::functions::FunctionMap;
 use crate::riscv::block::{Block, Blocks};
 use crate::riscv::costs::Costs;
 
-/// Pairs of a context and an instruction that a profile may hold. This bounds the memory that it takes.
-const MAX_ROWS: usize = 500_000;
-
 /// A metric, and where [`Costs`] holds it.
 type Column = (&'static str, MetricKind, fn(&Costs) -> u64);
 
-/// Cycles come first. What the machine does not have is left out.
-fn columns(machine: &Machine, paged: bool) -> Vec<Column> {
-    let all: [(bool, Column); 10] = [
-        (true, ("cycles", Modelled, |costs| costs.cycles)),
-        (true, ("instructions", Counted, |costs| costs.instructions)),
-        (true, ("loads", Counted, |costs| costs.loads)),
-        (true, ("stores", Counted, |costs| costs.stores)),
-        (true, ("branches", Counted, |costs| costs.branches)),
-        (true, ("branch_misses", Modelled, |costs| costs.branch_misses)),
-        (machine.l1i.is_some(), ("l1i_misses", Modelled, |costs| costs.l1i_misses)),
-        (machine.l1d.is_some(), ("l1d_misses", Modelled, |costs| costs.l1d_misses)),
-        (machine.l1i.is_some() || machine.l1d.is_some(), ("llc_misses", Modelled, |costs| costs.llc_misses)),
-        (paged && machine.dtlb.is_some(), ("dtlb_misses", Modelled, |costs| costs.dtlb_misses)),
-    ];
-    all.into_iter().filter_map(|(present, column)| present.then_some(column)).collect()
+/// Cycles come first.
+const METRICS: [Column; 10] = [
+    ("cycles", Modelled, |costs| costs.cycles),
+    ("instructions", Counted, |costs| costs.instructions),
+    ("loads", Counted, |costs| costs.loads),
+    ("stores", Counted, |costs| costs.stores),
+    ("branches", Counted, |costs| costs.branches),
+    ("branch_misses", Modelled, |costs| costs.branch_misses),
+    ("l1i_misses", Modelled, |costs| costs.l1i_misses),
+    ("l1d_misses", Modelled, |costs| costs.l1d_misses),
+    ("llc_misses", Modelled, |costs| costs.llc_misses),
+    ("dtlb_misses", Modelled, |costs| costs.dtlb_misses),
+];
+
+/// Indices into [`METRICS`]. What the machine does not have is left out.
+fn columns(machine: &Machine, paged: bool) -> Vec<usize> {
+    let is_present = |&index: &usize| match METRICS[index].0 {
+        "l1i_misses" => machine.l1i.is_some(),
+        "l1d_misses" => machine.l1d.is_some(),
+        "llc_misses" => machine.l1i.is_some() || machine.l1d.is_some(),
+        "dtlb_misses" => paged && machine.dtlb.is_some(),
+        _ => true,
+    };
+    (0..METRICS.len()).filter(is_present).collect()
 }
 
 /// The profile of everything counted so far. `paged` says whether the TLBs were in use.
@@ -54,24 +65,29 @@ pub fn profile(
         blocks,
         stacks,
         functions,
-        builder: ProfileBuilder::new(columns.iter().map(|&(name, kind, _)| Metric::new(name, kind)).collect()),
-        values: vec![0; columns.len()],
+        builder: ProfileBuilder::new(
+            columns.iter().map(|&index| Metric::new(METRICS[index].0, METRICS[index].1)).collect(),
+        ),
         columns,
         names: FxHashMap::default(),
         places: FxHashMap::default(),
+        code: FxHashMap::default(),
         parents: FxHashMap::default(),
+        latest: Vec::new(),
     };
-    let summarised = summary_threshold(blocks, stacks, functions);
-    for function in functions.ids() {
-        assembler.add_function(function, summarised.map_or(0, |summarised| summarised.below_cycles));
-    }
+    let rows = Rows::choose(blocks, stacks, functions);
+    // Inlining gives an instruction more than one location, and a row more than one node.
+    let instructions: usize = rows.listings.iter().map(|listing| listing.insns.len()).sum();
+    assembler.builder.reserve(2 * instructions, 2 * rows.count);
+    assembler.add_rows(&rows);
+    assembler.add_direct_calls();
     for (caller, callee, count) in indirect_calls {
         assembler.add_calls(caller, callee, count);
     }
     let mut charges: Vec<_> = stacks.charges().collect();
     charges.sort_unstable();
     for (context, pc, cycles) in charges {
-        let node = assembler.node(context, pc, None);
+        let node = assembler.node(context, pc);
         assembler.add(node, &Costs { cycles, ..Costs::default() });
     }
 
@@ -82,7 +98,7 @@ pub fn profile(
                 .to_owned(),
         );
     }
-    if let Some(Summarised { share, .. }) = summarised {
+    if let Some(share) = rows.summarised {
         details.warnings.push(format!(
             "to bound the profile's size, the cheapest calling contexts ({:.2}% of cycles) are charged to their \
              function's first line; count less with --start and --stop to see their lines",
@@ -93,46 +109,33 @@ pub fn profile(
     assembler.builder.finish()
 }
 
-/// The tallies that get one row each, rather than one per instruction.
-#[derive(Clone, Copy)]
-struct Summarised {
-    below_cycles: u64,
-    share: f64,
+/// The compiled function's location, then that in each function inlined into the last.
+type Place = Rc<[LocationId]>;
+
+/// A function that has rows.
+struct Code<'a> {
+    /// Both by address, so that a context's nodes are made in the order that the builder finds quickest.
+    blocks: Vec<&'a Block>,
+    places: Vec<(u64, Place)>,
 }
 
-fn summary_threshold(blocks: &Blocks, stacks: &Stacks, functions: &FunctionMap) -> Option<Summarised> {
-    let instructions = |function| blocks.of_function(function).map(|block| block.insns.len()).sum::<usize>();
-    let most_rows: usize = functions.ids().map(|id| stacks.tallies(id).count() * instructions(id)).sum();
-    if most_rows <= MAX_ROWS {
-        return None;
-    }
-    let mut sizes = Vec::new();
-    for function in functions.ids() {
-        for tally in stacks.tallies(function) {
-            let (mut cycles, mut rows) = (0, 0);
-            blocks.for_each_cost(function, tally.counters, |_, _, costs| {
-                cycles += costs.cycles;
-                rows += 1;
-            });
-            sizes.push((cycles, rows));
-        }
-    }
-    sizes.sort_unstable();
-    let mut rows = 0;
-    let (cycles, _) = sizes.iter().rfind(|size| {
-        rows += size.1;
-        rows > MAX_ROWS
-    })?;
-    let below_cycles = cycles + 1;
-    let sum_below = |limit| sizes.iter().map(|size| size.0).filter(|&cycles| cycles < limit).sum::<u64>() as f64;
-    Some(Summarised { below_cycles, share: sum_below(below_cycles) / sum_below(u64::MAX) })
+/// What the debug information says of a [`Listing`].
+struct Lines<'a> {
+    listing: &'a Listing,
+    entry: Vec<SourceFrame>,
+    insns: Vec<Vec<SourceFrame>>,
 }
 
-/// An instruction as the profile sees it.
-struct Place {
-    /// The compiled function, then each one inlined into the last.
-    locations: Rc<[LocationId]>,
-    is_disassembled: bool,
+fn frames(functions: &FunctionMap, function: FunctionId, pc: u64) -> Vec<SourceFrame> {
+    functions.module_of(function).map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
+}
+
+/// A frame of a compiled function, with its names interned.
+struct Named {
+    compiled: FunctionId,
+    frame: SourceFrame,
+    function: profile::FunctionId,
+    file: StringId,
 }
 
 struct Assembler<'a> {
@@ -140,25 +143,94 @@ struct Assembler<'a> {
     stacks: &'a Stacks,
     functions: &'a FunctionMap,
     builder: ProfileBuilder,
-    columns: Vec<Column>,
-    values: Vec<u64>,
+    columns: Vec<usize>,
     names: FxHashMap<FunctionId, profile::FunctionId>,
+    code: FxHashMap<FunctionId, Rc<Code<'a>>>,
+    /// Of the call sites and entries that have no row.
     places: FxHashMap<(FunctionId, u64), Place>,
+    /// The latest frame seen at each depth of inlining. The next instruction mostly has the same names.
+    latest: Vec<Named>,
     /// The node of the instruction that entered each context.
     parents: FxHashMap<ContextId, Option<NodeId>>,
 }
 
 impl<'a> Assembler<'a> {
-    fn add_function(&mut self, function: FunctionId, summarise_below: u64) {
-        let (blocks, stacks) = (self.blocks, self.stacks);
+    /// Another thread reads the debug information meanwhile. It has ended when this returns, so forking stays safe.
+    fn add_rows(&mut self, rows: &Rows) {
+        let functions = self.functions;
+        let (sender, receiver) = mpsc::channel();
+        let read = move || {
+            for listing in &rows.listings {
+                let at = |pc| frames(functions, listing.function, pc);
+                let entry = at(functions.function(listing.function).entry);
+                let insns = listing.insns.iter().map(|&(pc, _)| at(pc)).collect();
+                sender.send(Lines { listing, entry, insns }).expect("the receiver outlives the thread");
+            }
+        };
+        thread::scope(|scope| {
+            // The guest shares our limits, and may have left no room for a thread.
+            let reader = thread::Builder::new().spawn_scoped(scope, read.clone()).ok();
+            if reader.is_none() {
+                read();
+            }
+            drop(read);
+            for Source { function, tally, is_summarised } in &rows.sources {
+                if *is_summarised {
+                    self.add_summary(*function, tally);
+                    continue;
+                }
+                if !self.code.contains_key(function) {
+                    self.add_code(receiver.recv().expect("every function with rows has a listing"));
+                }
+                self.add_instructions(*function, tally);
+            }
+            // The scope itself would not wait for the thread to be gone.
+            if let Some(Err(panic)) = reader.map(thread::ScopedJoinHandle::join) {
+                std::panic::resume_unwind(panic);
+            }
+        });
+    }
+
+    fn add_code(&mut self, Lines { listing, entry, insns }: Lines) {
+        let function = listing.function;
+        if !listing.insns.is_empty() {
+            self.name_from(function, entry);
+        }
+        let mut blocks: Vec<_> = self.blocks.of_function(function).collect();
+        blocks.sort_by_key(|block| block.pc);
+        let mut places = Vec::with_capacity(insns.len());
+        for (&(pc, insn), frames) in listing.insns.iter().zip(insns) {
+            let (module, address) = self.in_file(function, pc);
+            self.builder.instruction(module, address, &riscv::disassemble(&insn, address));
+            places.push((pc, self.locate(function, pc, frames)));
+        }
+        self.code.insert(function, Rc::new(Code { blocks, places }));
+    }
+
+    fn add_instructions(&mut self, function: FunctionId, tally: &Tally) {
+        let code = Rc::clone(&self.code[&function]);
+        let (mut parent, mut next) = (None, 0);
+        self.blocks.for_each_cost(code.blocks.iter().copied(), tally.counters, |pc, _, costs| {
+            if code.places.get(next).is_none_or(|place| place.0 != pc) {
+                next = code.places.partition_point(|place| place.0 < pc);
+            }
+            let parent = *parent.get_or_insert_with(|| self.parent(tally.context));
+            let node = self.node_under(parent, &code.places[next].1);
+            self.add(node, costs);
+            next += 1;
+        });
+    }
+
+    fn add_direct_calls(&mut self) {
+        for function in self.functions.ids() {
+            self.add_calls_from(function);
+        }
+    }
+
+    fn add_calls_from(&mut self, function: FunctionId) {
+        let stacks = self.stacks;
         let sites = self.direct_calls(function);
         for tally in stacks.tallies(function) {
-            if summarise_below == 0 || !self.add_summary(function, &tally, summarise_below) {
-                blocks.for_each_cost(function, tally.counters, |pc, insn, costs| {
-                    let node = self.node(tally.context, pc, Some(insn));
-                    self.add(node, costs);
-                });
-            }
             for site in &sites {
                 let count = site.exit.runs(tally.counters);
                 if count > 0
@@ -170,20 +242,18 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// Charges all of a tally to its function's entry, if it has fewer cycles than `limit`.
-    fn add_summary(&mut self, function: FunctionId, tally: &Tally, limit: u64) -> bool {
+    /// Charges all of a tally to its function's entry.
+    fn add_summary(&mut self, function: FunctionId, tally: &Tally) {
         let mut sums = vec![0; self.columns.len()];
-        self.blocks.for_each_cost(function, tally.counters, |_, _, costs| {
-            sums.iter_mut().zip(&self.columns).for_each(|(sum, column)| *sum += column.2(costs));
+        self.blocks.for_each_cost(self.blocks.of_function(function), tally.counters, |_, _, costs| {
+            sums.iter_mut().zip(&self.columns).for_each(|(sum, &column)| *sum += METRICS[column].2(costs));
         });
-        let is_cheap = sums[0] < limit;
-        if is_cheap && sums.iter().any(|&sum| sum > 0) {
+        if sums.iter().any(|&sum| sum > 0) {
             let parent = self.parent(tally.context);
-            let entry = self.locations(function, self.functions.function(function).entry, None)[0];
+            let entry = self.place(function, self.functions.function(function).entry)[0];
             let node = self.builder.node(parent, entry);
             self.builder.add(node, &sums);
         }
-        is_cheap
     }
 
     /// A jump counts as a call only if it goes to the start of another function.
@@ -192,8 +262,11 @@ impl<'a> Assembler<'a> {
             self.blocks.of_function(function).filter(|block| matches!(block.last().kind, Kind::Jal | Kind::Branch(_)));
         let call = |block: &Block| {
             let pc = block.last_pc();
-            let target = self.functions.seen_from(function, pc.wrapping_add_signed(block.last().imm.into()))?;
-            let is_tail = block.control != Control::Call;
+            let (target, is_tail) = (pc.wrapping_add_signed(block.last().imm.into()), block.control != Control::Call);
+            if is_tail && block.function_range.contains(&target) {
+                return None;
+            }
+            let target = self.functions.seen_from(function, target)?;
             let is_call = !is_tail || (target.is_entry && target.function != function);
             is_call.then_some(DirectCall { pc, exit: block.taken, callee: target.function, is_tail })
         };
@@ -201,19 +274,24 @@ impl<'a> Assembler<'a> {
     }
 
     fn add(&mut self, node: NodeId, costs: &Costs) {
-        self.values.iter_mut().zip(&self.columns).for_each(|(value, column)| *value = column.2(costs));
-        self.builder.add(node, &self.values);
+        let (all, mut values) = (METRICS.map(|metric| metric.2(costs)), [0; METRICS.len()]);
+        values.iter_mut().zip(&self.columns).for_each(|(value, &column)| *value = all[column]);
+        self.builder.add(node, &values[..self.columns.len()]);
     }
 
     fn add_calls(&mut self, caller: Caller, callee: FunctionId, count: u64) {
-        let site = self.node(caller.context, caller.pc, None);
+        let site = self.node(caller.context, caller.pc);
         let callee = self.name(callee);
         self.builder.add_calls(site, callee, count);
     }
 
-    fn node(&mut self, context: ContextId, pc: u64, insn: Option<&Insn>) -> NodeId {
+    fn node(&mut self, context: ContextId, pc: u64) -> NodeId {
         let parent = self.parent(context);
-        let locations = self.locations(self.stacks.context(context).1, pc, insn);
+        let place = self.place(self.stacks.context(context).1, pc);
+        self.node_under(parent, &place)
+    }
+
+    fn node_under(&mut self, parent: Option<NodeId>, locations: &[LocationId]) -> NodeId {
         let outermost = self.builder.node(parent, locations[0]);
         locations[1..].iter().fold(outermost, |node, &location| self.builder.node(Some(node), location))
     }
@@ -227,7 +305,7 @@ impl<'a> Assembler<'a> {
         let chain = std::iter::successors(Some(context), |&context| Some(caller(context)?.context));
         let unknown: Vec<_> = chain.take_while(|context| !self.parents.contains_key(context)).collect();
         for context in unknown.into_iter().rev() {
-            let parent = self.stacks.context(context).0.map(|caller| self.node(caller.context, caller.pc, None));
+            let parent = self.stacks.context(context).0.map(|caller| self.node(caller.context, caller.pc));
             self.parents.insert(context, parent);
         }
         self.parents[&context]
@@ -238,51 +316,53 @@ impl<'a> Assembler<'a> {
         self.functions.module_of(function).map_or(("", pc), |module| (&module.path, pc.wrapping_sub(module.bias)))
     }
 
-    fn source(&self, function: FunctionId, pc: u64) -> Vec<SourceFrame> {
-        let module = self.functions.module_of(function);
-        module.map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
+    fn name(&mut self, id: FunctionId) -> profile::FunctionId {
+        let known = self.names.get(&id).copied();
+        known.unwrap_or_else(|| self.name_from(id, frames(self.functions, id, self.functions.function(id).entry)))
     }
 
-    fn name(&mut self, id: FunctionId) -> profile::FunctionId {
-        if let Some(&name) = self.names.get(&id) {
-            return name;
-        }
+    fn name_from(&mut self, id: FunctionId, entry: Vec<SourceFrame>) -> profile::FunctionId {
         let function = self.functions.function(id);
-        let file = self.source(id, function.entry).into_iter().next().and_then(|frame| frame.file);
+        let file = entry.into_iter().next().and_then(|frame| frame.file);
         let name = self.builder.function(&function.name, self.in_file(id, function.entry).0, &file.unwrap_or_default());
         self.names.insert(id, name);
         name
     }
 
-    fn locations(&mut self, function: FunctionId, pc: u64, insn: Option<&Insn>) -> Rc<[LocationId]> {
-        let known = self.places.get(&(function, pc));
-        if let Some(place) = known.filter(|place| place.is_disassembled || insn.is_none()) {
-            return place.locations.clone();
+    fn place(&mut self, function: FunctionId, pc: u64) -> Place {
+        let listed = self.code.get(&function).map_or(&[][..], |code| &code.places);
+        let listed = listed.binary_search_by_key(&pc, |place| place.0).ok().map(|index| &listed[index].1);
+        if let Some(place) = listed.or_else(|| self.places.get(&(function, pc))) {
+            return Rc::clone(place);
         }
-        let locations = known.map(|place| place.locations.clone()).unwrap_or_else(|| self.look_up(function, pc));
-        if let Some(insn) = insn {
-            let (module, address) = self.in_file(function, pc);
-            self.builder.instruction(module, address, &riscv::disassemble(insn, address));
-        }
-        self.places.insert((function, pc), Place { locations: locations.clone(), is_disassembled: insn.is_some() });
-        locations
+        let place = self.locate(function, pc, frames(self.functions, function, pc));
+        self.places.insert((function, pc), Rc::clone(&place));
+        place
     }
 
-    fn look_up(&mut self, compiled: FunctionId, pc: u64) -> Rc<[LocationId]> {
+    fn locate(&mut self, compiled: FunctionId, pc: u64, mut frames: Vec<SourceFrame>) -> Place {
         let (module, address) = self.in_file(compiled, pc);
-        let mut frames = self.source(compiled, pc);
         if frames.is_empty() {
             frames.push(SourceFrame { function: None, file: None, line: 0 });
         }
         let locate = |(depth, frame): (usize, SourceFrame)| {
-            let (inlined, file) = (depth > 0, frame.file.unwrap_or_default());
-            let function = if inlined {
-                self.builder.function(frame.function.as_deref().unwrap_or("[inlined]"), module, &file)
-            } else {
-                self.name(compiled)
+            let (inlined, line) = (depth > 0, frame.line);
+            let is_same = |old: &Named| {
+                old.compiled == compiled && old.frame.function == frame.function && old.frame.file == frame.file
             };
-            let file = self.builder.string(&file);
-            self.builder.location(Location { function, file, line: frame.line, address, inlined })
+            if !self.latest.get(depth).is_some_and(is_same) {
+                let file = frame.file.as_deref().unwrap_or_default();
+                let function = if inlined {
+                    self.builder.function(frame.function.as_deref().unwrap_or("[inlined]"), module, file)
+                } else {
+                    self.name(compiled)
+                };
+                let file = self.builder.string(file);
+                self.latest.truncate(depth);
+                self.latest.push(Named { compiled, frame, function, file });
+            }
+            let Named { function, file, .. } = self.latest[depth];
+            self.builder.location(Location { function, file, line, address, inlined })
         };
         frames.into_iter().enumerate().map(locate).collect()
     }

@@ -98,6 +98,8 @@ impl<'a> Session<'a> {
             self.parts.save(&profile);
             status.end_process();
         }
+        // The process is about to end, and freeing every block, tally and line table would only delay that.
+        std::mem::forget(self.core);
         Outcome { profile: self.parts.merge_into(profile), status, unsupported: self.unsupported }
     }
 

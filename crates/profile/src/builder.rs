@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use crate::children::NodeIndex;
 use crate::{
     Call, Error, Function, FunctionId, Location, LocationId, Metric, Node, NodeId, Profile, RunDetails, StringId,
 };
@@ -15,7 +16,7 @@ pub struct ProfileBuilder {
     strings: FxHashMap<String, u32>,
     functions: FxHashMap<Function, u32>,
     locations: FxHashMap<Location, u32>,
-    nodes: FxHashMap<Node, u32>,
+    nodes: NodeIndex,
     calls: BTreeMap<(NodeId, FunctionId), u64>,
 }
 
@@ -48,9 +49,18 @@ impl ProfileBuilder {
             strings: FxHashMap::from_iter([(String::new(), StringId::EMPTY.0)]),
             functions: FxHashMap::default(),
             locations: FxHashMap::default(),
-            nodes: FxHashMap::default(),
+            nodes: NodeIndex::new(),
             calls: BTreeMap::new(),
         }
+    }
+
+    /// Makes room for this many more locations and nodes.
+    pub fn reserve(&mut self, locations: usize, nodes: usize) {
+        self.locations.reserve(locations);
+        self.profile.locations.reserve(locations);
+        self.nodes.reserve(nodes);
+        self.profile.nodes.reserve(nodes);
+        self.profile.columns.iter_mut().for_each(|column| column.reserve(nodes));
     }
 
     /// Interns a string, such as a [`Location`]'s file.
@@ -71,8 +81,9 @@ impl ProfileBuilder {
     }
 
     /// Interns the frame at `location` under `parent`, which is its call site or the frame it was inlined into.
+    /// This is quickest if siblings come in the order in which their locations were interned.
     pub fn node(&mut self, parent: Option<NodeId>, location: LocationId) -> NodeId {
-        let id = NodeId(intern(&mut self.nodes, &mut self.profile.nodes, Node { parent, location }));
+        let id = self.nodes.intern(&mut self.profile.nodes, Node { parent, location });
         if id.index() == self.profile.columns[0].len() {
             self.profile.columns.iter_mut().for_each(|column| column.push(0));
         }
@@ -83,6 +94,7 @@ impl ProfileBuilder {
     ///
     /// # Panics
     /// Unless there is one cost per metric.
+    #[inline]
     pub fn add(&mut self, node: NodeId, costs: &[u64]) {
         assert_eq!(costs.len(), self.profile.columns.len(), "one cost per metric");
         for (column, cost) in self.profile.columns.iter_mut().zip(costs) {

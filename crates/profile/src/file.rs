@@ -20,7 +20,7 @@ impl Profile {
     /// Writes the profile under a temporary name and renames it, so `path` never holds half of one.
     /// A device or pipe, such as `/dev/null`, is written in place.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
-        let message = schema::pack(self).encode_to_vec();
+        let message = schema::encode(self);
         if message.len() > MAX_BYTES {
             return Err(Error::TooLarge { path: path.to_owned() });
         }

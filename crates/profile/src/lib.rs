@@ -23,6 +23,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod children;
 mod error;
 mod file;
 mod model;

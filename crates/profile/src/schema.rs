@@ -71,6 +71,23 @@ struct Metric {
     self_cost: Vec<u64>,
 }
 
+/// The metrics of a [`Profile`] for writing, which spares a copy of the costs. On the wire a packed column is bytes.
+#[derive(Message)]
+struct PackedMetrics {
+    #[prost(message, repeated, tag = "5")]
+    metrics: Vec<PackedMetric>,
+}
+
+#[derive(Message)]
+struct PackedMetric {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+    #[prost(bytes = "vec", tag = "3")]
+    self_cost: Vec<u8>,
+}
+
 #[derive(Message)]
 struct Section {
     #[prost(string, tag = "1")]
@@ -144,7 +161,32 @@ fn running_sums(steps: &[i64]) -> impl Iterator<Item = u64> {
     })
 }
 
-pub(crate) fn pack(profile: &model::Profile) -> Profile {
+/// A packed column. Nearly all costs take one byte, for which this loop is several times quicker than prost's.
+fn varints(values: &[u64]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(values.len() + values.len() / 2);
+    for mut value in values.iter().copied() {
+        while value >= 0x80 {
+            bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        bytes.push(value as u8);
+    }
+    bytes
+}
+
+/// The encoded [`Profile`]. Two messages in a row read as one.
+pub(crate) fn encode(profile: &model::Profile) -> Vec<u8> {
+    let metrics = (profile.metrics.iter().zip(&profile.columns))
+        .map(|(metric, costs)| PackedMetric {
+            name: metric.name.clone(),
+            kind: metric.kind.name().to_owned(),
+            self_cost: varints(costs),
+        })
+        .collect();
+    [without_metrics(profile).encode_to_vec(), PackedMetrics { metrics }.encode_to_vec()].concat()
+}
+
+fn without_metrics(profile: &model::Profile) -> Profile {
     let model::Profile { functions, locations, nodes, .. } = profile;
     Profile {
         strings: profile.strings.clone(),
@@ -164,13 +206,7 @@ pub(crate) fn pack(profile: &model::Profile) -> Profile {
             parent_distance: profile.nodes().map(|(id, node)| id.0 - node.parent.unwrap_or(id).0).collect(),
             location_step: steps(nodes.iter().map(|node| node.location.0.into())),
         },
-        metrics: (profile.metrics.iter().zip(&profile.columns))
-            .map(|(metric, costs)| Metric {
-                name: metric.name.clone(),
-                kind: metric.kind.name().to_owned(),
-                self_cost: costs.clone(),
-            })
-            .collect(),
+        metrics: Vec::new(),
         sections: pack_sections(profile),
     }
 }

@@ -39,14 +39,30 @@ impl Profile {
     pub fn outermost(&self, group: impl Fn(LocationId) -> usize) -> Vec<bool> {
         let groups = self.locations().map(|(id, _)| group(id) + 1).max().unwrap_or(0);
         let mut on_stack = vec![0u32; groups];
-        let mut stack: Vec<usize> = Vec::new();
+        // Unlike `depth_first`, this has no order to keep, and so no need to sort.
+        let (mut first_root, mut first_child) = (None, vec![None; self.nodes.len()]);
+        let mut next_sibling = vec![None; self.nodes.len()];
+        for (id, node) in self.nodes().rev() {
+            let first = node.parent.map_or(&mut first_root, |parent| &mut first_child[parent.index()]);
+            next_sibling[id.index()] = first.replace(id);
+        }
         let mut outermost = vec![false; self.nodes.len()];
-        for (id, depth) in self.depth_first(|_| ()) {
-            stack.drain(depth..).for_each(|left| on_stack[left] -= 1);
-            let group = group(self.node(id).location);
-            outermost[id.index()] = on_stack[group] == 0;
-            on_stack[group] += 1;
-            stack.push(group);
+        // Each open node's group and next sibling.
+        let mut open = Vec::new();
+        let mut next = first_root;
+        loop {
+            if let Some(id) = next {
+                let group = group(self.node(id).location);
+                outermost[id.index()] = on_stack[group] == 0;
+                on_stack[group] += 1;
+                open.push((group, next_sibling[id.index()]));
+                next = first_child[id.index()];
+            } else if let Some((group, sibling)) = open.pop() {
+                on_stack[group] -= 1;
+                next = sibling;
+            } else {
+                break;
+            }
         }
         outermost
     }

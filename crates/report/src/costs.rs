@@ -18,6 +18,15 @@ pub(crate) struct Row<Key> {
 
 /// One row per distinct key, in no particular order.
 fn gather<Key: Copy + Eq + Hash>(profile: &Profile, key: impl Fn(&Location) -> Key) -> Vec<Row<Key>> {
+    gather_only(profile, key, |_| true)
+}
+
+/// As [`gather`], leaving the metrics that are not `wanted` at zero.
+fn gather_only<Key: Copy + Eq + Hash>(
+    profile: &Profile,
+    key: impl Fn(&Location) -> Key,
+    wanted: impl Fn(usize) -> bool,
+) -> Vec<Row<Key>> {
     let metrics = profile.metrics().len();
     let (mut rows, mut row_of_key) = (Vec::new(), FxHashMap::default());
     let mut row_of_location = Vec::with_capacity(profile.locations().len());
@@ -28,7 +37,7 @@ fn gather<Key: Copy + Eq + Hash>(profile: &Profile, key: impl Fn(&Location) -> K
         }));
     }
     let outermost = profile.outermost(|location| row_of_location[location.index()]);
-    for metric in 0..metrics {
+    for metric in (0..metrics).filter(|&metric| wanted(metric)) {
         let (own, subtree) = (profile.self_costs(metric), profile.subtree_costs(metric));
         for (id, node) in profile.nodes() {
             let row = &mut rows[row_of_location[node.location.index()]];
@@ -43,7 +52,17 @@ fn gather<Key: Copy + Eq + Hash>(profile: &Profile, key: impl Fn(&Location) -> K
 
 /// Functions, hottest first.
 pub(crate) fn by_function(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
-    let mut rows = gather(profile, |location| location.function);
+    hottest_first(profile, metric, gather(profile, |location| location.function))
+}
+
+/// As [`by_function`], with only `metric` and what [`ipc`] needs.
+pub(crate) fn by_function_briefly(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
+    let wanted = [Some(metric), profile.metric("instructions"), profile.metric("cycles")];
+    let rows = gather_only(profile, |location| location.function, |metric| wanted.contains(&Some(metric)));
+    hottest_first(profile, metric, rows)
+}
+
+fn hottest_first(profile: &Profile, metric: usize, mut rows: Vec<Row<FunctionId>>) -> Vec<Row<FunctionId>> {
     rows.sort_by_key(|row| (Reverse((row.own[metric], row.total[metric])), profile.function_name(row.key)));
     rows
 }

@@ -20,7 +20,7 @@ const NAME_WIDTH: usize = 40;
 pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let metric = profile.default_metric();
     let whole = profile.total(metric);
-    let mut rows = costs::by_function(profile, metric);
+    let mut rows = costs::by_function_briefly(profile, metric);
     rows.retain(|row| row.own[metric] > 0);
     let worth_a_row = rows.iter().filter(|row| ratio(row.own[metric], whole) >= Some(SMALLEST_SHARE)).count();
     let entries = Entries::of_functions(profile);

@@ -15,11 +15,11 @@ mod functions;
 mod riscv;
 mod source;
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use memmap2::Mmap;
 use object::{Object, ObjectSegment};
@@ -61,9 +61,9 @@ pub struct Image {
     elf: MappedElf,
     /// The name it was opened under, which a symbolic link may make differ from the file's own.
     name: String,
-    debug_file: OnceCell<Option<MappedElf>>,
-    functions: OnceCell<FunctionTable>,
-    source: OnceCell<Option<SourceMap>>,
+    debug_file: OnceLock<Option<MappedElf>>,
+    functions: OnceLock<FunctionTable>,
+    source: OnceLock<Option<Mutex<SourceMap>>>,
 }
 
 impl Image {
@@ -72,9 +72,9 @@ impl Image {
         Ok(Self {
             elf: MappedElf::open(path)?,
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            debug_file: OnceCell::new(),
-            functions: OnceCell::new(),
-            source: OnceCell::new(),
+            debug_file: OnceLock::new(),
+            functions: OnceLock::new(),
+            source: OnceLock::new(),
         })
     }
 
@@ -113,8 +113,9 @@ impl Image {
     /// The source position of `address`: the function that was compiled, then each one inlined into the last. Empty
     /// without debug information.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        let source = self.source.get_or_init(|| SourceMap::open(self.debug_file().unwrap_or(&self.elf)));
-        source.as_ref().map_or_else(Vec::new, |source| source.frames(address))
+        let open = || SourceMap::open(self.debug_file().unwrap_or(&self.elf)).map(Mutex::new);
+        let Some(source) = self.source.get_or_init(open) else { return Vec::new() };
+        source.lock().unwrap_or_else(PoisonError::into_inner).frames(address)
     }
 
     /// The GNU build id.

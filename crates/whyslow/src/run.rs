@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::path::{self, Path, PathBuf};
+use std::thread;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
@@ -100,14 +102,21 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     let mut progress = Progress::new();
     let outcome = whyslow_engine::run(options, &mut |instructions| progress.update(instructions));
     drop(progress);
-    let outcome = outcome?;
+    // Freeing the profile would only delay the end of the process.
+    let outcome = ManuallyDrop::new(outcome?);
 
-    outcome.profile.save(&output)?;
-    if let Some(unsupported) = outcome.unsupported {
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let summarise = || whyslow_report::summary(&outcome.profile, &args.output, colour);
+    let summary = thread::scope(|scope| {
+        // The guest shares our limits, and may have left no room for a thread.
+        let beside = thread::Builder::new().spawn_scoped(scope, summarise).ok();
+        outcome.profile.save(&output)?;
+        anyhow::Ok(beside.and_then(|thread| thread.join().ok()).unwrap_or_else(summarise))
+    })?;
+    if let Some(unsupported) = &outcome.unsupported {
         bail!("{unsupported}. The profile up to there is in {}", args.output.display());
     }
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    tell(&whyslow_report::summary(&outcome.profile, &args.output, colour));
+    tell(&summary);
     Ok(outcome.status.shell_code())
 }
 

@@ -6,7 +6,6 @@ use whyslow_machine::Predictor;
 use whyslow_machine::runtime::Misses;
 
 use super::block::{Block, Blocks};
-use whyslow_stacks::FunctionId;
 
 /// What one instruction cost in one calling context.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,15 +25,20 @@ pub struct Costs {
 }
 
 impl Blocks {
-    /// Visits the instructions that cost anything in one tally of `function`. An address comes up once for each block
-    /// that holds it.
-    pub fn for_each_cost(&self, function: FunctionId, tally: &[u64], mut visit: impl FnMut(u64, &Insn, &Costs)) {
+    /// Visits the instructions of `code` that cost anything in one tally of its function. An address comes up once for
+    /// each block that holds it.
+    pub fn for_each_cost<'a>(
+        &self,
+        code: impl Iterator<Item = &'a Block>,
+        tally: &[u64],
+        mut visit: impl FnMut(u64, &Insn, &Costs),
+    ) {
         let mut costs = Vec::new();
-        for block in self.of_function(function) {
+        for block in code.filter(|block| block.may_have_run(tally)) {
             block.costs(tally, &self.machine().predictor, &mut costs);
             let mut address = block.pc;
             for (insn, cost) in block.insns.iter().zip(&costs) {
-                if *cost != Costs::default() {
+                if cost.instructions > 0 || *cost != Costs::default() {
                     visit(address, insn, cost);
                 }
                 address += u64::from(insn.len);
@@ -50,16 +54,18 @@ impl Block {
         exits.iter().filter(|exit| exit.0).map(|exit| exit.1.runs(tally)).sum()
     }
 
-    /// Fills `costs` with one entry per instruction, or none if the block never ran.
+    /// Whether any of the block can have a cost.
+    pub fn may_have_run(&self, tally: &[u64]) -> bool {
+        self.runs(tally) > 0 || !self.cut_short.is_empty()
+    }
+
+    /// Fills `costs` with one entry per instruction.
     fn costs(&self, tally: &[u64], predictor: &Predictor, costs: &mut Vec<Costs>) {
         let at = |slot: u32| tally[slot as usize];
         let misses = |slot: u32| [at(slot), at(slot + 1), at(slot + 2), at(slot + 3)];
         let fell = if self.can_fall() { self.not_taken.runs(tally) } else { 0 };
         let jumped = if self.can_jump() { self.taken.runs(tally) } else { 0 };
         costs.clear();
-        if fell + jumped == 0 && self.cut_short.is_empty() {
-            return;
-        }
         costs.extend(self.insns.iter().zip(&self.plan.cycles).enumerate().map(|(op, (insn, &cycles))| {
             let cut_later: u64 = self.cut_short.iter().filter(|cut| op < cut.0).map(|cut| at(cut.1)).sum();
             let runs = fell + jumped + cut_later;
