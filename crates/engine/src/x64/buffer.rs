@@ -53,7 +53,7 @@ impl Drop for LowMemory {
     }
 }
 
-/// A page of constants and variables for generated routines.
+/// Constants and variables for generated routines.
 pub(crate) struct Variables {
     memory: LowMemory,
     next: u32,
@@ -61,7 +61,7 @@ pub(crate) struct Variables {
 
 impl Variables {
     pub fn new() -> io::Result<Self> {
-        let memory = LowMemory::data(4096)?;
+        let memory = LowMemory::data(256 << 10)?;
         Ok(Self { next: memory.start(), memory })
     }
 

@@ -5,7 +5,7 @@ use crate::description::{Cache, Replacement};
 
 /// The numbers that choose random victims, one per fill: the states of a 16-bit LFSR, as hardware has it. They come
 /// from a table so that translated code can skip a draw without a branch.
-pub static DRAWS: [u16; 1 << 16] = {
+static DRAWS: [u16; 1 << 16] = {
     let (mut draws, mut state, mut index) = ([0; 1 << 16], 1u16, 0);
     while index < draws.len() {
         draws[index] = state.reverse_bits();
@@ -14,6 +14,11 @@ pub static DRAWS: [u16; 1 << 16] = {
     }
     draws
 };
+
+#[inline(always)]
+pub fn victim_way(fill: u16, ways: usize) -> usize {
+    (usize::from(DRAWS[usize::from(fill)]) * ways) >> 16
+}
 
 pub struct CacheState {
     pub cache: Cache,
@@ -57,7 +62,7 @@ impl CacheState {
         let set = line.number() & self.set_mask;
         let ways = self.cache.ways as usize;
         let victim = if self.cache.replacement == Replacement::Random {
-            let way = (usize::from(DRAWS[usize::from(self.fills as u16)]) * ways) >> 16;
+            let way = victim_way(self.fills as u16, ways);
             self.fills += 1;
             std::mem::replace(&mut self.ways[set * ways + way], line)
         } else {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::cache::{CacheState, DRAWS};
+use super::cache::CacheState;
 use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, Placement, REFERENCED, SETTLED};
 use super::raw::{RawSide, RawTlb};
 use super::tlb::TlbState;
@@ -149,7 +149,6 @@ impl Side {
             associativity: cache.ways,
             set_mask: level.set_mask as u32,
             fills: &raw mut level.fills,
-            draws: DRAWS.as_ptr(),
             miss_cycles: cache.miss_penalty + outer.memory_latency,
             writeback_cycles: cache.writeback_penalty,
             tlb: self.tlb.as_mut().map(|tlb| RawTlb {

@@ -1,5 +1,6 @@
 //! The state of a simple memory hierarchy, for translated code that runs its misses itself.
 
+use super::cache::victim_way;
 pub use super::line_map::{CACHED, DIRTY, REFERENCED, SETTLED, TRANSLATED};
 use crate::description::Tlb;
 
@@ -15,12 +16,18 @@ pub struct RawSide {
     pub ways: *mut u64,
     pub associativity: u32,
     pub set_mask: u32,
-    /// Counts fills. The next one takes way `draws[fills % 65536] * associativity / 65536`.
+    /// Counts fills.
     pub fills: *mut u64,
-    pub draws: *const u16,
     pub miss_cycles: u32,
     pub writeback_cycles: u32,
     pub tlb: Option<RawTlb>,
+}
+
+impl RawSide {
+    /// The way that a fill takes, by the low 16 bits of `fills`, in a cache of at most 256 ways.
+    pub fn victims(&self) -> Vec<u8> {
+        (0..=u16::MAX).map(|fill| victim_way(fill, self.associativity as usize) as u8).collect()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -47,10 +47,13 @@ enum Access {
 
 impl MissRoutines {
     pub fn emit(asm: &mut Assembler, variables: &mut Variables, core: &mut Core) -> Self {
-        let fits = |side: &RawSide| side.associativity.is_power_of_two() && side.lines_per_page >= VECTOR_BYTES;
+        let fits = |side: &RawSide| {
+            side.associativity.is_power_of_two() && side.associativity <= 256 && side.lines_per_page >= VECTOR_BYTES
+        };
         let (data, fetch) = (core.memory_model.raw_data().filter(fits), core.memory_model.raw_fetch().filter(fits));
-        let mut routine = |side: Option<RawSide>, access, in_rust: *const ()| match side {
-            Some(side) => Generator { asm, variables, core, side, access }.routine(),
+        let [data, fetch] = [data, fetch].map(|side| side.map(|side| (side, variables.bytes(&side.victims()))));
+        let mut routine = |side: Option<(RawSide, u32)>, access, in_rust: *const ()| match side {
+            Some((side, victims)) => Generator { asm, variables, core, side, victims, access }.routine(),
             None => call_rust(asm, core, in_rust, matches!(access, Access::Load | Access::Store)),
         };
         Self {
@@ -110,6 +113,8 @@ struct Generator<'a> {
     variables: &'a mut Variables,
     core: &'a Core,
     side: RawSide,
+    /// A table of the way that each fill takes.
+    victims: u32,
     access: Access,
 }
 
@@ -156,41 +161,36 @@ impl Generator<'_> {
             self.asm.jump(Jmp_rel32_64, resume);
             self.asm.switch_to(Section::Hot);
         }
-        self.fill(nowhere);
+        self.fill();
         self.asm.land(outside);
         saved.iter().rev().for_each(|&register| self.asm.op1(Pop_r64, register));
         self.asm.op0(Retnq);
         start
     }
 
-    /// On a hit, this evicts the line that is nowhere and fills a spare way.
-    fn fill(&mut self, nowhere: MemoryOperand) {
+    /// On a hit, this rewrites the would-be victim unchanged. No address depends on whether this access hit: the host
+    /// holds later probes back until it knows where these stores go.
+    fn fill(&mut self) {
         let side = self.side;
-        let way_bits = side.associativity.ilog2() as i32;
-        let spare_way = self.variables.words(&[0]);
-        let spare_way = absolute(self.variables.words(&[spare_way.into()]));
-        self.asm.op2(Movzx_r32_rm16, ESI, self.field(side.fills));
+        let set_bytes = 8 * side.associativity as i32;
+        self.asm.op2(Mov_r64_rm64, RSI, self.field(side.fills));
         self.asm.op2(Add_rm64_r64, self.field(side.fills), RDX);
-        self.asm.constant(RDI, side.draws as u64);
-        self.asm.op2(Movzx_r32_rm16, ESI, indexed(RDI, RSI, 2, 0));
-        self.asm.op2(Shr_rm32_imm8, ESI, 16 - way_bits);
-        self.asm.op3(Imul_r32_rm32_imm32, EDI, EAX, 1 << way_bits);
-        self.asm.op2(And_rm32_imm32, EDI, (side.set_mask << way_bits) as i32);
-        self.asm.op2(Add_r32_rm32, ESI, EDI);
-        self.asm.constant(RDI, side.ways as u64);
+        self.asm.op2(Movzx_r32_rm16, ESI, Register::SI);
+        self.asm.op2(Movzx_r32_rm8, ESI, at(RSI, self.victims as i32));
+        self.asm.op3(Imul_r32_rm32_imm32, EDI, EAX, set_bytes);
+        self.asm.op2(And_rm32_imm32, EDI, side.set_mask as i32 * set_bytes);
+        self.asm.op2(Add_r64_rm64, RDI, absolute(self.variables.words(&[side.ways as u64])));
         self.asm.op2(Lea_r64_m, RSI, indexed(RDI, RSI, 8, 0));
         self.asm.op2(Mov_r64_rm64, RDI, at(RSI, 0));
-        self.asm.op2(Test_rm32_r32, EDX, EDX);
-        self.asm.op2(Cmove_r64_rm64, RSI, spare_way);
-        self.asm.op2(Cmove_r64_rm64, RDI, nowhere);
-        self.asm.op2(Mov_rm64_r64, at(RSI, 0), RAX);
-
         let dirty = if self.access == Access::Store { DIRTY } else { 0 };
         self.asm.op2(Or_rm8_imm8, self.state(RAX, 0), i32::from(CACHED | SETTLED | dirty));
-        if self.is_data() {
-            self.asm.op2(Movzx_r32_rm8, ESI, self.state(RDI, 0));
-        }
-        self.asm.op2(And_rm8_imm8, self.state(RDI, 0), i32::from(!(CACHED | SETTLED | DIRTY)));
+        self.asm.op2(Test_rm32_r32, EDX, EDX);
+        self.asm.op2(Cmove_r64_rm64, RAX, RDI);
+        self.asm.op2(Mov_rm64_r64, at(RSI, 0), RAX);
+        self.asm.op2(Movzx_r32_rm8, ESI, self.state(RDI, 0));
+        self.asm.op3(Imul_r32_rm32_imm8, EAX, EDX, i32::from(CACHED | SETTLED | DIRTY));
+        self.asm.op3(VEX_Andn_r32_r32_rm32, EAX, EAX, ESI);
+        self.asm.op2(Mov_rm8_r8, self.state(RDI, 0), Register::AL);
         if self.access == Access::Entry {
             self.asm.op2(Movzx_r32_rm8, EDI, core_field(offset_of!(Core, predictor.mispredicted)));
             self.asm.op3(VEX_Andn_r32_r32_rm32, EDI, EDI, EDX);
