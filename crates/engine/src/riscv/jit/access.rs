@@ -68,8 +68,8 @@ impl Emitter<'_> {
     }
 
     /// If the next host instruction faults, the interpreter takes over at the current operation.
-    fn may_fault(&mut self) {
-        self.cache.faults.push((self.asm.here(), self.interpreter_exit()));
+    pub(super) fn may_fault(&mut self) {
+        self.cache.faults.insert(self.asm.here(), self.interpreter_exit());
     }
 
     /// Checks and probes an instruction's address, and returns its place in host memory, which may use `rcx`.
@@ -108,6 +108,7 @@ impl Emitter<'_> {
                 let routine = if probe.write { misses.store } else { misses.load };
                 // What misses in the model is likely to miss on the host, which can fetch it meanwhile.
                 this.asm.op1(Prefetcht0_m8, place);
+                this.prefetch_gather();
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);
                 this.in_rcx = None;

@@ -189,19 +189,19 @@ impl Emitter<'_> {
         self.open(Way::Returned, Jmp_rel32_64);
     }
 
-    /// Puts the target of the block's `jalr` in `rax`.
+    /// Puts the target of the block's `jalr` in `rax`, with the low bit that the jump ignores.
     fn indirect_target(&mut self) {
         let (insn, width) = (self.block.last(), self.native_width());
         self.load(RAX, insn.rs1, width);
         if insn.imm != 0 {
             self.asm.op2(width.pick(Add_rm32_imm32, Add_rm64_imm32), width.of(RAX), insn.imm);
         }
-        self.asm.op2(width.pick(And_rm32_imm8, And_rm64_imm8), width.of(RAX), -2);
     }
 
     fn return_edge(&mut self) {
         let insn = *self.block.last();
         self.indirect_target();
+        self.asm.op2(And_rm64_imm8, RAX, -2);
         self.asm.op2(Cmp_r64_rm64, RAX, frame_field(offset_of!(Frame, return_address)));
         self.interpret_if(Jne_rel32_64);
         if insn.rd == SP {
@@ -225,7 +225,7 @@ impl Emitter<'_> {
         });
     }
 
-    /// Puts the target in `rax` and its key in `rcx`, or gives up if the table does not know it.
+    /// Puts the target in `rax` and its key in `rcx`, or gives up if the table does not know it, as with any odd one.
     fn find_target(&mut self) {
         self.indirect_target();
         self.asm.op2(Mov_r32_rm32, ECX, EAX);

@@ -9,6 +9,7 @@ mod edges;
 mod emitter;
 mod float;
 mod fpu;
+mod gather;
 mod integer;
 mod layout;
 mod misses;
@@ -20,6 +21,7 @@ mod targets;
 use std::{io, mem};
 
 use iced_x86::Code;
+use rustc_hash::FxHashMap;
 use whyslow_guest::Memory;
 use whyslow_machine::Carry;
 
@@ -76,8 +78,8 @@ struct Cache {
     translated: Vec<(BlockId, u64)>,
     probes: ProbeSites,
     exits: Vec<Exit>,
-    /// The host instructions that access guest memory, in order of address.
-    faults: Vec<(u32, Exit)>,
+    /// The host instructions that access guest memory.
+    faults: FxHashMap<u32, Exit>,
 }
 
 pub struct Jit {
@@ -114,7 +116,7 @@ impl Jit {
             translated: Vec::new(),
             probes: ProbeSites::default(),
             exits: vec![Exit::Lookup],
-            faults: Vec::new(),
+            faults: FxHashMap::default(),
         };
         let first_free = [asm.cursor(Section::Hot), asm.cursor(Section::Cold)];
         Ok(Self { asm, cache, first_free, _variables: variables })
@@ -193,8 +195,7 @@ impl Jit {
         if exit & FAULTED == 0 {
             return self.cache.exits[exit as usize];
         }
-        let site = self.cache.faults.binary_search_by_key(&(exit as u32), |site| site.0);
-        self.cache.faults[site.expect("translated code faults only where it accesses guest memory")].1
+        *self.cache.faults.get(&(exit as u32)).expect("translated code faults only where it accesses guest memory")
     }
 
     fn translation(&mut self, id: BlockId) -> &mut Translation {

@@ -40,9 +40,9 @@ impl TargetTable {
         self.memory.write(address + 12, &entry.code.to_le_bytes());
     }
 
-    /// Empties the entry that `pc` would use. No target is odd.
+    /// Empties the entry that `pc` would use. What it then holds belongs to another entry, so nothing matches it.
     pub fn forget(&mut self, pc: u64) {
-        self.memory.write(self.address(pc), &1u64.to_le_bytes());
+        self.memory.write(self.address(pc), &(pc ^ 2).to_le_bytes());
     }
 
     fn address(&self, pc: u64) -> u32 {
