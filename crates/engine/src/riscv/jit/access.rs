@@ -10,6 +10,7 @@ use whyslow_isa::Xlen;
 use whyslow_isa::riscv::{Insn, Precision};
 
 use super::emitter::Emitter;
+use super::float::result_register;
 use super::layout::Width::{Full, Word};
 use super::layout::{GUEST_MEMORY, low, pinned, slot};
 use crate::x64::{absolute, at, indexed};
@@ -49,8 +50,8 @@ impl Emitter<'_> {
         let size = if precision == Precision::Single { Word } else { Full };
         let source = self.guest_address(insn, false);
         self.may_fault();
-        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), XMM0, source);
-        self.xmm_to(insn.rd, size);
+        self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), result_register(insn.rd), source);
+        self.float_result(insn.rd, result_register(insn.rd), size);
     }
 
     pub(super) fn store_float(&mut self, precision: Precision, insn: &Insn) {

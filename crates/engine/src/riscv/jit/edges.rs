@@ -8,14 +8,14 @@ use std::mem::offset_of;
 
 use iced_x86::Code::{self, *};
 use iced_x86::MemoryOperand;
-use iced_x86::Register::{EAX, ECX, RAX, RCX, RSP};
+use iced_x86::Register::{AL, EAX, ECX, RAX, RCX, RSP};
 use whyslow_isa::Control;
 use whyslow_isa::riscv::{Cond, Kind};
 use whyslow_stacks::Frame;
 
 use super::emitter::Emitter;
 use super::layout::Width::Full;
-use super::layout::{BUDGET, BUDGET_SHIFT, TALLY, core_field, home, slot};
+use super::layout::{BUDGET, BUDGET_SHIFT, HISTORY, TALLY, core_field, home, slot};
 use super::routines::finish_return;
 use super::targets::{Entry, TargetTable};
 use super::{Exit, Way};
@@ -159,11 +159,19 @@ impl Emitter<'_> {
 
     /// Takes the block from the budget. This is the edge's last chance to give up, if it `checks_budget`.
     fn spend(&mut self, taken: bool, checks_budget: bool) {
-        let spent = (self.block.insns.len() as i32) << BUDGET_SHIFT;
+        // The budget shares its register with the history, so one subtraction also shifts in a taken branch.
+        let learns = taken && self.block.control == Control::Branch && self.has_counters();
+        if learns {
+            self.shift_history();
+        }
+        let spent = ((self.block.insns.len() as i32) << BUDGET_SHIFT) - i32::from(learns);
         self.asm.op2(Sub_rm64_imm32, BUDGET, spent);
         if checks_budget {
             let refund = self.cold(|this| {
                 this.asm.op2(Add_rm64_imm32, BUDGET, spent);
+                if learns {
+                    this.asm.op2(Mov_r8_rm8, HISTORY, AL);
+                }
                 this.leave(this.interpreter_exit());
             });
             self.asm.jump(Js_rel32_64, refund);

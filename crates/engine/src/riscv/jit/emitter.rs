@@ -250,9 +250,13 @@ impl<'a> Emitter<'a> {
 
     /// Copies a guest register to a host one. A `Word` is zero-extended.
     pub fn load(&mut self, host: Register, guest: u8, width: Width) {
-        let is_there = pinned(guest) == Some(host) || host == RAX && self.in_rax == Some((guest, self.asm.here()));
-        if !is_there || width == Word {
-            self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(host), home(guest, width));
+        let current = match self.in_rax {
+            Some(known) if known == (guest, self.asm.here()) => Some(RAX),
+            _ => pinned(guest),
+        };
+        if current != Some(host) || width == Word {
+            let source = current.map_or(home(guest, width), |register| width.of(register).into());
+            self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(host), source);
         }
     }
 

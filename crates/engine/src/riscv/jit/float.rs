@@ -27,30 +27,36 @@ fn width(precision: Precision) -> Width {
     if precision == Precision::Single { Word } else { Full }
 }
 
+/// Where to compute a result. A fallback reads its operands from the hart, so it does not mind a mirror overwritten.
+pub fn result_register(rd: u8) -> Register {
+    mirror(rd).unwrap_or(XMM0)
+}
+
 impl Emitter<'_> {
     pub(super) fn float_op(&mut self, op: FloatOp, precision: Precision, insn: &Insn) {
         use FloatOp::*;
         let size = width(precision);
+        let result = result_register(insn.rd);
         self.flags_collected &= matches!(op, Eq | Lt | Le | Sgnj | Sgnjn | Sgnjx | MoveToInt | MoveFromInt);
         match op {
             Add => self.arithmetic(size.pick(VEX_Vaddss_xmm_xmm_xmmm32, VEX_Vaddsd_xmm_xmm_xmmm64), size, insn),
             Sub => self.arithmetic(size.pick(VEX_Vsubss_xmm_xmm_xmmm32, VEX_Vsubsd_xmm_xmm_xmmm64), size, insn),
             Mul => self.arithmetic(size.pick(VEX_Vmulss_xmm_xmm_xmmm32, VEX_Vmulsd_xmm_xmm_xmmm64), size, insn),
             Div => self.arithmetic(size.pick(VEX_Vdivss_xmm_xmm_xmmm32, VEX_Vdivsd_xmm_xmm_xmmm64), size, insn),
-            Madd => self.fused(size.pick(VEX_Vfmadd213ss_xmm_xmm_xmmm32, VEX_Vfmadd213sd_xmm_xmm_xmmm64), size, insn),
-            Msub => self.fused(size.pick(VEX_Vfmsub213ss_xmm_xmm_xmmm32, VEX_Vfmsub213sd_xmm_xmm_xmmm64), size, insn),
+            Madd => self.fused(size.pick(VEX_Vfmadd231ss_xmm_xmm_xmmm32, VEX_Vfmadd231sd_xmm_xmm_xmmm64), size, insn),
+            Msub => self.fused(size.pick(VEX_Vfmsub231ss_xmm_xmm_xmmm32, VEX_Vfmsub231sd_xmm_xmm_xmmm64), size, insn),
             // The two ISAs name the negated forms the other way round.
             Nmsub => {
-                self.fused(size.pick(VEX_Vfnmadd213ss_xmm_xmm_xmmm32, VEX_Vfnmadd213sd_xmm_xmm_xmmm64), size, insn)
+                self.fused(size.pick(VEX_Vfnmadd231ss_xmm_xmm_xmmm32, VEX_Vfnmadd231sd_xmm_xmm_xmmm64), size, insn)
             }
             Nmadd => {
-                self.fused(size.pick(VEX_Vfnmsub213ss_xmm_xmm_xmmm32, VEX_Vfnmsub213sd_xmm_xmm_xmmm64), size, insn)
+                self.fused(size.pick(VEX_Vfnmsub231ss_xmm_xmm_xmmm32, VEX_Vfnmsub231sd_xmm_xmm_xmmm64), size, insn)
             }
             Sqrt => {
                 self.require_rounding(insn.rm);
                 let a = self.first_operand(size, &[insn.rs1]);
-                self.asm.op3(size.pick(VEX_Vsqrtss_xmm_xmm_xmmm32, VEX_Vsqrtsd_xmm_xmm_xmmm64), XMM0, a, a);
-                self.number_to(insn.rd, size);
+                self.asm.op3(size.pick(VEX_Vsqrtss_xmm_xmm_xmmm32, VEX_Vsqrtsd_xmm_xmm_xmmm64), result, a, a);
+                self.number_to(insn.rd, result, size);
             }
             Convert => {
                 if size == Word || insn.rm != NEAREST_EVEN {
@@ -58,8 +64,8 @@ impl Emitter<'_> {
                 }
                 let a = self.first_operand(size.pick(Full, Word), &[insn.rs1]);
                 let convert = size.pick(VEX_Vcvtsd2ss_xmm_xmm_xmmm64, VEX_Vcvtss2sd_xmm_xmm_xmmm32);
-                self.asm.op3(convert, XMM0, a, a);
-                self.number_to(insn.rd, size);
+                self.asm.op3(convert, result, a, a);
+                self.number_to(insn.rd, result, size);
             }
             Min | Max => {
                 let a = self.first_operand(size, &[insn.rs1, insn.rs2]);
@@ -159,45 +165,49 @@ impl Emitter<'_> {
         self.in_xmm(operands[0], XMM0)
     }
 
-    pub(super) fn xmm_to(&mut self, rd: u8, size: Width) {
+    fn xmm_to(&mut self, rd: u8, size: Width) {
         self.float_result(rd, XMM0, size);
     }
 
-    fn float_result(&mut self, rd: u8, mut value: Register, size: Width) {
+    pub(super) fn float_result(&mut self, rd: u8, mut value: Register, size: Width) {
         if size == Word {
             let boxed = mirror(rd).unwrap_or(XMM0);
             self.asm.op3(VEX_Vorps_xmm_xmm_xmmm128, boxed, value, absolute(self.cache.routines.nan_box));
             value = boxed;
-        } else if let Some(copy) = mirror(rd) {
+        } else if let Some(copy) = mirror(rd).filter(|&copy| copy != value) {
             self.asm.op2(VEX_Vmovaps_xmm_xmmm128, copy, value);
         }
         self.asm.op2(VEX_Vmovsd_m64_xmm, float(rd), value);
         self.boxed = self.boxed & !(1 << rd) | u32::from(size == Word) << rd;
     }
 
-    /// Writes `xmm0` to `rd`, or falls back if it is a NaN.
-    fn number_to(&mut self, rd: u8, size: Width) {
-        self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), XMM0, XMM0);
+    /// Writes `value` to `rd`, or falls back if it is a NaN.
+    fn number_to(&mut self, rd: u8, value: Register, size: Width) {
+        self.asm.op2(size.pick(VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64), value, value);
         self.fall_back_if(Jp_rel32_64);
-        self.xmm_to(rd, size);
+        self.float_result(rd, value, size);
     }
 
     fn arithmetic(&mut self, code: Code, size: Width, insn: &Insn) {
         self.require_rounding(insn.rm);
         let a = self.first_operand(size, &[insn.rs1, insn.rs2]);
-        self.asm.op3(code, XMM0, a, float_source(insn.rs2));
-        self.number_to(insn.rd, size);
+        let result = result_register(insn.rd);
+        self.asm.op3(code, result, a, float_source(insn.rs2));
+        self.number_to(insn.rd, result, size);
     }
 
     fn fused(&mut self, code: Code, size: Width, insn: &Insn) {
         self.require_rounding(insn.rm);
-        let a = self.first_operand(size, &[insn.rs1, insn.rs2, insn.rs3]);
-        if a != XMM0 {
-            self.asm.op2(VEX_Vmovaps_xmm_xmmm128, XMM0, a);
+        self.require_boxed(size, &[insn.rs1, insn.rs2, insn.rs3]);
+        let overwrites_factor = insn.rd != insn.rs3 && (insn.rd == insn.rs1 || insn.rd == insn.rs2);
+        let result = if overwrites_factor { XMM0 } else { result_register(insn.rd) };
+        let addend = self.in_xmm(insn.rs3, result);
+        if addend != result {
+            self.asm.op2(VEX_Vmovaps_xmm_xmmm128, result, addend);
         }
-        let b = self.in_xmm(insn.rs2, XMM1);
-        self.asm.op3(code, XMM0, b, float_source(insn.rs3));
-        self.number_to(insn.rd, size);
+        let a = self.in_xmm(insn.rs1, XMM1);
+        self.asm.op3(code, result, a, float_source(insn.rs2));
+        self.number_to(insn.rd, result, size);
     }
 
     /// The host's first three predicates are quiet or signalling exactly as `feq`, `flt` and `fle` are.

@@ -233,6 +233,11 @@ impl Emitter<'_> {
                 let base = if first.kind == Kind::Auipc { pc } else { 0 };
                 self.set_constant(rd, base.wrapping_add(first.imm as u64).wrapping_add(second.imm as u64));
             }
+            (Kind::Imm(Sll), Kind::Imm(Srl)) if chained && first.imm == 32 && second.imm < 32 => {
+                self.asm.op2(Mov_r32_rm32, low(result, 4), home(first.rs1, Word));
+                self.asm.op2(Shl_rm64_imm8, result, 32 - second.imm);
+                self.commit(rd, result, Full);
+            }
             (Kind::Imm(Sll), Kind::Imm(right @ (Srl | Sra))) if chained && matches!(first.imm, 32 | 48) => {
                 let bytes = (64 - first.imm) as u8 / 8;
                 let source = pinned(first.rs1).map_or(home(first.rs1, Full), |source| low(source, bytes).into());

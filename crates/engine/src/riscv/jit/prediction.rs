@@ -131,17 +131,26 @@ impl Emitter<'_> {
         self.asm.op1(Dec_rm8, top);
     }
 
+    pub(super) fn has_counters(&self) -> bool {
+        matches!(self.core.predictor.description.direction, Direction::Counters { .. })
+    }
+
+    /// Shifts in a zero, and leaves the history as it was in `eax`.
+    pub(super) fn shift_history(&mut self) {
+        self.asm.op2(Movzx_r32_rm8, EAX, HISTORY);
+        self.asm.op2(Add_r8_rm8, HISTORY, HISTORY);
+    }
+
+    /// A taken edge has shifted the history already.
     fn consult_counters(&mut self, counter_bits: u8, taken: bool) {
         let predictor = &self.core.predictor;
         let site = predictor.site(self.block.end - 2);
         let pair = (predictor.counters as usize + 2 * site.base) as i32;
         let counter = indexed(RAX, RAX, 1, pair);
-        self.asm.op2(Movzx_r32_rm8, EAX, HISTORY);
-        self.asm.op2(Movzx_r32_rm8, EAX, at(RAX, site.table as i32));
-        self.asm.op2(Add_r8_rm8, HISTORY, HISTORY);
-        if taken {
-            self.asm.op1(Inc_rm8, HISTORY);
+        if !taken {
+            self.shift_history();
         }
+        self.asm.op2(Movzx_r32_rm8, EAX, at(RAX, site.table as i32));
         if counter_bits == 1 {
             self.asm.op2(Movzx_r32_rm8, ECX, indexed(RAX, RAX, 1, pair + i32::from(taken)));
             return self.asm.op2(Mov_rm16_imm16, counter, if taken { 1 } else { 1 << 8 });
