@@ -38,3 +38,10 @@ fn a_sweep_misses_in_every_pass_or_only_the_first() {
     assert_eq!(misses("32K", 8), (10 * 1024, 10 * 16));
     assert_eq!(misses("64K", 16), (1024, 16));
 }
+
+#[test]
+fn looking_ahead_of_a_gather_into_unmapped_memory_changes_nothing() {
+    let run = build("gather", "").profile("./program");
+    run.assert_ends(10, &[]);
+    assert_eq!(run.total("loads"), 10 * 1024 * 2);
+}

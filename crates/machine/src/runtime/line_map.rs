@@ -9,6 +9,8 @@ pub const SPACE: u64 = 1 << 38;
 pub const PAGE_SHIFT: u32 = 12;
 /// Zero bytes before and after the map, for translated code that probes an address just outside the space.
 const SLACK: usize = 1 << 16;
+/// The part of a data map that covers a program's static data and heap, which it probes at random.
+const DENSE_BYTES: usize = 32 << 20;
 const LOW_START: usize = (1 << 31) - (64 << 20);
 /// The size of a host process's address space.
 const HOST_SPACE: usize = 1 << 47;
@@ -59,6 +61,9 @@ impl LineMap {
             Placement::Moated if cfg!(target_arch = "x86_64") => Mapping::moated(length, HOST_SPACE >> line_shift)?,
             _ => Mapping::new(length)?,
         };
+        if let Placement::Moated = placement {
+            mapping.prefer_huge_pages(DENSE_BYTES);
+        }
         Ok(Self { first: mapping.start().wrapping_add(SLACK), line_shift, _mapping: mapping })
     }
 

@@ -49,6 +49,12 @@ impl Mapping {
         Ok(Self { start: start.cast(), length, moat: 0 })
     }
 
+    /// Asks for huge pages under the first `length` bytes.
+    pub fn prefer_huge_pages(&self, length: usize) {
+        // SAFETY: advice on our own mapping changes no contents.
+        unsafe { libc::madvise(self.start.cast(), length.min(self.length), libc::MADV_HUGEPAGE) };
+    }
+
     pub fn start(&self) -> *mut u8 {
         self.start
     }

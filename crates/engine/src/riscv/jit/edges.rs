@@ -132,7 +132,7 @@ impl Emitter<'_> {
                 self.predict_jump(leaves_line);
                 self.set_constant(block.last().rd, block.end);
             }
-            _ => self.fall_through(leaves_line),
+            _ => self.count_foreseen(false, leaves_line),
         }
         if calls {
             self.begin_call();
@@ -188,8 +188,12 @@ impl Emitter<'_> {
         } else {
             self.asm.op1(Push_rm64, home(SP, Full));
         }
-        self.asm.constant(RCX, self.block.end);
-        self.asm.op1(Push_r64, RCX);
+        if let Ok(near) = i32::try_from(self.block.end) {
+            self.asm.op1(Pushq_imm32, near);
+        } else {
+            self.asm.constant(RCX, self.block.end);
+            self.asm.op1(Push_r64, RCX);
+        }
     }
 
     fn after_call(&mut self) {

@@ -47,7 +47,7 @@ impl Emitter<'_> {
         }
         if taken {
             self.share_btb_entry();
-            self.look_up_target();
+            self.look_up_target(true);
         }
         if leaves_line || self.block.front_end.wrong_paths[usize::from(taken)].line.is_some() {
             self.note_verdict();
@@ -58,17 +58,16 @@ impl Emitter<'_> {
 
     /// The same for a direct jump or call.
     pub(super) fn predict_jump(&mut self, leaves_line: bool) {
-        self.asm.op2(Xor_r32_rm32, ECX, ECX);
-        self.share_btb_entry();
-        self.look_up_target();
-        if leaves_line {
-            self.note_verdict();
-        }
         if self.block.front_end.shared_entry == Some(Half::Lower) {
-            self.count_verdict(true, RAX);
-        } else {
-            self.count_foreseen(true);
+            self.asm.op2(Xor_r32_rm32, ECX, ECX);
+            self.share_btb_entry();
+            self.look_up_target(true);
+            self.note_verdict();
+            return self.count_verdict(true, RAX);
         }
+        self.share_btb_entry();
+        self.look_up_target(false);
+        self.count_foreseen(true, leaves_line);
     }
 
     /// The same for an indirect jump or call to the address in `rax`, which is kept.
@@ -102,15 +101,6 @@ impl Emitter<'_> {
         self.share_btb_entry();
         self.note_verdict();
         self.count_verdict(true, RAX);
-    }
-
-    /// For a block that ends without a transfer.
-    pub(super) fn fall_through(&mut self, leaves_line: bool) {
-        self.count_foreseen(false);
-        if leaves_line {
-            self.asm.op2(Xor_r32_rm32, ECX, ECX);
-            self.note_verdict();
-        }
     }
 
     /// Overwrites `rcx`.
@@ -171,8 +161,12 @@ impl Emitter<'_> {
         }
     }
 
-    fn count_foreseen(&mut self, taken: bool) {
+    /// Counts one run of an exit that cannot be mispredicted.
+    pub(super) fn count_foreseen(&mut self, taken: bool, leaves_line: bool) {
         self.asm.op1(Inc_rm64, slot(self.block.exit(taken).1.foreseen));
+        if leaves_line && self.core.predictor.description.fetch_miss_redirects {
+            self.asm.op2(Mov_rm8_imm8, predictor_field(offset_of!(Predictor, mispredicted)), 0);
+        }
     }
 
     /// Counts one run of the exit, as foreseen or as mispredicted.
@@ -208,11 +202,13 @@ impl Emitter<'_> {
     }
 
     /// Counts a BTB miss of a direct jump or taken branch, unless that was mispredicted anyway.
-    fn look_up_target(&mut self) {
+    fn look_up_target(&mut self, has_verdict: bool) {
         let (edge, slots) = self.block.exit(true);
         self.consult_btb(RAX, |this| {
-            this.asm.op2(Mov_r32_rm32, EAX, ECX);
-            this.asm.op2(Xor_rm32_imm8, EAX, 1);
+            this.asm.constant(RAX, 1);
+            if has_verdict {
+                this.asm.op2(Xor_r32_rm32, EAX, ECX);
+            }
             this.asm.op2(Add_rm64_r64, slot(slots.target_misses), RAX);
             this.charge(RAX, edge.target_miss_penalty, RAX);
         });
