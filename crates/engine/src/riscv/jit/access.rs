@@ -11,8 +11,8 @@ use whyslow_isa::riscv::{Insn, Precision};
 
 use super::emitter::Emitter;
 use super::float::result_register;
-use super::layout::Width::{Full, Word};
-use super::layout::{GUEST_MEMORY, low, pinned, slot};
+use super::layout::Width::{self, Full};
+use super::layout::{GUEST_MEMORY, data_state, low, pinned, slot};
 use crate::x64::{absolute, at, indexed};
 
 impl Emitter<'_> {
@@ -47,7 +47,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load_float(&mut self, precision: Precision, insn: &Insn) {
-        let size = if precision == Precision::Single { Word } else { Full };
+        let size = Width::from(precision);
         let source = self.guest_address(insn, false);
         self.may_fault();
         self.asm.op2(size.pick(VEX_Vmovss_xmm_m32, VEX_Vmovsd_xmm_m64), result_register(insn.rd), source);
@@ -55,7 +55,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_float(&mut self, precision: Precision, insn: &Insn) {
-        let size = if precision == Precision::Single { Word } else { Full };
+        let size = Width::from(precision);
         let destination = self.guest_address(insn, true);
         let value = self.in_xmm(insn.rs2, XMM0);
         self.may_fault();
@@ -100,7 +100,7 @@ impl Emitter<'_> {
                 self.asm.op2(Sar_rm64_imm8, RAX, shift);
             }
             let threshold = if probe.write { model.store_threshold() } else { model.load_threshold() };
-            let flag = MemoryOperand { segment_prefix: Register::GS, ..at(RAX, 0) };
+            let flag = data_state(RAX);
             self.may_fault();
             self.asm.op2(Cmp_rm8_imm8, flag, i32::from(threshold));
             self.cache.probes.note(self.block.function, self.id, *probe, self.asm.here() - 1);

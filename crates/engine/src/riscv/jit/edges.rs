@@ -24,7 +24,7 @@ use crate::riscv::block::Block;
 use crate::riscv::interpreter::MILLICODE_LINK;
 use crate::x64::{Jump, Section, at};
 
-const SP: u8 = 2;
+const SP: u8 = crate::riscv::SP as u8;
 const JUMP_BYTES: u32 = 5;
 const CONDITIONAL_JUMP_BYTES: u32 = 6;
 

@@ -167,7 +167,7 @@ impl<'a> Emitter<'a> {
     /// That of a division or root depends only on whether its first operand is zero.
     fn float_latency(&mut self, insn: &Insn, precision: Precision, variable: &Variable, counter: u32) {
         let [zero, other] = [0, 1].map(|operand| variable.extra.get(operand, 0).saturating_sub(variable.slack));
-        let width = if precision == Precision::Single { Word } else { Full };
+        let width = Width::from(precision);
         self.asm.op2(width.pick(Mov_r32_rm32, Mov_r64_rm64), width.of(RAX), float(insn.rs1));
         self.asm.op2(width.pick(Add_r32_rm32, Add_r64_rm64), width.of(RAX), width.of(RAX));
         self.rarely(Je_rel32_64, |this| {

@@ -23,10 +23,6 @@ const FRM: i32 = 2;
 const NEAREST_EVEN: u8 = 0;
 const TOWARD_ZERO: u8 = 1;
 
-fn width(precision: Precision) -> Width {
-    if precision == Precision::Single { Word } else { Full }
-}
-
 /// Where to compute a result. A fallback reads its operands from the hart, so it does not mind a mirror overwritten.
 pub fn result_register(rd: u8) -> Register {
     mirror(rd).unwrap_or(XMM0)
@@ -35,7 +31,7 @@ pub fn result_register(rd: u8) -> Register {
 impl Emitter<'_> {
     pub(super) fn float_op(&mut self, op: FloatOp, precision: Precision, insn: &Insn) {
         use FloatOp::*;
-        let size = width(precision);
+        let size = Width::from(precision);
         let result = result_register(insn.rd);
         self.flags_collected &= matches!(op, Eq | Lt | Le | Sgnj | Sgnjn | Sgnjx | MoveToInt | MoveFromInt);
         match op {

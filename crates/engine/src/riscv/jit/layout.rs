@@ -5,6 +5,7 @@ use std::mem::offset_of;
 
 use iced_x86::{MemoryOperand, Register};
 use whyslow_guest::Hart;
+use whyslow_isa::riscv::Precision;
 
 use crate::riscv::Core;
 use crate::x64::{Operand, at};
@@ -42,6 +43,12 @@ pub const MIRRORED: [u8; 14] = [15, 14, 13, 12, 11, 10, 8, 9, 0, 1, 2, 3, 4, 18]
 pub enum Width {
     Word,
     Full,
+}
+
+impl From<Precision> for Width {
+    fn from(precision: Precision) -> Self {
+        if precision == Precision::Single { Self::Word } else { Self::Full }
+    }
 }
 
 impl Width {
@@ -105,6 +112,11 @@ pub fn float_source(guest: u8) -> Operand {
 /// The upper half of a floating-point register: all ones around a single.
 pub fn float_box(guest: u8) -> MemoryOperand {
     hart_field(offset_of!(Hart, f) + 8 * usize::from(guest) + 4)
+}
+
+/// The data map's byte for the line in a register.
+pub fn data_state(line: Register) -> MemoryOperand {
+    MemoryOperand { segment_prefix: Register::GS, ..at(line, 0) }
 }
 
 pub fn slot(index: u32) -> MemoryOperand {

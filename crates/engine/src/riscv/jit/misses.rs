@@ -12,7 +12,7 @@ use whyslow_machine::Tlb;
 use whyslow_machine::runtime::Misses;
 use whyslow_machine::runtime::raw::{CACHED, DIRTY, REFERENCED, RawSide, RawTlb, SETTLED, TRANSLATED};
 
-use super::layout::{HISTORY, core_field};
+use super::layout::{HISTORY, core_field, data_state};
 use super::routines::call_with_core;
 use crate::riscv::Core;
 use crate::riscv::front_end::{EntryMisses, WrongPathMisses};
@@ -69,10 +69,6 @@ impl MissRoutines {
 
 fn counter(offset: usize) -> MemoryOperand {
     at(RCX, offset as i32)
-}
-
-fn data_state(line: Register) -> MemoryOperand {
-    MemoryOperand { segment_prefix: Register::GS, ..at(line, 0) }
 }
 
 fn call_rust(asm: &mut Assembler, core: &Core, function: *const (), is_data: bool) -> u32 {
