@@ -17,6 +17,34 @@ pub mod riscv;
 
 pub use op::{Class, Control, MemoryRef, Op, Reg};
 
+/// An instruction set that whyslow runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isa {
+    Rv32,
+    Rv64,
+    X86_64,
+}
+
+impl Isa {
+    /// The width of its integer registers.
+    pub const fn xlen(self) -> Xlen {
+        match self {
+            Self::Rv32 => Xlen::Rv32,
+            Self::Rv64 | Self::X86_64 => Xlen::Rv64,
+        }
+    }
+}
+
+impl std::fmt::Display for Isa {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Rv32 => "RV32",
+            Self::Rv64 => "RV64",
+            Self::X86_64 => "x86-64",
+        })
+    }
+}
+
 /// The width of a RISC-V hart's integer registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Xlen {
