@@ -24,6 +24,9 @@ pub struct Machine {
     pub outer: Vec<Cache>,
     pub itlb: Option<Tlb>,
     pub dtlb: Option<Tlb>,
+    /// Behind both first-level TLBs. It always has ways.
+    pub l2tlb: Option<Tlb>,
+    pub prefetcher: Option<Prefetcher>,
     /// Stall cycles added by a miss in the last level.
     pub memory_latency: u32,
     pub predictor: Predictor,
@@ -48,6 +51,12 @@ pub struct Cache {
     pub writeback_penalty: u32,
 }
 
+impl Cache {
+    pub(crate) fn sets(&self) -> u32 {
+        (self.size / u64::from(self.line * self.ways)) as u32
+    }
+}
+
 /// Which line of a full set makes room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replacement {
@@ -67,13 +76,24 @@ pub enum WritePolicy {
     Through,
 }
 
-/// A fully associative TLB of 4 KiB pages.
+/// A TLB of 4 KiB pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tlb {
     pub entries: u32,
     pub miss_penalty: u32,
     /// Whether the oldest page is spared if it has been used since its last turn. If not, the TLB is a FIFO.
     pub second_chance: bool,
+    /// Makes it set-associative and LRU, with a power of two of sets. Otherwise it is fully associative.
+    pub ways: Option<u32>,
+}
+
+/// Watches the first level's data misses, and brings streams into the second level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prefetcher {
+    /// The pages whose last misses it remembers, a power of two.
+    pub streams: u32,
+    /// The longest step, in lines, of a stream without a constant stride.
+    pub max_gap: u32,
 }
 
 /// How the front end guesses where control goes.

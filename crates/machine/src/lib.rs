@@ -18,7 +18,7 @@ mod schedule;
 mod schema;
 mod settings;
 
-pub use description::{Board, Cache, Direction, Machine, Predictor, Replacement, Tlb, WritePolicy};
+pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;

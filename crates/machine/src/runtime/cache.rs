@@ -36,7 +36,7 @@ pub struct CacheState {
 impl CacheState {
     pub fn new(cache: Cache, map: &LineMap) -> Self {
         let lines = (cache.size / u64::from(cache.line)) as usize;
-        let sets = lines / cache.ways as usize;
+        let sets = cache.sets() as usize;
         Self {
             cache,
             set_mask: sets - 1,

@@ -2,31 +2,21 @@
 
 use std::io;
 
+use super::batch::Record;
 use super::cache::CacheState;
 use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, Placement, REFERENCED, SETTLED};
+use super::prefetcher::Streams;
 use super::raw::{RawSide, RawTlb};
+use super::sets;
+use super::stalls::{CACHE_MISS, FORESEEN, Misses, Outcome, Served, Stalls};
 use super::tlb::TlbState;
+use super::tlb_sets::{TlbSets, recent_lines};
 use crate::description::{Cache, Machine, Replacement, Tlb, WritePolicy};
 
 /// The grain of the maps on a machine that has TLBs but no cache.
 const DEFAULT_LINE: u32 = 64;
 
-/// What the accesses of one place in the program have met.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Misses {
-    pub first_level: u64,
-    pub last_level: u64,
-    pub tlb: u64,
-    pub cycles: u64,
-}
-
-impl Misses {
-    /// Its size in `u64`s.
-    pub const SLOTS: u32 = (size_of::<Self>() / size_of::<u64>()) as u32;
-}
-
-/// The memory hierarchy of one core, indexed by virtual address. Stalls add up and never overlap.
+/// The memory hierarchy of one core, indexed by virtual address.
 ///
 /// Each side has a map of one byte per line. An access whose byte is at least the threshold for its kind changes no
 /// state and costs nothing, so the caller may skip it.
@@ -34,7 +24,6 @@ pub struct MemoryModel {
     data: Option<Side>,
     fetch: Option<Side>,
     outer: Outer,
-    line_shift: u32,
 }
 
 /// The first level, for data or for instructions.
@@ -42,36 +31,74 @@ struct Side {
     map: LineMap,
     cache: Option<CacheState>,
     tlb: Option<TlbState>,
+    /// With a set-associative TLB, the [`recent_lines`]. Only they are marked [`REFERENCED`].
+    recent: Box<[Line]>,
+    /// What a store marks its line with.
+    dirty: u8,
 }
 
 /// All that lies behind the first level. No level includes or excludes another.
 struct Outer {
     levels: Vec<(LineMap, CacheState)>,
     memory_latency: u32,
+    tlbs: TlbSets,
+    streams: Option<Streams>,
+    stalls: Box<Stalls>,
+    line_shift: u32,
+    is_plain: bool,
+}
+
+pub(super) fn line_shift(machine: &Machine) -> u32 {
+    machine.l1d.or(machine.l1i).map_or(DEFAULT_LINE, |cache| cache.line).ilog2()
+}
+
+/// Whether the machine has none of a large core's means against misses, so that each costs its whole penalty.
+fn is_plain(machine: &Machine) -> bool {
+    let has_ways = [machine.itlb, machine.dtlb, machine.l2tlb].iter().flatten().any(|tlb| tlb.ways.is_some());
+    !has_ways && machine.prefetcher.is_none()
+}
+
+/// If not, a store does to the caches what a load does.
+pub(super) fn tracks_writes(machine: &Machine) -> bool {
+    let mut caches = machine.l1d.iter().chain(&machine.outer);
+    is_plain(machine) || caches.any(|cache| cache.write == WritePolicy::Through || cache.writeback_penalty > 0)
 }
 
 impl MemoryModel {
     /// TLBs take part only if the program is `paged`. Fails if the host refuses the address space for the maps.
     pub fn new(machine: &Machine, paged: bool) -> io::Result<Self> {
-        let line_shift = machine.l1d.or(machine.l1i).map_or(DEFAULT_LINE, |cache| cache.line).ilog2();
+        Self::placed(machine, paged, [Placement::Moated, Placement::Low])
+    }
+
+    /// For a paged program whose code never reads the maps.
+    pub(super) fn unprobed(machine: &Machine) -> io::Result<Self> {
+        Self::placed(machine, true, [Placement::Anywhere; 2])
+    }
+
+    fn placed(machine: &Machine, paged: bool, [data, fetch]: [Placement; 2]) -> io::Result<Self> {
+        let line_shift = line_shift(machine);
         let level = |&cache: &Cache| {
             let map = LineMap::new(line_shift, Placement::Anywhere)?;
             let state = CacheState::new(cache, &map);
             Ok((map, state))
         };
         Ok(Self {
-            data: Side::new(machine.l1d, machine.dtlb.filter(|_| paged), line_shift, Placement::Moated)?,
-            fetch: Side::new(machine.l1i, machine.itlb.filter(|_| paged), line_shift, Placement::Low)?,
+            data: Side::new(machine, machine.l1d, machine.dtlb.filter(|_| paged), data)?,
+            fetch: Side::new(machine, machine.l1i, machine.itlb.filter(|_| paged), fetch)?,
             outer: Outer {
                 levels: machine.outer.iter().map(level).collect::<io::Result<_>>()?,
                 memory_latency: machine.memory_latency,
+                tlbs: TlbSets::new(machine)?,
+                streams: machine.prefetcher.map(|prefetcher| Streams::new(prefetcher, line_shift)),
+                stalls: Stalls::new(machine),
+                line_shift,
+                is_plain: is_plain(machine),
             },
-            line_shift,
         })
     }
 
     pub fn line_shift(&self) -> u32 {
-        self.line_shift
+        self.outer.line_shift
     }
 
     /// Indexed by `address >> line_shift()`, with 64 KiB of zeros on both sides. Beyond those, on x86-64, the byte of
@@ -106,7 +133,7 @@ impl MemoryModel {
     }
 
     pub fn store_threshold(&self) -> u8 {
-        self.data.as_ref().map_or(0, |side| side.threshold(SETTLED | DIRTY))
+        self.data.as_ref().map_or(0, |side| side.threshold(SETTLED | side.dirty))
     }
 
     pub fn fetch_threshold(&self) -> u8 {
@@ -116,32 +143,46 @@ impl MemoryModel {
     /// Models a load or a store, adds what it met to `misses`, and returns its stall cycles.
     #[inline]
     pub fn data(&mut self, address: u64, write: bool, misses: &mut Misses) -> u32 {
-        self.data.as_mut().map_or(0, |side| side.access(address, write, &mut self.outer, misses))
+        self.serve(address, if write { Record::STORE } else { Record::LOAD }, misses).stall
     }
 
     /// Models an instruction fetch, adds what it met to `misses`, and returns its stall cycles.
     #[inline]
     pub fn fetch(&mut self, address: u64, misses: &mut Misses) -> u32 {
-        self.fetch.as_mut().map_or(0, |side| side.access(address, false, &mut self.outer, misses))
+        self.serve(address, Record::FETCH, misses).stall
+    }
+
+    /// Models an access of one of [`Record`]'s kinds, and adds what it met to `misses`.
+    #[inline(always)]
+    pub fn serve(&mut self, address: u64, kind: u64, misses: &mut Misses) -> Served {
+        let side = if kind == Record::FETCH { &mut self.fetch } else { &mut self.data };
+        side.as_mut().map_or(Served::HIT, |side| side.access(address, kind, &mut self.outer, misses))
     }
 }
 
 impl Side {
-    fn new(cache: Option<Cache>, tlb: Option<Tlb>, line_shift: u32, placement: Placement) -> io::Result<Option<Self>> {
+    fn new(
+        machine: &Machine,
+        cache: Option<Cache>,
+        tlb: Option<Tlb>,
+        placement: Placement,
+    ) -> io::Result<Option<Self>> {
         if cache.is_none() && tlb.is_none() {
             return Ok(None);
         }
-        let map = LineMap::new(line_shift, placement)?;
+        let map = LineMap::new(line_shift(machine), placement)?;
         let cache = cache.map(|cache| CacheState::new(cache, &map));
-        let tlb = tlb.map(|tlb| TlbState::new(tlb, &map));
-        Ok(Some(Self { map, cache, tlb }))
+        let recent = vec![map.nowhere(); tlb.and_then(|tlb| tlb.ways).map_or(0, |_| recent_lines(machine) as usize)];
+        let tlb = tlb.filter(|tlb| tlb.ways.is_none()).map(|tlb| TlbState::new(tlb, &map));
+        let dirty = if tracks_writes(machine) { DIRTY } else { 0 };
+        Ok(Some(Self { map, cache, tlb, recent: recent.into(), dirty }))
     }
 
     fn raw(&mut self, outer: &Outer) -> Option<RawSide> {
         let level = self.cache.as_mut()?;
         let cache = level.cache;
         let is_simple = cache.replacement == Replacement::Random && cache.write == WritePolicy::Back;
-        (is_simple && outer.levels.is_empty()).then(|| RawSide {
+        (is_simple && outer.is_plain && outer.levels.is_empty()).then(|| RawSide {
             map: self.map.as_ptr(),
             nowhere: self.map.nowhere().number() as u64,
             lines_per_page: (1 << PAGE_SHIFT) / cache.line,
@@ -160,25 +201,32 @@ impl Side {
     }
 
     fn threshold(&self, cache_bits: u8) -> u8 {
-        self.tlb.as_ref().map_or(0, |_| REFERENCED) | self.cache.as_ref().map_or(0, |_| cache_bits)
+        let tlb_bits = if self.tlb.is_some() || !self.recent.is_empty() { REFERENCED } else { 0 };
+        tlb_bits | self.cache.as_ref().map_or(0, |_| cache_bits)
     }
 
     #[inline(always)]
-    fn access(&mut self, address: u64, write: bool, outer: &mut Outer, misses: &mut Misses) -> u32 {
-        let Some(line) = self.map.line(address) else { return 0 };
+    fn access(&mut self, address: u64, kind: u64, outer: &mut Outer, misses: &mut Misses) -> Served {
+        let Some(line) = self.map.line(address) else { return Served::HIT };
         let state = self.map.get(line);
-        let mut cycles = 0;
+        let (mut outcome, mut writeback_cycles) = (kind as Outcome, 0);
         // The TLB goes first: its wide loads would wait for the cache's narrow stores to the same bytes.
-        if state & REFERENCED == 0
-            && let Some(tlb) = &mut self.tlb
-            && tlb.reference(&mut self.map, line, state)
-        {
-            misses.tlb += 1;
-            cycles = tlb.tlb.miss_penalty;
+        if state & REFERENCED == 0 {
+            let page = sets::key(address >> PAGE_SHIFT, kind == Record::FETCH);
+            if let Some(tlb) = &mut self.tlb {
+                if tlb.reference(&mut self.map, line, state) {
+                    outcome += outer.tlbs.refill(page);
+                }
+            } else if !self.recent.is_empty() {
+                let class = line.number() & (self.recent.len() - 1);
+                self.map.update(std::mem::replace(&mut self.recent[class], line), !REFERENCED, 0);
+                self.map.update(line, !0, REFERENCED);
+                outcome += outer.tlbs.translate(page);
+            }
         }
         if let Some(level) = &mut self.cache {
-            let dirty = if write { DIRTY } else { 0 };
-            if write && level.cache.write == WritePolicy::Through {
+            let dirty = if kind == Record::STORE { self.dirty } else { 0 };
+            if kind == Record::STORE && level.cache.write == WritePolicy::Through {
                 if state & CACHED == 0 {
                     misses.first_level += 1;
                 } else {
@@ -187,47 +235,47 @@ impl Side {
                 outer.write(0, line);
             } else if state & CACHED == 0 {
                 let (victim, was_dirty) = level.fill(&mut self.map, line, dirty);
-                misses.first_level += 1;
-                cycles += level.cache.miss_penalty + u32::from(was_dirty) * level.cache.writeback_penalty;
-                if outer.levels.is_empty() {
-                    misses.last_level += 1;
-                    cycles += outer.memory_latency;
-                } else {
-                    cycles += outer.read(line, misses);
-                    if was_dirty {
-                        outer.write(0, victim);
-                    }
+                writeback_cycles = u32::from(was_dirty) * level.cache.writeback_penalty;
+                outcome += CACHE_MISS + outer.read(line, &mut writeback_cycles);
+                if was_dirty {
+                    outer.write(0, victim);
+                }
+                if let Some(streams) = &mut outer.streams
+                    && kind != Record::FETCH
+                    && streams.foresees(line.number() as u32)
+                {
+                    outcome += FORESEEN;
                 }
             } else {
                 level.hit(&mut self.map, line, state, dirty);
             }
         }
-        misses.cycles += u64::from(cycles);
-        cycles
+        misses.cycles += u64::from(writeback_cycles);
+        let served = outer.stalls.charge(outcome, misses);
+        Served { stall: served.stall + writeback_cycles, ..served }
     }
 }
 
 impl Outer {
-    /// The stall cycles of a line that the first level missed.
+    /// Brings in a line that the first level missed, and counts the further misses.
     #[inline(never)]
-    fn read(&mut self, line: Line, misses: &mut Misses) -> u32 {
-        let mut cycles = 0;
+    fn read(&mut self, line: Line, writeback_cycles: &mut u32) -> Outcome {
+        let mut outcome = 0;
         for depth in 0..self.levels.len() {
             let (map, level) = &mut self.levels[depth];
             let state = map.get(line);
             if state & CACHED != 0 {
                 level.hit(map, line, state, 0);
-                return cycles;
+                break;
             }
             let (victim, was_dirty) = level.fill(map, line, 0);
-            cycles += level.cache.miss_penalty;
+            outcome += CACHE_MISS;
             if was_dirty {
-                cycles += level.cache.writeback_penalty;
+                *writeback_cycles += level.cache.writeback_penalty;
                 self.write(depth + 1, victim);
             }
         }
-        misses.last_level += 1;
-        cycles + self.memory_latency
+        outcome
     }
 
     /// Passes a written line down from level `depth`. That happens behind the core's back and stalls nothing.

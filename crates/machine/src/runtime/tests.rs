@@ -181,6 +181,7 @@ fn random_machine(rng: &mut Rng) -> Machine {
             entries: rng.u32(1..10),
             miss_penalty: rng.u32(1..50),
             second_chance: rng.bool(),
+            ways: None,
         })
     };
     let mut machine = Machine::load("rocket", &[]).unwrap();

@@ -6,7 +6,7 @@ use toml_edit::Value;
 use whyslow_isa::Xlen;
 
 use crate::settings::{BYTES, Settings, quantity};
-use crate::{Board, Cache, Replacement, Tlb, WritePolicy};
+use crate::{Board, Cache, Prefetcher, Replacement, Tlb, WritePolicy};
 
 const MAX_PENALTY: u32 = 100_000;
 const MAX_WAYS: u32 = 64;
@@ -18,6 +18,10 @@ pub(super) struct Caches {
     pub l1d: Option<Cache>,
     pub outer: Vec<Cache>,
     pub memory_latency: u32,
+    pub itlb: Option<Tlb>,
+    pub dtlb: Option<Tlb>,
+    pub l2tlb: Option<Tlb>,
+    pub prefetcher: Option<Prefetcher>,
 }
 
 pub(super) fn caches(s: &mut Settings) -> Caches {
@@ -34,7 +38,14 @@ pub(super) fn caches(s: &mut Settings) -> Caches {
         let expected = "0 on a machine without caches, where `ops.load.latency` and `ops.store.latency` time memory";
         s.reject("memory.latency", &[], expected);
     }
-    Caches { l1i, l1d, outer: l2.into_iter().chain(l3).collect(), memory_latency }
+    let [itlb, dtlb, l2tlb] = ["itlb", "dtlb", "l2tlb"].map(|table| s.optional(table, tlb));
+    if l2tlb.is_some() && itlb.or(dtlb).is_none() {
+        s.reject("l2tlb", &[], "absent while there is neither `itlb` nor `dtlb`");
+    }
+    // Removing a cache that it needs also takes the prefetcher away.
+    let prefetcher = s.optional("prefetcher", prefetcher).filter(|_| l1d.and(l2).is_some());
+    let outer = l2.into_iter().chain(l3).collect();
+    Caches { l1i, l1d, outer, memory_latency, itlb, dtlb, l2tlb, prefetcher }
 }
 
 fn cache(s: &mut Settings, level: &str, line: u32) -> Cache {
@@ -66,11 +77,27 @@ fn cache(s: &mut Settings, level: &str, line: u32) -> Cache {
     cache
 }
 
-pub(super) fn tlb(s: &mut Settings, table: &str) -> Tlb {
-    Tlb {
-        entries: s.number(&format!("{table}.entries"), 2..=65_536),
-        miss_penalty: s.number(&format!("{table}.miss_penalty"), 0..=MAX_PENALTY),
-        second_chance: s.choice_or_first(&format!("{table}.replacement"), &[("second-chance", true), ("fifo", false)]),
+fn tlb(s: &mut Settings, table: &str) -> Tlb {
+    let key = |name: &str| format!("{table}.{name}");
+    let entries = s.number(&key("entries"), 2..=65_536);
+    let miss_penalty = s.number(&key("miss_penalty"), 0..=MAX_PENALTY);
+    let read_ways = |s: &mut Settings, key: &str| s.number(key, 1..=MAX_WAYS);
+    let ways = if table == "l2tlb" { Some(read_ways(s, &key("ways"))) } else { s.optional(&key("ways"), read_ways) };
+    let policies: &[_] = if ways.is_some() { &[("lru", false)] } else { &[("second-chance", true), ("fifo", false)] };
+    let second_chance = s.choice_or_first(&key("replacement"), policies);
+    if let Some(ways) = ways
+        && !(entries.is_multiple_of(ways) && (entries / ways).is_power_of_two())
+    {
+        let fitting = (entries / ways).next_power_of_two() * ways;
+        s.reject(&key("entries"), &[&key("ways")], &format!("{ways} ways times a power of two, like {fitting}"));
+    }
+    Tlb { entries, miss_penalty, second_chance, ways }
+}
+
+fn prefetcher(s: &mut Settings, _table: &str) -> Prefetcher {
+    Prefetcher {
+        streams: s.optional("prefetcher.streams", |s, key| s.power_of_two(key, 2..=65_536)).unwrap_or(256),
+        max_gap: s.number_or("prefetcher.max_gap", 0..=8, 4),
     }
 }
 

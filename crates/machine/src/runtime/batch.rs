@@ -1,0 +1,64 @@
+//! The memory hierarchy, for a front end that logs its accesses and has them modelled later.
+
+use std::io;
+
+use super::memory::MemoryModel;
+use super::stalls::{Misses, Served};
+use crate::description::Machine;
+
+/// Addresses are taken modulo this, so that a line and its side fit 32 bits.
+pub(super) const SPAN: u64 = 1 << 37;
+
+/// One access.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub address: u64,
+    /// The address of the [`Misses`] to charge, plus the kind of access.
+    pub site: u64,
+}
+
+impl Record {
+    pub const LOAD: u64 = 0;
+    pub const STORE: u64 = 1;
+    pub const FETCH: u64 = 2;
+    const KIND: u64 = 3;
+
+    #[inline(always)]
+    fn kind(self) -> u64 {
+        self.site & Self::KIND
+    }
+
+    #[inline(always)]
+    fn misses(self) -> *mut Misses {
+        std::ptr::with_exposed_provenance_mut((self.site & !Self::KIND) as usize)
+    }
+}
+
+/// Gives the results of a [`MemoryModel`], however the accesses are cut into batches.
+pub struct BatchModel(MemoryModel);
+
+impl BatchModel {
+    /// Fails if the host refuses the address space for the tables.
+    pub fn new(machine: &Machine) -> io::Result<Self> {
+        MemoryModel::unprobed(machine).map(Self)
+    }
+
+    /// Models the records in order, adds what each met to its site, and returns their stall cycles.
+    ///
+    /// # Safety
+    /// Each record's site must be a [`Misses`] that nothing else refers to meanwhile.
+    pub unsafe fn drain(&mut self, records: &[Record]) -> u64 {
+        // SAFETY: the caller vouches for the sites.
+        records.iter().map(|&record| u64::from(unsafe { self.access(record) }.stall)).sum()
+    }
+
+    /// Drains one record, and says how it was served.
+    ///
+    /// # Safety
+    /// As for [`BatchModel::drain`].
+    pub unsafe fn access(&mut self, record: Record) -> Served {
+        // SAFETY: the caller vouches for the site.
+        self.0.serve(record.address % SPAN, record.kind(), unsafe { &mut *record.misses() })
+    }
+}
