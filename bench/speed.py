@@ -4,18 +4,16 @@
 import argparse
 import json
 import math
-import os
-import platform
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+from harness import Sample, build_whyslow, build_workloads, describe_processor, measure, positive, print_table, verdict
+
 PROGRAMS = ["graph", "lua", "nbody", "sqlite", "zlib"]
 QEMU = "qemu-riscv64"
 COMPILER = "riscv64-linux-gnu-gcc"
@@ -27,16 +25,6 @@ MOST_START_SECONDS = 0.1
 MOST_EXTRA_MB = 300.0
 # Huge pages round each mapping up, and a longer run meets a little more code.
 MOST_GROWTH_MB = 16.0
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One execution of one command."""
-
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
-    output: bytes
 
 
 @dataclass(frozen=True)
@@ -57,22 +45,6 @@ class Comparison:
         return self.instructions / sample.seconds / 1e6
 
 
-def measure(command: list[str | Path]) -> Sample:
-    """Runs a command, which must succeed."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode != 0:
-            words = " ".join(map(str, command))
-            sys.exit(f"`{words}` ended with status {process.returncode}:\n{errors.read().decode(errors='replace')}")
-        return Sample(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output.read())
-
-
 def compare(whyslow: Path, scratch: Path, program: Path, scale: int, runs: int) -> Comparison:
     """Alternates the two tools, so that a slow spell of the host slows both."""
     print(f"running {program.name} {scale}", file=sys.stderr)
@@ -87,13 +59,6 @@ def compare(whyslow: Path, scratch: Path, program: Path, scale: int, runs: int) 
     report = json.loads(measure([whyslow, "report", profile, "--json", "--limit", "1"]).output)
     qemu, fastest = (min(samples, key=lambda sample: sample.seconds) for samples in (theirs, ours))
     return Comparison(qemu, fastest, report["totals"]["instructions"])
-
-
-def print_table(rows: list[list[str]]) -> None:
-    """Prints a Markdown table whose first row is its heading."""
-    for row in [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *rows[1:]]:
-        print(f"| {' | '.join(row)} |")
-    print()
 
 
 def report_speed(results: dict[str, Comparison]) -> dict[str, bool]:
@@ -145,16 +110,7 @@ def report_memory(
 
 def describe_host() -> str:
     """The processor and QEMU's version."""
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
-    return f"{model}, {os.cpu_count()} cores; {measure([QEMU, '--version']).output.decode().splitlines()[0]}"
-
-
-def positive(text: str) -> int:
-    """Parses a count."""
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
+    return f"{describe_processor()}; {measure([QEMU, '--version']).output.decode().splitlines()[0]}"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -175,26 +131,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build_whyslow() -> Path:
-    """Builds the release binary."""
-    subprocess.run(["cargo", "build", "--release", "--target-dir", "target"], cwd=REPOSITORY, check=True)
-    return REPOSITORY / "target/release/whyslow"
-
-
-def build_workloads() -> Path:
-    """Builds the workloads where the tests also keep them."""
-    directory = REPOSITORY / "target/tmp/workloads"
-    subprocess.run([REPOSITORY / "bench/workloads/build", directory], check=True)
-    return directory / "riscv64"
-
-
 def main() -> int:
     """Runs the benchmark."""
     arguments = parse_arguments()
     if not (shutil.which(QEMU) and shutil.which(COMPILER)):
         sys.exit(f"this needs {QEMU} and {COMPILER}; scripts/test installs them")
     whyslow = (arguments.whyslow or build_whyslow()).resolve()
-    workloads = (arguments.workloads or build_workloads()).resolve()
+    workloads = (arguments.workloads or build_workloads("riscv64")).resolve()
     runs, scale = arguments.runs, arguments.scale
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
@@ -209,9 +152,7 @@ def main() -> int:
     start = trivial.whyslow.seconds
     targets = report_speed(results) | report_memory(results, longer, trivial)
     targets[f"Trivial program {start:.3f} s, under {MOST_START_SECONDS}"] = start < MOST_START_SECONDS
-    for target, met in targets.items():
-        print(f"- {target}: {'met' if met else '**missed**'}")
-    return 0 if all(targets.values()) else 1
+    return verdict(targets)
 
 
 if __name__ == "__main__":

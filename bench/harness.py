@@ -1,0 +1,82 @@
+"""What the benchmarks share: building, timing a command, and printing results."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One execution of one command."""
+
+    seconds: float
+    cpu_seconds: float
+    system_seconds: float
+    peak_mb: float
+    output: bytes
+
+
+def measure(command: Sequence[str | Path]) -> Sample:
+    """Runs a command, which must succeed."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode != 0:
+            words = " ".join(map(str, command))
+            sys.exit(f"`{words}` ended with status {process.returncode}:\n{errors.read().decode(errors='replace')}")
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Sample(seconds, cpu_seconds, usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output.read())
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """Prints a Markdown table whose first row is its heading."""
+    for row in [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *rows[1:]]:
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def verdict(targets: dict[str, bool]) -> int:
+    """Prints whether each target was met, and returns the exit status."""
+    for target, met in targets.items():
+        print(f"- {target}: {'met' if met else '**missed**'}")
+    return 0 if all(targets.values()) else 1
+
+
+def describe_processor() -> str:
+    """This computer's processor."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{model}, {os.cpu_count()} cores"
+
+
+def positive(text: str) -> int:
+    """Parses a count."""
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def build_whyslow() -> Path:
+    """Builds the release binary."""
+    subprocess.run(["cargo", "build", "--release", "--target-dir", "target"], cwd=REPOSITORY, check=True)
+    return REPOSITORY / "target/release/whyslow"
+
+
+def build_workloads(architecture: str) -> Path:
+    """Builds the workloads where the tests also keep them."""
+    directory = REPOSITORY / "target/tmp/workloads"
+    subprocess.run([REPOSITORY / "bench/workloads/build", directory, architecture], check=True)
+    return directory / architecture
