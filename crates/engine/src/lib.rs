@@ -45,6 +45,8 @@ pub struct Options {
     pub machine: Machine,
     pub start: Option<Trigger>,
     pub stop: Option<Trigger>,
+    /// Give a Linux program the true clock.
+    pub real_time: bool,
     /// Use the interpreter even if the host can run translated code.
     pub interpret: bool,
     /// Where the profile goes if the guest executes a host program, in which case [`run`] never returns.
@@ -89,6 +91,9 @@ impl Options {
         Ok(match self.program.kind {
             ProgramKind::Linux => Box::new(linux::Process::start(linux::Options {
                 program: self.program.path.clone(),
+                name: self.program.name.clone(),
+                real_time: self.real_time,
+                cpu_info: String::new(),
                 args: self.args.clone(),
                 env: self.env.clone(),
                 sysroot: self.sysroot.clone(),

@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
     pub fn new(options: &'a Options, world: Box<dyn World>, details: RunDetails) -> Result<Self, Error> {
         let started = Instant::now();
         let triggers = Triggers::new(options.start.clone(), options.stop.clone());
-        let core = Core::new(&options.machine, world.xlen(), options.is_paged(), triggers);
+        let core = Core::new(&options.machine, world.isa().xlen(), options.is_paged(), triggers);
         let mut core = Box::new(core.map_err(Error::HostMemory)?);
         core.live_cycles |= world.observes_cycles();
         core.watched_line = world.watched_line();
@@ -214,7 +214,8 @@ impl<'a> Session<'a> {
                 // The new program's first thread carries on from the one that called `exec`.
                 self.details.threads -= 1;
             }
-            Event::LeavingForHostProgram { program } => self.save_before_leaving(&program),
+            Event::LeavingForHostProgram { program, reason } => self.save_before_leaving(&program, reason),
+            Event::PerfMap(_) => {}
             Event::Idle { cycles } => {
                 self.core.cycles += cycles;
                 self.core.stacks.charge(self.threads[&self.last_thread].pc, cycles);
@@ -269,8 +270,8 @@ impl<'a> Session<'a> {
     }
 
     /// The host process is about to become another program, so nobody will be left to save the profile.
-    fn save_before_leaving(&mut self, program: &Path) {
-        let warning = format!("{} is not a RISC-V program, so it ran without being profiled", program.display());
+    fn save_before_leaving(&mut self, program: &Path, reason: &str) {
+        let warning = format!("{} is {reason}, so it ran without being profiled", program.display());
         self.warn(warning.clone());
         let profile = self.profile();
         if self.is_forked_child {

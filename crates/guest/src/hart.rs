@@ -19,6 +19,11 @@ pub struct Hart {
 
 impl Hart {
     pub const NO_RESERVATION: u64 = u64::MAX;
+
+    /// The program counter and the stack pointer.
+    pub(crate) fn position(&self) -> (u64, u64) {
+        (self.pc, self.x[2])
+    }
 }
 
 impl Default for Hart {
@@ -27,16 +32,36 @@ impl Default for Hart {
     }
 }
 
-/// Why the instruction at [`Hart::pc`] did not complete.
+/// Why the instruction at the program counter did not complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exception {
-    IllegalInstruction { bits: u32 },
+    IllegalInstruction {
+        bits: u32,
+    },
     Breakpoint,
     EnvironmentCall,
-    FetchFault { address: u64 },
-    LoadFault { address: u64 },
-    StoreFault { address: u64 },
-    MisalignedAtomic { address: u64 },
+    FetchFault {
+        address: u64,
+    },
+    LoadFault {
+        address: u64,
+    },
+    StoreFault {
+        address: u64,
+    },
+    MisalignedAtomic {
+        address: u64,
+    },
+    /// What the host's kernel reported for an x86-64 instruction, with the processor's exception number and error code.
+    Signal {
+        signal: i32,
+        code: i32,
+        address: u64,
+        trap: u8,
+        error: u32,
+    },
+    /// The engine cannot run this instruction, so the process ends whatever its handlers.
+    Unsupported,
 }
 
 impl fmt::Display for Exception {
@@ -49,6 +74,17 @@ impl fmt::Display for Exception {
             Self::LoadFault { address } => write!(f, "load from invalid address {address:#x}"),
             Self::StoreFault { address } => write!(f, "store to invalid address {address:#x}"),
             Self::MisalignedAtomic { address } => write!(f, "atomic access to misaligned address {address:#x}"),
+            Self::Signal { signal, code, address, error, .. } => match *signal {
+                libc::SIGSEGV if *code == libc::SI_KERNEL => {
+                    write!(f, "general protection fault (a wild or misaligned address, or a privileged instruction)")
+                }
+                libc::SIGSEGV | libc::SIGBUS if error & 2 != 0 => Self::StoreFault { address: *address }.fmt(f),
+                libc::SIGSEGV | libc::SIGBUS => Self::LoadFault { address: *address }.fmt(f),
+                libc::SIGFPE => write!(f, "arithmetic exception, such as a division by zero"),
+                libc::SIGTRAP => write!(f, "breakpoint (int3)"),
+                _ => write!(f, "illegal instruction"),
+            },
+            Self::Unsupported => write!(f, "unsupported instruction"),
         }
     }
 }

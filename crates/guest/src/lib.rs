@@ -1,7 +1,7 @@
 //! The guest's world: everything around the instructions that an engine runs.
 //!
 //! [`elf::inspect`] says what kind of program a file is. A [`linux::Process`] or a [`board::Board`] loads it into a
-//! [`Memory`] and implements [`World`], through which an engine asks which [`Hart`] to run and for how long, and hands
+//! [`Memory`] and implements [`World`], through which an engine asks which thread to run and for how long, and hands
 //! back system calls, faults and device accesses. Nothing here executes an instruction or knows what one costs.
 //!
 //! Threads are green and take turns by instruction count, so a run repeats exactly and an engine needs no locks.
@@ -14,7 +14,9 @@ mod host_signals;
 pub mod linux;
 mod load_error;
 mod memory;
+mod script;
 mod world;
+pub mod x86;
 
 pub use hart::{Exception, Hart};
 pub use host_signals::{forward_signal, install_signal_handlers, interrupted};

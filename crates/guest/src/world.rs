@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 
+use crate::x86::Registers;
 use crate::{Exception, Hart, Memory, host_signals};
 
 /// How far the run has come, over all threads.
@@ -78,8 +79,11 @@ pub enum Event {
     ForkedChild,
     /// `exec` replaced all memory and threads. `ImageMapped` and `ThreadStarted` follow.
     Replaced { program: PathBuf },
-    /// The next [`World::schedule`] replaces the host process with a program that is not profiled.
-    LeavingForHostProgram { program: PathBuf },
+    /// The next [`World::schedule`] replaces the host process with a program that is not profiled, because it is
+    /// `reason`: "a 32-bit program", for example.
+    LeavingForHostProgram { program: PathBuf, reason: &'static str },
+    /// The guest is writing the names of its generated code to this file, in perf's format.
+    PerfMap(PathBuf),
     /// `wfi` skipped this many cycles.
     Idle { cycles: u64 },
     /// Something the user should hear about.
@@ -92,8 +96,8 @@ pub enum Event {
 
 /// A Linux process or a bare-metal board. The engine drains [`World::take_events`] after every other call.
 pub trait World {
-    /// The width of the integer registers.
-    fn xlen(&self) -> Xlen;
+    /// The instruction set, which `exec` does not change.
+    fn isa(&self) -> Isa;
 
     /// The guest's memory. Its [`Memory::base`] never changes.
     fn memory(&mut self) -> &mut Memory;
@@ -101,10 +105,30 @@ pub trait World {
     /// Delivers signals or interrupts, then picks a thread. Blocks while none can run.
     fn schedule(&mut self, now: Clock) -> Step;
 
-    /// The registers of a live thread. The engine copies them in and out around a quantum.
+    /// The registers of a live RISC-V thread. The engine copies them in and out around a quantum.
     fn hart(&mut self, thread: ThreadId) -> &mut Hart;
 
-    /// Handles a system call or fault at the hart's `pc`, and moves `pc` on.
+    /// The registers of a live x86-64 thread.
+    fn registers(&mut self, _thread: ThreadId) -> &mut Registers {
+        unreachable!("only a Linux process runs x86-64 code")
+    }
+
+    /// The program counter and the stack pointer of a live thread.
+    fn position(&mut self, thread: ThreadId) -> (u64, u64) {
+        self.hart(thread).position()
+    }
+
+    /// The guest's monotonic clock in nanoseconds, for `rdtsc`.
+    fn timestamp(&mut self, _now: Clock) -> u64 {
+        unreachable!("only a Linux process runs x86-64 code")
+    }
+
+    /// The next of the guest's random numbers, for `rdrand`.
+    fn random(&mut self) -> u64 {
+        unreachable!("only a Linux process runs x86-64 code")
+    }
+
+    /// Handles a system call or fault at the thread's program counter, and moves that on.
     fn exception(&mut self, thread: ThreadId, exception: Exception, now: Clock);
 
     /// Reads a CSR other than `fflags`, `frm` and `fcsr`. `None` is an illegal instruction.

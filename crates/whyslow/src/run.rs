@@ -42,13 +42,16 @@ pub struct Args {
     /// Give the program a fixed, minimal environment instead of yours
     #[arg(long)]
     clean_env: bool,
+    /// Give the program the true clock and true random bytes, so that runs no longer repeat
+    #[arg(long)]
+    real_time: bool,
     /// Use the interpreter: much slower, with the same results
     #[arg(long)]
     interpret: bool,
     /// Where to save the profile
     #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
     output: PathBuf,
-    /// A RISC-V executable, for Linux or bare metal, and its arguments
+    /// A Linux program or script (x86-64 or RV64), or a bare-metal RISC-V program, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
@@ -70,10 +73,10 @@ pub fn main(args: Args) -> ! {
 
 fn profile(args: Args) -> anyhow::Result<i32> {
     let program = elf::inspect(&args.command[0])?;
-    let name = args.machine.as_deref().map_or_else(|| Machine::default_for(program.xlen), Ok)?;
+    let name = args.machine.as_deref().map_or_else(|| Machine::default_for(program.isa.xlen()), Ok)?;
     let machine = Machine::load(name, &args.set)?;
-    if machine.xlen != program.xlen {
-        let (path, bits) = (program.path.display(), program.xlen.bits());
+    if machine.xlen != program.isa.xlen() {
+        let (path, bits) = (program.path.display(), program.isa.xlen().bits());
         bail!(
             "{path} is a {bits}-bit program and {name} is a {}-bit machine; choose another with -m \
              (see `whyslow machine list`), or change this one with --set isa=rv{bits}",
@@ -94,6 +97,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
         machine,
         start: args.start,
         stop: args.stop,
+        real_time: args.real_time,
         interpret: args.interpret,
         output: output.clone(),
     };

@@ -247,6 +247,7 @@ impl Csrs {
             Exception::StoreFault { address } => (7, address),
             Exception::EnvironmentCall if self.in_user_mode => (8, 0),
             Exception::EnvironmentCall => (11, 0),
+            Exception::Signal { .. } | Exception::Unsupported => (2, 0),
         };
         Cause { is_interrupt: false, code, value }
     }

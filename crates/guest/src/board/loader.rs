@@ -10,7 +10,7 @@ use crate::{Event, LoadError, Memory, Protection};
 
 /// Segments go to their physical addresses, as a flash programmer would put them. Start-up code copies data from there.
 pub(super) fn load(path: &Path, elf: &Elf, layout: &Layout, events: &mut Vec<Event>) -> Result<Memory, LoadError> {
-    let mut memory = map_ram(layout, elf.xlen)?;
+    let mut memory = map_ram(layout, elf.isa.xlen())?;
     let require_ram = |memory: &Memory, start: u64, length: u64| {
         memory.host(start, length, Protection::WRITE).map(drop).ok_or_else(|| LoadError::OutsideRam {
             path: path.into(),

@@ -14,7 +14,7 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::Path;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::{Isa, Xlen};
 
 use self::clint::Clint;
 use self::csr::{Cause, Csrs};
@@ -82,14 +82,14 @@ impl Board {
         let name = elf.address_of("sys_semihost_get_cmdline").is_none().then_some(path.as_os_str());
         let command_line: Vec<_> = name.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
         Ok(Self {
-            xlen: elf.xlen,
+            xlen: elf.isa.xlen(),
             memory,
             hart: Hart { pc: elf.entry, ..Hart::default() },
-            csrs: Csrs::new(elf.xlen),
+            csrs: Csrs::new(elf.isa.xlen()),
             clint: Clint::new(layout.clint, layout.cycles_per_tick),
             uart: Uart::new(layout.uart),
             htif: Htif::find(&elf),
-            semihosting: Semihosting::new(elf.xlen, &command_line, layout.clock_hz),
+            semihosting: Semihosting::new(elf.isa.xlen(), &command_line, layout.clock_hz),
             host,
             open_trap: None,
         })
@@ -150,7 +150,8 @@ impl Board {
 /// The signal that Linux would send, so that scripts see the same status from both kinds of program.
 fn status_after(exception: Exception) -> ExitStatus {
     ExitStatus::Signal(match exception {
-        Exception::IllegalInstruction { .. } => libc::SIGILL,
+        Exception::IllegalInstruction { .. } | Exception::Unsupported => libc::SIGILL,
+        Exception::Signal { signal, .. } => signal,
         Exception::Breakpoint => libc::SIGTRAP,
         Exception::EnvironmentCall => libc::SIGSYS,
         Exception::MisalignedAtomic { .. } => libc::SIGBUS,
@@ -159,8 +160,8 @@ fn status_after(exception: Exception) -> ExitStatus {
 }
 
 impl World for Board {
-    fn xlen(&self) -> Xlen {
-        self.xlen
+    fn isa(&self) -> Isa {
+        if self.xlen == Xlen::Rv32 { Isa::Rv32 } else { Isa::Rv64 }
     }
 
     fn memory(&mut self) -> &mut Memory {

@@ -3,8 +3,8 @@
 use std::io;
 use std::ops::Range;
 
-use whyslow_isa::Xlen;
 use whyslow_isa::riscv::{self, Kind};
+use whyslow_isa::{Isa, Xlen};
 
 use super::{Elf, SEMIHOSTING_CALL};
 
@@ -25,10 +25,11 @@ impl ProgramKind {
     /// Nothing in an ELF header tells the two kinds apart, so this weighs the evidence, strongest first.
     pub(super) fn of(elf: &Elf) -> io::Result<Self> {
         const ECALL: u32 = 0x73;
-        if elf.interpreter.is_some() || (elf.marked_for_linux && elf.entry < USUAL_RAM_START) {
+        if elf.isa == Isa::X86_64 || elf.interpreter.is_some() || (elf.marked_for_linux && elf.entry < USUAL_RAM_START)
+        {
             return Ok(Self::Linux);
         }
-        if elf.xlen == Xlen::Rv32 || elf.entry >= USUAL_RAM_START || elf.address_of("tohost").is_some() {
+        if elf.isa == Isa::Rv32 || elf.entry >= USUAL_RAM_START || elf.address_of("tohost").is_some() {
             return Ok(Self::BareMetal);
         }
         let mut makes_system_calls = false;

@@ -1,7 +1,9 @@
 //! Reads what a loader needs from an ELF file, and says what is wrong with a file that cannot run.
 
 mod kind;
+mod search;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -10,16 +12,20 @@ use std::path::{Path, PathBuf};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache, ReadRef};
-use whyslow_isa::Xlen;
+use whyslow_isa::{Isa, Xlen};
 
 pub use self::kind::ProgramKind;
-use crate::LoadError;
+pub(crate) use self::search::privilege_of;
+use crate::{LoadError, script};
 
 /// A file that whyslow can run.
 #[derive(Clone, Debug)]
 pub struct Program {
+    /// The executable, or the script.
     pub path: PathBuf,
-    pub xlen: Xlen,
+    /// As the user gave it, for `argv[0]`.
+    pub name: OsString,
+    pub isa: Isa,
     pub kind: ProgramKind,
 }
 
@@ -36,11 +42,11 @@ pub(crate) struct Segment {
     pub executable: bool,
 }
 
-/// The checked headers of a RISC-V executable or shared object.
+/// The checked headers of an executable or shared object.
 #[derive(Debug)]
 pub(crate) struct Elf {
     pub file: File,
-    pub xlen: Xlen,
+    pub isa: Isa,
     pub entry: u64,
     /// `ET_DYN`: the loader chooses where it goes.
     pub position_independent: bool,
@@ -54,19 +60,30 @@ pub(crate) struct Elf {
     marked_for_linux: bool,
 }
 
-/// Checks that `path` is a RISC-V executable and tells which kind.
-pub fn inspect(path: impl AsRef<Path>) -> Result<Program, LoadError> {
-    let path = path.as_ref();
+/// Finds the program that a user calls `name`, checks that it can run, and tells which kind it is.
+pub fn inspect(name: impl AsRef<Path>) -> Result<Program, LoadError> {
+    let name = name.as_ref();
+    let found = search::locate(name)?;
+    let interpreter = script::interpreters(&found)?.pop();
+    let path = interpreter.as_ref().map_or(found.as_path(), |interpreter| &interpreter.path);
     let elf = Elf::open(path)?;
+    if elf.isa == Isa::X86_64 {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(LoadError::NeedsX86Host { path: path.into() });
+        }
+        if let Some(what) = privilege_of(path) {
+            return Err(LoadError::Privileged { path: path.into(), what });
+        }
+    }
     if elf.position_independent && elf.entry == 0 {
         let (what, remedy) = ("a shared library", "run a program that uses it");
         return Err(LoadError::NotExecutable { path: path.into(), what, remedy });
     }
     let kind = ProgramKind::of(&elf).map_err(|cause| LoadError::Unreadable { path: path.into(), cause })?;
-    if kind == ProgramKind::Linux && elf.xlen == Xlen::Rv32 {
+    if kind == ProgramKind::Linux && elf.isa == Isa::Rv32 {
         return Err(LoadError::Rv32Linux { path: path.into() });
     }
-    Ok(Program { path: path.into(), xlen: elf.xlen, kind })
+    Ok(Program { path: found, name: name.into(), isa: elf.isa, kind })
 }
 
 /// `slli x0, x0, 31; ebreak; srai x0, x0, 7`
@@ -82,18 +99,18 @@ impl Elf {
         let metadata = path.metadata().map_err(unreadable)?;
         if !metadata.is_file() {
             let what = if metadata.is_dir() { "a directory" } else { "a device or pipe" };
-            return Err(LoadError::NotElf { path: path.into(), what, remedy: "give the path of a RISC-V executable" });
+            return Err(LoadError::NotElf { path: path.into(), what, remedy: "give the path of an executable" });
         }
         let file = File::open(path).map_err(unreadable)?;
         let mut start = Vec::new();
         (&file).take(64).read_to_end(&mut start).map_err(unreadable)?;
         match identify(path, &start)? {
-            Xlen::Rv32 => Self::parse::<FileHeader32<LittleEndian>>(path, file, metadata.len(), Xlen::Rv32),
-            Xlen::Rv64 => Self::parse::<FileHeader64<LittleEndian>>(path, file, metadata.len(), Xlen::Rv64),
+            Isa::Rv32 => Self::parse::<FileHeader32<LittleEndian>>(path, file, metadata.len(), Isa::Rv32),
+            isa => Self::parse::<FileHeader64<LittleEndian>>(path, file, metadata.len(), isa),
         }
     }
 
-    fn parse<H>(path: &Path, file: File, size: u64, xlen: Xlen) -> Result<Self, LoadError>
+    fn parse<H>(path: &Path, file: File, size: u64, isa: Isa) -> Result<Self, LoadError>
     where
         H: FileHeader<Endian = LittleEndian>,
     {
@@ -164,7 +181,7 @@ impl Elf {
         let entry = header.e_entry(endian).into();
         Ok(Self {
             file,
-            xlen,
+            isa,
             entry,
             position_independent,
             segments,
@@ -186,7 +203,7 @@ impl Elf {
     /// The address of a defined symbol, or else of the section `.NAME`, which survives stripping.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let data = &ReadCache::new(&self.file);
-        match self.xlen {
+        match self.isa.xlen() {
             Xlen::Rv32 => address_of::<FileHeader32<LittleEndian>>(data, name.as_bytes()),
             Xlen::Rv64 => address_of::<FileHeader64<LittleEndian>>(data, name.as_bytes()),
         }
@@ -194,17 +211,17 @@ impl Elf {
 }
 
 /// Reads the fields that sit at the same place in every ELF file.
-fn identify(path: &Path, start: &[u8]) -> Result<Xlen, LoadError> {
+fn identify(path: &Path, start: &[u8]) -> Result<Isa, LoadError> {
     const IDENTIFYING_BYTES: usize = 20;
     if start.is_empty() || !elf::ELFMAG.starts_with(&start[..start.len().min(4)]) {
-        let cross_compile = "build a RISC-V program, for example with riscv64-linux-gnu-gcc";
+        let rebuild = "build it for Linux, on x86-64 or RISC-V";
         let (what, remedy) = match start {
             [] => ("an empty file", "copy or build it again"),
-            [b'#', b'!', ..] => ("a script", "run a RISC-V build of its interpreter, with the script as an argument"),
+            [b'#', b'!', ..] => ("a script", "give the path of an executable"),
             [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => ("a static library", "link it into a program first"),
-            [b'M', b'Z', ..] => ("a Windows program", cross_compile),
-            [0xcf, 0xfa, 0xed, 0xfe, ..] => ("a macOS program", cross_compile),
-            _ if !start.contains(&0) && start.is_ascii() => ("a text file", cross_compile),
+            [b'M', b'Z', ..] => ("a Windows program", rebuild),
+            [0xcf, 0xfa, 0xed, 0xfe, ..] => ("a macOS program", rebuild),
+            _ if !start.contains(&0) && start.is_ascii() => ("a text file", "compile it, or begin it with a #! line"),
             _ => ("a file of another format", "give the linker's output, not a raw image or an archive"),
         };
         return Err(LoadError::NotElf { path: path.into(), what, remedy });
@@ -217,10 +234,10 @@ fn identify(path: &Path, start: &[u8]) -> Result<Xlen, LoadError> {
     let machine = if big_endian { u16::from_be_bytes([first, second]) } else { u16::from_le_bytes([first, second]) };
     let isa = match (machine, class) {
         (elf::EM_RISCV, _) if big_endian => "big-endian RISC-V",
-        (elf::EM_RISCV, elf::ELFCLASS32) => return Ok(Xlen::Rv32),
-        (elf::EM_RISCV, _) => return Ok(Xlen::Rv64),
-        (elf::EM_X86_64, _) => "x86-64",
-        (elf::EM_386, _) => "32-bit x86",
+        (elf::EM_RISCV, elf::ELFCLASS32) => return Ok(Isa::Rv32),
+        (elf::EM_RISCV, _) => return Ok(Isa::Rv64),
+        (elf::EM_X86_64, elf::ELFCLASS64) => return Ok(Isa::X86_64),
+        (elf::EM_X86_64 | elf::EM_386, _) => return Err(LoadError::X86With32Bits { path: path.into() }),
         (elf::EM_AARCH64, _) => "AArch64",
         (elf::EM_ARM, _) => "32-bit Arm",
         (elf::EM_PPC | elf::EM_PPC64, _) => "PowerPC",

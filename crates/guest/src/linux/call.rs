@@ -7,7 +7,7 @@ use std::io;
 
 use libc::{EINTR, EINVAL, ENOSYS, pollfd};
 
-use super::{Process, arch};
+use super::Process;
 
 pub(super) type Args = [u64; 6];
 pub(super) type Handler = fn(&mut Process, Args) -> Outcome;
@@ -15,7 +15,7 @@ pub(super) type Outcome<T = u64> = Result<T, Stop>;
 
 /// Why a call has no value to return.
 pub(super) enum Stop {
-    /// An errno. RISC-V and all supported hosts number them alike.
+    /// An errno. Both ABIs and all supported hosts number them alike.
     Fail(i32),
     Wait(Wait),
     /// The thread is gone or has new registers.
@@ -99,8 +99,8 @@ pub(super) struct Blocked {
 impl Process {
     pub(super) fn system_call(&mut self) {
         self.clock.charge_system_call();
-        let (number, args) = arch::enter_call(&mut self.threads.current().hart);
-        let handler = arch::handler(number).unwrap_or_else(|| {
+        let (number, args) = self.threads.current().cpu.enter_call();
+        let handler = self.handler(number).unwrap_or_else(|| {
             self.warn_once(format!(
                 "unknown system call {number} failed with ENOSYS; if the program has no fallback for it, build the \
                  program without the feature that needs it"
@@ -148,16 +148,16 @@ impl Process {
         if let Some(mask) = self.threads.current().mask_to_restore.take() {
             self.set_signal_mask(mask);
         }
-        arch::set_result(&mut self.threads.current().hart, value);
+        self.threads.current().cpu.set_result(value);
     }
 
     fn interrupt_call(&mut self, restart: bool) {
         self.leave_futex_queue();
-        let hart = &mut self.threads.current().hart;
+        let cpu = &mut self.threads.current().cpu;
         match self.attempt.progress {
-            0 if restart => arch::restart_call(hart),
-            0 => arch::set_result(hart, -i64::from(EINTR) as u64),
-            progress => arch::set_result(hart, progress),
+            0 if restart => cpu.restart_call(),
+            0 => cpu.set_result(-i64::from(EINTR) as u64),
+            progress => cpu.set_result(progress),
         }
         self.signals.need_dispatch = true;
     }

@@ -8,12 +8,12 @@ use std::os::fd::AsRawFd;
 use bytemuck::Zeroable;
 use libc::{CLONE_VFORK, CLONE_VM, WNOHANG};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, host};
 use super::descriptors::inheritable_host_descriptors;
 use super::signals::{Pending, SignalInfo};
 use super::threads::{CloneRequest, Thread};
 use super::timers::Timers;
-use super::{Process, arch};
 use crate::{Event, host_signals};
 
 /// The first process's pid in every run. It is above Linux's limit, so it can never name a real process.
@@ -76,7 +76,7 @@ impl Process {
             self.warn_once("clone with CLONE_VM but not CLONE_THREAD failed with EINVAL; use threads or fork".into());
             return fail(libc::EINVAL);
         }
-        let stack_pointer = arch::stack_pointer(&self.threads.current().hart);
+        let stack_pointer = self.threads.current().cpu.stack_pointer();
         let stack = self.memory.regions().at(stack_pointer).filter(|_| request.has(CLONE_VM));
         let shared_stack =
             stack_pointer..stack.map_or(stack_pointer, |it| it.range.end.min(stack_pointer + SHARED_STACK_BYTES));

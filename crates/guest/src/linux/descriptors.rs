@@ -5,11 +5,12 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use libc::{EBADF, EINVAL, EMFILE, O_CLOEXEC, pollfd};
 
+use super::Process;
+use super::abi::OPEN_FLAGS;
 use super::call::{Args, Outcome, Stop, Wait, fail, host, require};
 use super::scheduler::poll_host;
 use super::signals::SignalSet;
 use super::timers::TimerId;
-use super::{Process, arch};
 
 /// How reads and writes have to be done.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -183,7 +184,7 @@ pub(super) fn set_counter(counter: RawFd, readable: bool) {
 }
 
 pub(super) fn host_open_flags(guest: u64) -> i32 {
-    translate_flags(guest as i32, arch::OPEN_FLAGS)
+    translate_flags(guest as i32, OPEN_FLAGS)
 }
 
 fn translate_flags(flags: i32, pairs: [(i32, i32); 4]) -> i32 {
@@ -290,9 +291,7 @@ impl Process {
                 descriptor.close_on_exec = argument as i32 & FD_CLOEXEC != 0;
                 Ok(0)
             }
-            F_GETFL => {
-                Ok(translate_flags(status_flags(file), arch::OPEN_FLAGS.map(|(guest, host)| (host, guest))) as u64)
-            }
+            F_GETFL => Ok(translate_flags(status_flags(file), OPEN_FLAGS.map(|(guest, host)| (host, guest))) as u64),
             F_SETFL => set_status_flags(file, host_open_flags(argument)),
             command @ (F_GETLK | F_SETLK | F_OFD_GETLK | F_OFD_SETLK) => self.record_lock(file, command, argument),
             F_SETLKW => wait_while_locked(self.record_lock(file, F_SETLK, argument)),

@@ -1,28 +1,27 @@
-//! `execve`. A RISC-V program replaces the guest and is profiled too; a host program replaces the host process.
+//! `execve`. A program of the guest's ISA replaces it and is profiled too; any other replaces the host process.
 
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
+use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libc::{E2BIG, EACCES, ELOOP, ENOENT, ENOEXEC};
+use whyslow_isa::Isa;
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
 use super::descriptors::inheritable_host_descriptors;
 use super::loader::Executable;
 use super::paths::{Lookup, as_path, c_string};
 use super::signals::LAST_SIGNAL;
 use super::timers::TimerId;
-use super::{Process, arch};
+use crate::elf::privilege_of;
 use crate::host_signals::{self, Disposition};
+use crate::script::{self, Interpreter, MOST_NESTED_SCRIPTS};
 use crate::{Event, ExitStatus, LoadError, Memory};
 
-/// Linux's limits.
+/// Linux's limit.
 const LONGEST_ARGUMENT: u64 = 32 * Memory::PAGE;
-const LONGEST_SCRIPT_LINE: u64 = 256;
-const MOST_NESTED_SCRIPTS: usize = 4;
 /// More than fit on the initial stack.
 const MOST_ARGUMENT_BYTES: usize = 8 << 20;
 
@@ -35,20 +34,23 @@ pub(super) struct Command {
 }
 
 impl Command {
-    pub fn new(program: PathBuf, args: Vec<OsString>, env: Vec<(OsString, OsString)>) -> Self {
+    pub fn new(program: PathBuf, name: OsString, args: Vec<OsString>, env: Vec<(OsString, OsString)>) -> Self {
         let path = c_string(program);
-        let arguments = [path.clone()].into_iter().chain(args.into_iter().map(c_string)).collect();
+        let arguments = [name].into_iter().chain(args).map(c_string).collect();
         let environment = env.into_iter().map(|(name, value)| c_string([name, value].join(OsStr::new("=")))).collect();
         Self { path, arguments, environment }
     }
 
-    /// The command that the kernel runs for a script whose first line is `#!` and then `line`.
-    fn through_interpreter(self, line: &[u8]) -> Outcome<Self> {
-        let words = line.trim_ascii().splitn(2, u8::is_ascii_whitespace);
-        let words: Vec<_> = words.map(|word| c_string(OsStr::from_bytes(word.trim_ascii()))).collect();
-        let path = words.first().filter(|path| !path.is_empty()).ok_or(Stop::Fail(ENOEXEC))?.clone();
-        let arguments = words.into_iter().chain([self.path]).chain(self.arguments.into_iter().skip(1)).collect();
-        Ok(Self { path, arguments, environment: self.environment })
+    /// The command that the kernel runs for a script.
+    fn through(self, Interpreter { path, argument }: Interpreter) -> Self {
+        let path = c_string(path);
+        let words = [path.clone()].into_iter().chain(argument.map(c_string)).chain([self.path]);
+        Self { path, arguments: words.chain(self.arguments.into_iter().skip(1)).collect(), ..self }
+    }
+
+    /// The command itself, unless it names a script.
+    pub fn through_scripts(self) -> Result<Self, LoadError> {
+        Ok(script::interpreters(as_path(&self.path))?.into_iter().fold(self, Self::through))
     }
 
     /// What `sh -c WORDS` would run, if that needs no shell: a path and arguments without quoting or expansion.
@@ -71,24 +73,32 @@ impl Command {
 
 enum Format {
     Guest,
-    Host,
-    /// With its first line, after the `#!`.
-    Script(Vec<u8>),
+    /// Can only run natively, because it is this.
+    Host(&'static str),
+    Script(Interpreter),
 }
 
-fn identify(path: &CStr) -> Outcome<Format> {
-    let host_machine = if cfg!(target_arch = "aarch64") { object::elf::EM_AARCH64 } else { object::elf::EM_X86_64 };
+fn identify(path: &CStr, guest: Isa) -> Outcome<Format> {
+    use object::elf::{EM_386, EM_AARCH64, EM_RISCV, EM_X86_64};
+    let host_machine = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
     // SAFETY: `path` is a C string.
     host(unsafe { libc::access(path.as_ptr(), libc::X_OK) })?;
     require(as_path(path).is_file(), EACCES)?;
-    let mut start = Vec::new();
-    File::open(as_path(path))?.take(LONGEST_SCRIPT_LINE).read_to_end(&mut start)?;
-    if let Some(rest) = start.strip_prefix(b"#!") {
-        return Ok(Format::Script(rest.iter().copied().take_while(|&byte| byte != b'\n').collect()));
+    let start = match script::first_bytes(as_path(path)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Format::Host("not readable")),
+        start => start?,
+    };
+    if let Some(interpreter) = Interpreter::named_by(&start) {
+        return require(!interpreter.path.as_os_str().is_empty(), ENOEXEC).and(Ok(Format::Script(interpreter)));
     }
-    match start.get(18..20).filter(|_| start.starts_with(&object::elf::ELFMAG)) {
-        Some(machine) if machine == arch::ELF_MACHINE.to_le_bytes() => Ok(Format::Guest),
-        Some(machine) if machine == host_machine.to_le_bytes() => Ok(Format::Host),
+    let Some(&[b'\x7f', b'E', b'L', b'F', class, .., low, high]) = start.first_chunk::<20>() else {
+        return fail(ENOEXEC);
+    };
+    match (u16::from_le_bytes([low, high]), guest) {
+        (EM_RISCV, Isa::Rv64) => Ok(Format::Guest),
+        (EM_386 | EM_X86_64, Isa::X86_64) if class == object::elf::ELFCLASS32 => Ok(Format::Host("a 32-bit program")),
+        (EM_X86_64, Isa::X86_64) => Ok(privilege_of(as_path(path)).map_or(Format::Guest, Format::Host)),
+        (machine, _) if machine == host_machine => Ok(Format::Host("not a RISC-V program")),
         _ => fail(ENOEXEC),
     }
 }
@@ -120,10 +130,10 @@ impl Process {
         for _ in 0..=MOST_NESTED_SCRIPTS {
             require(command.fits_on_stack(), E2BIG)?;
             let file = self.locate_program(&command.path)?;
-            match identify(&file)? {
-                Format::Script(line) => command = command.through_interpreter(&line)?,
+            match identify(&file, self.isa)? {
+                Format::Script(interpreter) => command = command.through(interpreter),
                 Format::Guest => return self.replace_program(as_path(&file), &command),
-                Format::Host => return self.leave_for_host_program(Command { path: file, ..command }),
+                Format::Host(reason) => return self.leave_for_host_program(Command { path: file, ..command }, reason),
             }
         }
         fail(ELOOP)
@@ -138,7 +148,11 @@ impl Process {
     fn replace_program(&mut self, file: &Path, command: &Command) -> Outcome {
         let executable = Executable::open(file, &mut self.sysroot).map_err(|error| {
             self.warn_once(format!("exec failed: {error}"));
-            Stop::Fail(if matches!(error, LoadError::MissingSysroot { .. }) { ENOENT } else { ENOEXEC })
+            Stop::Fail(if matches!(error, LoadError::MissingSysroot { .. } | LoadError::MissingLoader { .. }) {
+                ENOENT
+            } else {
+                ENOEXEC
+            })
         })?;
         self.release_vfork_parent();
         self.descriptors.close_for_exec();
@@ -147,27 +161,28 @@ impl Process {
         let caller = self.take_only_thread();
         self.events.extend([Event::ThreadExited(caller.id), Event::Replaced { program: executable.path().into() }]);
         let cleared = self.memory.unmap(0..Memory::SIZE).map_err(LoadError::Memory);
-        let hart = cleared.and_then(|()| self.load(&executable, command)).unwrap_or_else(|error| {
+        let cpu = cleared.and_then(|()| self.load(&executable, command)).unwrap_or_else(|error| {
             self.warn_once(format!("exec failed: {error}"));
             self.end(ExitStatus::Signal(libc::SIGSEGV));
-            caller.hart
+            caller.cpu
         });
-        self.start_main_thread(hart);
+        self.start_main_thread(cpu);
         let thread = self.threads.current();
         (thread.mask, thread.pending) = (caller.mask, caller.pending);
         Err(Stop::NoReturn)
     }
 
-    fn leave_for_host_program(&mut self, command: Command) -> Outcome {
+    fn leave_for_host_program(&mut self, command: Command, reason: &'static str) -> Outcome {
         // `system("./program")` goes through the host's shell, which could not run a RISC-V program.
-        if let Some(direct) = command.without_shell()
+        if !self.is_x86()
+            && let Some(direct) = command.without_shell()
             && let Ok(file) = self.locate_program(&direct.path)
-            && let Ok(Format::Guest) = identify(&file)
+            && let Ok(Format::Guest) = identify(&file, self.isa)
         {
             return self.replace_program(as_path(&file), &direct);
         }
         self.release_vfork_parent();
-        self.events.push(Event::LeavingForHostProgram { program: as_path(&command.path).into() });
+        self.events.push(Event::LeavingForHostProgram { program: as_path(&command.path).into(), reason });
         self.host_program = Some(command);
         Err(Stop::NoReturn)
     }
@@ -211,8 +226,8 @@ impl Process {
             libc::execve(command.path.as_ptr(), arguments.as_ptr(), environment.as_ptr());
         }
         let message =
-            format!("whyslow: cannot run {}: {}\n", as_path(&command.path).display(), std::io::Error::last_os_error());
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes());
+            format!("whyslow: cannot run {}: {}\n", as_path(&command.path).display(), io::Error::last_os_error());
+        let _ = io::Write::write_all(&mut io::stderr(), message.as_bytes());
         ExitStatus::Code(CANNOT_EXECUTE).end_process()
     }
 }

@@ -9,10 +9,11 @@ use std::path::Path;
 
 use libc::{O_CLOEXEC, O_NONBLOCK};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, host, require};
 use super::descriptors::{Kind, host_open_flags, owned, set_status_flags};
-use super::paths::{Lookup, as_path};
-use super::{Process, arch};
+use super::paths::{Lookup, as_path, host_path_of};
+use crate::Event;
 
 pub(super) fn stat_at(directory: RawFd, path: &CStr, flags: i32) -> Outcome<libc::stat> {
     let mut stat = MaybeUninit::uninit();
@@ -23,6 +24,12 @@ pub(super) fn stat_at(directory: RawFd, path: &CStr, flags: i32) -> Outcome<libc
 fn memory_file(name: &CStr, flags: u32) -> Outcome<OwnedFd> {
     // SAFETY: `name` is a C string, and the call returns a new descriptor.
     unsafe { owned(libc::memfd_create(name.as_ptr(), flags | libc::MFD_CLOEXEC)) }
+}
+
+/// Whether `path` is named `perf-PID.map`, the file in which a JIT compiler lists its functions.
+fn is_perf_map(path: &Path) -> bool {
+    let pid = path.file_name().and_then(|name| name.to_str()?.strip_prefix("perf-")?.strip_suffix(".map"));
+    pid.is_some_and(|pid| pid.parse::<u32>().is_ok())
 }
 
 impl Process {
@@ -54,6 +61,9 @@ impl Process {
         if flags & libc::O_TRUNC != 0 {
             self.memory.forget_checks();
         }
+        if !read_only && is_perf_map(as_path(&path)) {
+            self.events.push(Event::PerfMap(host_path_of(file.as_raw_fd())?));
+        }
         let kind = Kind::of(&file)?;
         self.install(file, kind, guest_flags)
     }
@@ -70,7 +80,7 @@ impl Process {
 
     pub(super) fn fstat(&mut self, [descriptor, result, ..]: Args) -> Outcome {
         let stat = stat_at(self.descriptors.raw(descriptor)?, c"", libc::AT_EMPTY_PATH)?;
-        self.memory.put(result, arch::Stat::from(stat)).and(Ok(0))
+        self.put_stat(result, stat)
     }
 
     pub(super) fn newfstatat(&mut self, [directory, path, result, flags, ..]: Args) -> Outcome {
@@ -83,7 +93,7 @@ impl Process {
             self.host_path(&path, Lookup::SysrootFirst)?
         };
         let stat = stat_at(self.host_directory(directory), &path, flags as i32)?;
-        self.memory.put(result, arch::Stat::from(stat)).and(Ok(0))
+        self.put_stat(result, stat)
     }
 
     fn is_own_executable(&self, path: &CStr) -> bool {

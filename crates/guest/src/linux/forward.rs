@@ -58,9 +58,9 @@ impl Process {
 }
 
 macro_rules! forwarded {
-    ($($name:ident = $number:ident($($argument:ident),*);)*) => {
+    ($($(#[$condition:meta])? $name:ident = $number:ident($($argument:ident),*);)*) => {
         impl Process {
-            $(pub(super) fn $name(&mut self, args: Args) -> Outcome {
+            $($(#[$condition])? pub(super) fn $name(&mut self, args: Args) -> Outcome {
                 // SAFETY: the signatures below are those in section 2 of the Linux manual.
                 unsafe { self.forward(libc::$number, &[$(Argument::$argument),*], args) }
             })*
@@ -82,6 +82,8 @@ forwarded! {
     fstatfs = SYS_fstatfs(Descriptor, Structure);
     fsync = SYS_fsync(Descriptor);
     ftruncate_on_host = SYS_ftruncate(Descriptor, Value);
+    #[cfg(target_arch = "x86_64")]
+    getdents = SYS_getdents(Descriptor, Buffer, Value);
     getdents64 = SYS_getdents64(Descriptor, Buffer, Value);
     getegid = SYS_getegid();
     geteuid = SYS_geteuid();

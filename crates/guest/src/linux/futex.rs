@@ -2,9 +2,9 @@
 
 use libc::{EAGAIN, EINVAL, ENOSYS, ETIMEDOUT};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, require};
 use super::threads::Thread;
-use super::{Process, arch};
 use crate::ThreadId;
 
 pub(super) struct Waiter {
@@ -74,7 +74,7 @@ impl Process {
             if let Some(index) = self.threads.position(waiter.thread) {
                 let thread = &mut self.threads.all[index];
                 thread.blocked = None;
-                arch::set_result(&mut thread.hart, 0);
+                thread.cpu.set_result(0);
                 woken += 1;
             }
         }

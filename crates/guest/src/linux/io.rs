@@ -129,12 +129,16 @@ impl Process {
         }
     }
 
-    /// The same bytes in every run.
+    /// The same bytes in every run, unless the program runs in real time: its peers may rely on its keys.
     pub(super) fn getrandom(&mut self, [address, length, ..]: Args) -> Outcome {
         /// Linux's limit for one call.
         const MOST_BYTES: u64 = (1 << 25) - 1;
         let length = length.min(MOST_BYTES);
         require(self.memory.host(address, length, Protection::WRITE).is_some(), libc::EFAULT)?;
+        if self.clock.is_real {
+            // SAFETY: the buffer is guest memory.
+            return host(unsafe { libc::getrandom(self.memory.for_kernel(address, length)?, length as usize, 0) });
+        }
         let mut bytes = vec![0; length as usize];
         self.random.fill(&mut bytes);
         self.memory.put_array(address, &bytes).and(Ok(length))

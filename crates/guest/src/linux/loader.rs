@@ -8,13 +8,16 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use whyslow_isa::Isa;
+
+use super::abi::Cpu;
 use super::exec::Command;
-use super::paths::find_in_sysroot;
+use super::paths::{c_string, find_in_sysroot};
 use super::time::TICKS_PER_SECOND;
-use super::{Process, arch};
+use super::{Process, riscv, x86};
 use crate::elf::Elf;
 use crate::memory::{Backing, Region};
-use crate::{Hart, LoadError, Memory, Protection};
+use crate::{LoadError, Memory, Protection};
 
 const PAGE: u64 = Memory::PAGE;
 const MIB: u64 = 1 << 20;
@@ -57,15 +60,29 @@ impl Executable {
         let Some(interpreter) = &program.elf.interpreter else { return Ok(Self { program, interpreter: None }) };
         let roots: Vec<PathBuf> = match sysroot {
             Some(root) => vec![root.clone()],
-            None => arch::USUAL_SYSROOTS.map(PathBuf::from).into(),
+            None if program.elf.isa == Isa::X86_64 => vec!["/".into()],
+            None => riscv::USUAL_SYSROOTS.map(PathBuf::from).into(),
         };
         let Some((root, found)) = roots.iter().find_map(|root| Some((root, find_in_sysroot(root, interpreter)?)))
         else {
             let searched = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(" or ");
-            return Err(LoadError::MissingSysroot { path: path.into(), interpreter: interpreter.clone(), searched });
+            let (path, interpreter) = (path.into(), interpreter.clone());
+            return Err(match program.elf.isa {
+                Isa::X86_64 => LoadError::MissingLoader { path, interpreter, searched },
+                _ => LoadError::MissingSysroot { path, interpreter, searched },
+            });
         };
         *sysroot = Some(root.clone()).filter(|root| root != Path::new("/"));
-        Ok(Self { interpreter: Some(Object::open(&found)?), program })
+        let loader = Object::open(&found)?;
+        if loader.elf.isa != program.elf.isa {
+            let defect = format!("its loader {} is built for {}", found.display(), loader.elf.isa);
+            return Err(LoadError::Malformed { path: path.into(), defect });
+        }
+        Ok(Self { interpreter: Some(loader), program })
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.program.elf.isa
     }
 
     pub fn path(&self) -> &Path {
@@ -76,7 +93,7 @@ impl Executable {
 impl Object {
     fn open(path: &Path) -> Result<Self, LoadError> {
         let elf = Elf::open(path)?;
-        if elf.xlen != whyslow_isa::Xlen::Rv64 {
+        if elf.isa == Isa::Rv32 {
             return Err(LoadError::Rv32Linux { path: path.into() });
         }
         let limit = MAPPING_AREA.end - if elf.position_independent { POSITION_INDEPENDENT_BASE } else { 0 };
@@ -119,7 +136,7 @@ impl Command {
 
 impl Process {
     /// Fills an empty address space and returns the first thread's registers.
-    pub(super) fn load(&mut self, executable: &Executable, command: &Command) -> Result<Hart, LoadError> {
+    pub(super) fn load(&mut self, executable: &Executable, command: &Command) -> Result<Cpu, LoadError> {
         if !command.fits_on_stack() {
             return Err(LoadError::ArgumentsTooLong);
         }
@@ -130,7 +147,7 @@ impl Process {
         &mut self,
         Executable { program, interpreter }: &Executable,
         command: &Command,
-    ) -> io::Result<Hart> {
+    ) -> io::Result<Cpu> {
         let bias = self.map_object(program, POSITION_INDEPENDENT_BASE)?;
         let program_entry = program.elf.entry.wrapping_add(bias);
         let (interpreter_bias, entry) = match interpreter {
@@ -140,13 +157,17 @@ impl Process {
             }
             None => (0, program_entry),
         };
-        let code = bytemuck::bytes_of(&arch::SIGNAL_RETURN_CODE);
-        self.map_filled(SIGNAL_RETURN_PAGE..SIGNAL_RETURN_PAGE + PAGE, "[vdso]", code, Protection::READ_EXECUTE)?;
+        let mut auxiliary_vector = if self.is_x86() {
+            x86::AUXILIARY_VECTOR.into()
+        } else {
+            let code = bytemuck::bytes_of(&riscv::SIGNAL_RETURN_CODE);
+            self.map_filled(SIGNAL_RETURN_PAGE..SIGNAL_RETURN_PAGE + PAGE, "[vdso]", code, Protection::READ_EXECUTE)?;
+            vec![[libc::AT_HWCAP, riscv::HARDWARE_CAPABILITIES]]
+        };
 
         // SAFETY: these calls have no preconditions.
         let ids = unsafe { [libc::getuid(), libc::geteuid(), libc::getgid(), libc::getegid()] }.map(u64::from);
-        let auxiliary_vector = vec![
-            [libc::AT_HWCAP, arch::HARDWARE_CAPABILITIES],
+        auxiliary_vector.extend([
             [libc::AT_PAGESZ, PAGE],
             [libc::AT_CLKTCK, TICKS_PER_SECOND],
             [libc::AT_PHDR, program.program_headers() + bias],
@@ -160,11 +181,11 @@ impl Process {
             [libc::AT_GID, ids[2]],
             [libc::AT_EGID, ids[3]],
             [libc::AT_SECURE, 0],
-        ];
+        ]);
         let heap = program.end() + bias;
         self.image = Image { path: program.path.clone(), heap: heap..heap, arguments: 0..0, auxiliary_vector };
         self.build_stack(command, if program.elf.executable_stack { Protection::ALL } else { Protection::READ_WRITE })?;
-        Ok(arch::initial_hart(entry & !1, VECTORS.start))
+        Ok(Cpu::initial(self.isa, entry, VECTORS.start))
     }
 
     /// Returns what was added to the object's addresses.
@@ -216,10 +237,16 @@ impl Process {
             strings.extend(string.as_bytes_with_nul());
             address
         };
-        let path = place(&command.path);
+        // On x86-64 the path comes last, so that the folder in which PATH found the program moves no other string.
+        let first = place(&if self.is_x86() { c_string(x86::MACHINE) } else { command.path.clone() });
         let mut vectors = vec![command.arguments.len() as u64];
         for list in [&command.arguments, &command.environment] {
             vectors.extend(list.iter().map(&mut place).chain([0]));
+        }
+        let mut path = first;
+        if self.is_x86() {
+            path = place(&command.path);
+            self.image.auxiliary_vector.push([libc::AT_PLATFORM, first]);
         }
         let argument_bytes: usize = command.arguments.iter().map(|string| string.as_bytes_with_nul().len()).sum();
         self.image.arguments = vectors[1]..vectors[1] + argument_bytes as u64;

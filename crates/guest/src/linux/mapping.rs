@@ -14,6 +14,9 @@ use crate::memory::{Backing, Region};
 use crate::{Event, Memory, Protection};
 
 const PAGE: u64 = Memory::PAGE;
+/// Asks for memory in [`LOW_AREA`], on x86-64.
+const MAP_32BIT: i32 = 0x40;
+const LOW_AREA: Range<u64> = 1 << 30..2 << 30;
 
 /// The pages that a call names. Fails with `errno` if they leave the address space.
 fn pages(address: u64, length: u64, errno: i32) -> Outcome<Range<u64>> {
@@ -74,14 +77,15 @@ impl Process {
             && self.memory.regions().is_free(range.clone())
     }
 
-    fn find_room(&self, hint: u64, length: u64) -> Outcome<Range<u64>> {
+    fn find_room(&self, hint: u64, length: u64, area: Range<u64>) -> Outcome<Range<u64>> {
         if let Ok(range) = pages(hint - hint % PAGE, length, ENOMEM)
+            && range.end <= area.end
             && self.is_available(&range)
         {
             return Ok(range);
         }
         let length = pages(0, length, ENOMEM)?.end;
-        let start = self.memory.regions().highest_gap(MAPPING_AREA, length).ok_or(Stop::Fail(ENOMEM))?;
+        let start = self.memory.regions().highest_gap(area, length).ok_or(Stop::Fail(ENOMEM))?;
         Ok(start..start + length)
     }
 
@@ -90,8 +94,10 @@ impl Process {
         require(length > 0 && offset % PAGE == 0 && has(libc::MAP_SHARED | libc::MAP_PRIVATE), EINVAL)?;
         let range = if has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) {
             pages(address, length, ENOMEM)?
+        } else if self.is_x86() && has(MAP_32BIT) {
+            self.find_room(address, length, LOW_AREA)?
         } else {
-            self.find_room(address, length)?
+            self.find_room(address, length, MAPPING_AREA)?
         };
         require(range.start > 0, libc::EPERM)?;
         require(!has(libc::MAP_FIXED_NOREPLACE) || self.memory.regions().is_free(range.clone()), EEXIST)?;
@@ -167,7 +173,7 @@ impl Process {
             return Ok(address);
         } else {
             require(may_move, ENOMEM)?;
-            self.find_room(0, new_length)?
+            self.find_room(0, new_length, MAPPING_AREA)?
         };
         self.announce_gone(self.code_within(kept));
         self.memory.relocate(&source, target.clone())?;

@@ -2,8 +2,10 @@
 //!
 //! Each system call is a method of [`Process`]. One that would block returns a `Wait` instead and is tried again
 //! later, so that other threads keep running. Descriptors and the working directory are the guest's own, apart from
-//! the host process's. Everything that depends on the guest's ISA is in `riscv`.
+//! the host process's. Everything that depends on the guest's ISA is in `riscv` and `x86`, and `abi` chooses
+//! between them.
 
+mod abi;
 mod call;
 mod children;
 mod descriptors;
@@ -23,36 +25,46 @@ mod signal_calls;
 mod signals;
 mod sockets;
 mod system;
+mod table;
 mod threads;
 mod time;
 mod timers;
 mod user;
+mod x86;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 
-use self::riscv as arch;
+use crate::x86::Registers;
 use crate::{Clock, Event, Exception, ExitStatus, Hart, LoadError, Memory, Step, ThreadId, World};
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The executable, which is also `argv[0]`.
+    /// The executable or script.
     pub program: PathBuf,
+    /// `argv[0]`.
+    pub name: OsString,
     /// The arguments after `argv[0]`.
     pub args: Vec<OsString>,
     /// The whole environment, as names and values.
     pub env: Vec<(OsString, OsString)>,
     /// A directory whose files take the place of the host's. By default, wherever a cross toolchain put the loader.
     pub sysroot: Option<PathBuf>,
+    /// Give the program the host's clocks and random bytes, so that runs do not repeat.
+    pub real_time: bool,
+    /// The text of `/proc/cpuinfo`, for x86-64.
+    pub cpu_info: String,
 }
 
-/// A running RV64 Linux program.
+/// A running Linux program, for RV64 or x86-64.
 pub struct Process {
+    isa: Isa,
+    cpu_info: String,
     memory: Memory,
     image: loader::Image,
     sysroot: Option<PathBuf>,
@@ -79,11 +91,15 @@ impl Process {
     /// Loads the program, which inherits the host process's open descriptors.
     pub fn start(options: Options) -> Result<Self, LoadError> {
         let mut sysroot = options.sysroot.map(|path| path.canonicalize().unwrap_or(path));
-        let executable = loader::Executable::open(&options.program, &mut sysroot)?;
-        let command = exec::Command::new(options.program, options.args, options.env);
+        let command = exec::Command::new(options.program, options.name, options.args, options.env).through_scripts()?;
+        let executable = loader::Executable::open(paths::as_path(&command.path), &mut sysroot)?;
+        let isa = executable.isa();
+        let memory = if isa == Isa::X86_64 { Memory::identity() } else { Memory::new() };
         system::raise_host_descriptor_limit();
         let mut process = Self {
-            memory: Memory::new().map_err(LoadError::Memory)?,
+            isa,
+            cpu_info: if isa == Isa::X86_64 { options.cpu_info } else { riscv::CPU_INFO.into() },
+            memory: memory.map_err(LoadError::Memory)?,
             image: loader::Image::default(),
             sysroot,
             directory: None,
@@ -93,18 +109,21 @@ impl Process {
             attempt: call::Attempt::default(),
             futex_waiters: Vec::new(),
             signals: signals::Signals::inherited(),
-            clock: time::VirtualClock::default(),
+            clock: time::VirtualClock::new(options.real_time),
             timers: timers::Timers::default(),
             family: children::Family::founded(),
             settings: system::Settings::default(),
-            random: fastrand::Rng::with_seed(0),
+            random: if options.real_time { fastrand::Rng::new() } else { fastrand::Rng::with_seed(0) },
             host_program: None,
             exit: None,
             events: Vec::new(),
             already_said: HashSet::new(),
         };
-        let hart = process.load(&executable, &command)?;
-        process.start_main_thread(hart);
+        let cpu = process.load(&executable, &command)?;
+        process.start_main_thread(cpu);
+        if options.real_time {
+            process.mark_not_repeatable("--real-time gave the program the true clock");
+        }
         Ok(process)
     }
 
@@ -129,8 +148,8 @@ impl Process {
 }
 
 impl World for Process {
-    fn xlen(&self) -> Xlen {
-        Xlen::Rv64
+    fn isa(&self) -> Isa {
+        self.isa
     }
 
     fn memory(&mut self) -> &mut Memory {
@@ -146,12 +165,30 @@ impl World for Process {
         self.threads.hart(thread)
     }
 
+    fn registers(&mut self, thread: ThreadId) -> &mut Registers {
+        self.threads.registers(thread)
+    }
+
+    fn position(&mut self, thread: ThreadId) -> (u64, u64) {
+        self.threads.cpu(thread).position()
+    }
+
+    fn timestamp(&mut self, now: Clock) -> u64 {
+        self.catch_up(now);
+        self.clock.monotonic
+    }
+
+    fn random(&mut self) -> u64 {
+        self.random.u64(..)
+    }
+
     fn exception(&mut self, thread: ThreadId, exception: Exception, now: Clock) {
         self.catch_up(now);
         let Some(index) = self.threads.position(thread) else { return };
         self.threads.select(index);
-        self.threads.current().hart.reservation = Hart::NO_RESERVATION;
-        match arch::signal_for(exception, self.threads.current().hart.pc, &self.memory) {
+        let cpu = &mut self.threads.current().cpu;
+        cpu.drop_reservation();
+        match cpu.signal_for(exception, &self.memory) {
             Some(info) => self.fault(info, exception),
             None => self.system_call(),
         }
@@ -159,7 +196,7 @@ impl World for Process {
 
     fn csr_read(&mut self, csr: u16, now: Clock) -> Option<u64> {
         self.catch_up(now);
-        arch::read_counter(csr, &self.clock)
+        riscv::read_counter(csr, &self.clock)
     }
 
     fn csr_write(&mut self, _csr: u16, _value: u64, _now: Clock) -> Option<()> {

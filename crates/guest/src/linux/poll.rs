@@ -3,11 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 use libc::{EINVAL, POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI, pollfd};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, host, require};
 use super::descriptors::{Kind, owned};
 use super::scheduler::poll_host;
-use super::time::split_time;
-use super::{Process, arch};
+use super::time::{MICROSECOND, join_time, split_time};
 
 /// `struct pollfd`.
 #[repr(C)]
@@ -16,6 +16,21 @@ struct Request {
     descriptor: i32,
     events: i16,
     ready: i16,
+}
+
+#[derive(Clone, Copy)]
+enum Timeout {
+    Milliseconds(u64),
+    /// A `timespec` or `timeval`, which is updated, or null.
+    At {
+        address: u64,
+        unit: u64,
+    },
+}
+
+/// A negative time is no timeout.
+fn from_milliseconds(time: u64) -> Option<u64> {
+    u64::try_from(time as i32).ok().map(|time| time * 1_000_000)
 }
 
 impl Process {
@@ -39,17 +54,32 @@ impl Process {
         wait
     }
 
-    /// Waits unless something is ready or the `timespec` at `timeout`, which is updated, has run out.
-    fn wait_unless_ready(&mut self, ready: u64, timeout: u64, wait: Wait) -> Outcome {
-        let timed_out = self.timed_out(self.memory.get_timeout(timeout)?);
-        if let Some(left) = self.time_left() {
-            // Linux lets the timeout be in read-only memory.
-            let _ = self.memory.put(timeout, split_time(left, 1));
-        }
+    /// Waits unless something is ready or `timeout` has run out.
+    fn wait_unless_ready(&mut self, ready: u64, timeout: Timeout, wait: Wait) -> Outcome {
+        let timed_out = match timeout {
+            Timeout::Milliseconds(time) => self.timed_out(from_milliseconds(time)),
+            Timeout::At { address, unit } => {
+                let time = self.memory.get_optional(address)?.map(|time| join_time(time, unit)).transpose()?;
+                let timed_out = self.timed_out(time);
+                if let Some(left) = self.time_left() {
+                    // Linux lets the timeout be in read-only memory.
+                    let _ = self.memory.put(address, split_time(left, unit));
+                }
+                timed_out
+            }
+        };
         if ready > 0 || timed_out { Ok(ready) } else { Err(Stop::Wait(wait)) }
     }
 
+    pub(super) fn poll(&mut self, [address, count, milliseconds, ..]: Args) -> Outcome {
+        self.poll_array(address, count, Timeout::Milliseconds(milliseconds), 0)
+    }
+
     pub(super) fn ppoll(&mut self, [address, count, timeout, mask, ..]: Args) -> Outcome {
+        self.poll_array(address, count, Timeout::At { address: timeout, unit: 1 }, mask)
+    }
+
+    fn poll_array(&mut self, address: u64, count: u64, timeout: Timeout, mask: u64) -> Outcome {
         require(u64::from(count as u32) <= self.settings.most_descriptors(), EINVAL)?;
         let mut requests: Vec<Request> = self.memory.get_array(address, count as u32 as usize)?;
         self.mask_during_call(mask)?;
@@ -58,13 +88,21 @@ impl Process {
         self.wait_unless_ready(requests.iter().filter(|request| request.ready != 0).count() as u64, timeout, wait)
     }
 
+    pub(super) fn select(&mut self, [count, read, write, except, timeout, _]: Args) -> Outcome {
+        self.poll_sets(count, [read, write, except], Timeout::At { address: timeout, unit: MICROSECOND }, 0)
+    }
+
     pub(super) fn pselect6(&mut self, [count, read, write, except, timeout, mask]: Args) -> Outcome {
+        let mask = self.memory.get_optional(mask)?.unwrap_or(0);
+        self.poll_sets(count, [read, write, except], Timeout::At { address: timeout, unit: 1 }, mask)
+    }
+
+    fn poll_sets(&mut self, count: u64, addresses: [u64; 3], timeout: Timeout, mask: u64) -> Outcome {
         /// For each set: what to ask `poll` for, and which answers count.
         const EVENTS: [(i16, i16); 3] =
             [(POLLIN, POLLIN | POLLHUP | POLLERR), (POLLOUT, POLLOUT | POLLERR), (POLLPRI, POLLPRI)];
         require(count as i32 >= 0, EINVAL)?;
         let count = u64::from(count as u32).min(self.settings.most_descriptors()) as usize;
-        let addresses = [read, write, except];
         let mut sets = addresses.map(|address| vec![0u64; if address == 0 { 0 } else { count.div_ceil(64) }]);
         let (mut requests, mut set_of_request) = (Vec::new(), Vec::new());
         for (which, address) in addresses.into_iter().enumerate().filter(|&(_, address)| address != 0) {
@@ -75,7 +113,7 @@ impl Process {
                 set_of_request.push(which);
             }
         }
-        self.mask_during_call(self.memory.get_optional(mask)?.unwrap_or(0))?;
+        self.mask_during_call(mask)?;
         let mut wait = self.poll_now(&mut requests);
         let mut ready = 0;
         for ((request, which), watched) in requests.iter().zip(set_of_request).zip(&mut wait.descriptors) {
@@ -105,12 +143,11 @@ impl Process {
     }
 
     pub(super) fn epoll_ctl(&mut self, [poller, operation, target, event, ..]: Args) -> Outcome {
-        let event = if operation as i32 == libc::EPOLL_CTL_DEL {
-            arch::EpollEvent::zeroed()
+        let mut event = if operation as i32 == libc::EPOLL_CTL_DEL {
+            libc::epoll_event { events: 0, u64: 0 }
         } else {
-            self.memory.get(event)?
+            self.get_epoll_event(event)?
         };
-        let mut event = libc::epoll_event { events: event.events, u64: event.data };
         let (target, private) = self.descriptors.get(target).map(|target| (target.raw(), target.private))?;
         let poller = self.descriptors.get_mut(poller)?;
         poller.private &= private;
@@ -119,9 +156,17 @@ impl Process {
     }
 
     pub(super) fn epoll_pwait(&mut self, [poller, result, most, milliseconds, mask, _]: Args) -> Outcome {
+        self.await_epoll(poller, result, most, from_milliseconds(milliseconds), mask)
+    }
+
+    pub(super) fn epoll_pwait2(&mut self, [poller, result, most, timeout, mask, _]: Args) -> Outcome {
+        self.await_epoll(poller, result, most, self.memory.get_timeout(timeout)?, mask)
+    }
+
+    fn await_epoll(&mut self, poller: u64, result: u64, most: u64, timeout: Option<u64>, mask: u64) -> Outcome {
         const MOST_EVENTS: i32 = 1024;
         self.mask_during_call(mask)?;
-        let timed_out = self.timed_out(u64::try_from(milliseconds as i32).ok().map(|time| time * 1_000_000));
+        let timed_out = self.timed_out(timeout);
         let (poller, most) = (self.descriptors.get(poller)?, (most as i32).clamp(0, MOST_EVENTS));
         let mut events = vec![libc::epoll_event { events: 0, u64: 0 }; most as usize];
         // SAFETY: `events` has room for `most` of them.
@@ -129,7 +174,6 @@ impl Process {
         if ready == 0 && !timed_out {
             return Err(poller.wait_for(POLLIN).never_restarted());
         }
-        let events: Vec<_> = events.into_iter().take(ready as usize).map(arch::EpollEvent::from).collect();
-        self.memory.put_array(result, &events).and(Ok(ready))
+        self.put_epoll_events(result, &events[..ready as usize]).and(Ok(ready))
     }
 }

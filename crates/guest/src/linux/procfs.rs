@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Process, arch};
+use super::Process;
 use crate::Protection;
 use crate::memory::{Backing, Region};
 
@@ -23,7 +23,7 @@ impl Process {
             };
         }
         match path.to_str()? {
-            "/proc/cpuinfo" => Some(arch::CPU_INFO.into()),
+            "/proc/cpuinfo" => Some(self.cpu_info.clone().into()),
             "/sys/devices/system/cpu/online"
             | "/sys/devices/system/cpu/possible"
             | "/sys/devices/system/cpu/present" => Some(b"0\n".into()),

@@ -7,7 +7,7 @@ use libc::pollfd;
 
 use super::Process;
 use super::call::{Args, Outcome};
-use crate::{Clock, Hart, Step, ThreadId, host_signals};
+use crate::{Clock, Step, ThreadId, host_signals};
 
 /// Instructions in a turn, which is also the longest that a signal from outside waits.
 const TURN_ALONE: u64 = 1_000_000;
@@ -89,7 +89,7 @@ impl Process {
         let thread = &mut threads[next];
         if thread.id != self.turn.thread {
             // Another thread may have stored to the reserved address in the meantime.
-            thread.hart.reservation = Hart::NO_RESERVATION;
+            thread.cpu.drop_reservation();
         }
         self.turn = Turn { thread: thread.id, ends_at: self.clock.cpu + length };
         true
@@ -108,6 +108,7 @@ impl Process {
         let timeout = self.time_to_next_deadline().filter(|&nanos| nanos < FOREVER);
         let waits = || self.threads.all.iter().filter_map(|thread| Some(&thread.blocked.as_ref()?.wait));
         if let Some(nanos) = timeout
+            && !self.clock.is_real
             && !waits().any(|wait| wait.external)
             && !self.family.has_other_members()
         {
@@ -116,9 +117,7 @@ impl Process {
         let polling = waits().any(|wait| wait.polling).then_some(POLLING_INTERVAL);
         let started = Instant::now();
         self.retry_ready_calls(timeout.into_iter().chain(polling).min());
-        if let Some(nanos) = timeout {
-            self.clock.skip(nanos.min(started.elapsed().as_nanos() as u64));
-        }
+        self.clock.skip(timeout.unwrap_or(0).min(started.elapsed().as_nanos() as u64));
     }
 
     /// Waits up to `timeout` real nanoseconds for a descriptor or a signal, then retries the calls that may succeed.

@@ -2,10 +2,10 @@
 
 use libc::{EAGAIN, EINVAL, ENOMEM, EPERM, ESRCH};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, host, require};
 use super::descriptors::{Kind, new_counter};
 use super::signals::{AlternateStack, SignalInfo, SignalSet, is_signal};
-use super::{Process, arch};
 use crate::{Event, ExitStatus};
 
 const SET_BYTES: u64 = size_of::<SignalSet>() as u64;
@@ -16,7 +16,8 @@ impl Process {
         let signal = signal as i32;
         require(is_signal(signal) && set_bytes == SET_BYTES, EINVAL)?;
         let previous = self.signals.action(signal);
-        if let Some(action) = self.memory.get_optional(new)?.map(arch::decode_action) {
+        if new != 0 {
+            let action = self.get_action(new)?;
             require(signal != libc::SIGKILL && signal != libc::SIGSTOP, EINVAL)?;
             self.signals.set_action(signal, action);
             if action.ignores(signal) {
@@ -24,7 +25,7 @@ impl Process {
                 self.threads.all.iter_mut().for_each(|thread| thread.pending.discard(signal));
             }
         }
-        self.memory.put_optional(old, arch::encode_action(previous)).and(Ok(0))
+        self.put_action(old, previous).and(Ok(0))
     }
 
     pub(super) fn rt_sigprocmask(&mut self, [how, new, old, set_bytes, ..]: Args) -> Outcome {
@@ -75,7 +76,7 @@ impl Process {
 
     pub(super) fn sigaltstack(&mut self, [new, old, ..]: Args) -> Outcome {
         let thread = self.threads.current();
-        let previous = thread.alternate_stack.seen_from(arch::stack_pointer(&thread.hart));
+        let previous = thread.alternate_stack.seen_from(thread.cpu.stack_pointer());
         if let Some(stack) = self.memory.get_optional(new)? {
             self.set_alternate_stack(stack)?;
         }
@@ -84,7 +85,7 @@ impl Process {
 
     fn set_alternate_stack(&mut self, mut stack: AlternateStack) -> Outcome<()> {
         let thread = self.threads.current();
-        require(!thread.alternate_stack.holds(arch::stack_pointer(&thread.hart)), EPERM)?;
+        require(!thread.alternate_stack.holds(thread.cpu.stack_pointer()), EPERM)?;
         match stack.flags & !AlternateStack::AUTODISARM {
             libc::SS_DISABLE => stack = AlternateStack::default(),
             0 | libc::SS_ONSTACK => require(stack.size >= SMALLEST_STACK, ENOMEM)?,
@@ -97,7 +98,7 @@ impl Process {
 
     pub(super) fn rt_sigreturn(&mut self, _: Args) -> Outcome {
         let thread = self.threads.current();
-        match arch::pop_signal_frame(&mut thread.hart, &self.memory) {
+        match thread.cpu.pop_signal_frame(&self.memory) {
             Ok(saved) => {
                 self.events.push(Event::HandlerReturned(thread.id));
                 self.set_signal_mask(saved.mask);

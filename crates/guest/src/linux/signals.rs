@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSEGV, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
 
+use super::Process;
 use super::descriptors::{Kind, set_counter};
-use super::{Process, arch};
 use crate::host_signals::{self, Disposition};
 use crate::{Event, Exception, ExitStatus};
 
@@ -59,6 +59,10 @@ impl SignalInfo {
         Self { pid: address as i32, uid: (address >> 32) as u32, ..Self::new(signal, code) }
     }
 
+    pub fn fault_address(&self) -> u64 {
+        u64::from(self.uid) << 32 | u64::from(self.pid as u32)
+    }
+
     pub fn from_timer(signal: i32, number: u32, value: u64) -> Self {
         Self { pid: number as i32, value, ..Self::new(signal, libc::SI_TIMER) }
     }
@@ -109,6 +113,8 @@ impl Pending {
 pub(super) struct Action {
     pub handler: u64,
     pub flags: u64,
+    /// Where the handler returns to, on x86-64.
+    pub restorer: u64,
     pub mask: SignalSet,
 }
 
@@ -162,9 +168,31 @@ impl AlternateStack {
 }
 
 /// What a signal frame holds besides registers.
+#[derive(Clone, Copy)]
 pub(super) struct SavedState {
     pub mask: SignalSet,
     pub stack: AlternateStack,
+}
+
+/// A signal on its way into a handler.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    pub info: SignalInfo,
+    /// What the thread's own instruction raised.
+    pub cause: Option<Exception>,
+    pub action: Action,
+    pub saved: SavedState,
+    /// The top of the alternate stack, if the handler moves there.
+    pub new_stack: Option<u64>,
+}
+
+impl Delivery {
+    /// False if a frame at `address` would overflow the alternate stack.
+    pub fn has_room_at(&self, address: u64) -> bool {
+        let stack = self.saved.stack;
+        let on_alternate_stack = self.new_stack.is_some() || stack.flags & libc::SS_ONSTACK != 0;
+        !on_alternate_stack || address.wrapping_sub(stack.base) < stack.size
+    }
 }
 
 pub(super) struct Signals {
@@ -301,7 +329,7 @@ impl Process {
 
     fn deliver(&mut self, info: SignalInfo) {
         if self.signals.action(info.signal).is_handler() {
-            if !self.enter_handler(info) {
+            if !self.enter_handler(info, None) {
                 self.end(ExitStatus::Signal(SIGSEGV));
             }
         } else if STOPPING.contains(&info.signal) {
@@ -314,29 +342,25 @@ impl Process {
 
     /// The current thread's instruction raised `info`, which can be neither blocked nor ignored.
     pub(super) fn fault(&mut self, info: SignalInfo, exception: Exception) {
-        let caught =
-            self.signals.action(info.signal).is_handler() && !self.threads.current().mask.contains(info.signal);
-        if !(caught && self.enter_handler(info)) {
+        let caught = exception != Exception::Unsupported
+            && self.signals.action(info.signal).is_handler()
+            && !self.threads.current().mask.contains(info.signal);
+        if !(caught && self.enter_handler(info, Some(exception))) {
             self.events.push(Event::Crashed { thread: self.threads.current().id, exception });
             self.end(ExitStatus::Signal(if caught { SIGSEGV } else { info.signal }));
         }
     }
 
     /// False if the stack has no room for the frame.
-    fn enter_handler(&mut self, info: SignalInfo) -> bool {
+    fn enter_handler(&mut self, info: SignalInfo, cause: Option<Exception>) -> bool {
         let action = self.signals.action(info.signal);
         let thread = self.threads.current();
-        let (stack, mut top) = (thread.alternate_stack, arch::stack_pointer(&thread.hart));
-        let saved =
-            SavedState { mask: thread.mask_to_restore.take().unwrap_or(thread.mask), stack: stack.seen_from(top) };
-        if stack.holds(top) {
-            if !stack.holds(top.wrapping_sub(arch::SIGNAL_FRAME_BYTES)) {
-                return false;
-            }
-        } else if action.has(libc::SA_ONSTACK) && stack.size != 0 {
-            top = stack.base.wrapping_add(stack.size);
-        }
-        if arch::push_signal_frame(&mut thread.hart, &mut self.memory, top, action.handler, info, saved).is_err() {
+        let (stack, stack_pointer) = (thread.alternate_stack, thread.cpu.stack_pointer());
+        let mask = thread.mask_to_restore.take().unwrap_or(thread.mask);
+        let saved = SavedState { mask, stack: stack.seen_from(stack_pointer) };
+        let switches = !stack.holds(stack_pointer) && action.has(libc::SA_ONSTACK) && stack.size != 0;
+        let new_stack = switches.then_some(stack.base.wrapping_add(stack.size));
+        if thread.cpu.push_signal_frame(&mut self.memory, Delivery { info, cause, action, saved, new_stack }).is_err() {
             return false;
         }
         if stack.flags & AlternateStack::AUTODISARM != 0 {

@@ -2,10 +2,10 @@
 
 use libc::{EINVAL, EPERM, RLIM_INFINITY};
 
+use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
 use super::loader::DEFAULT_STACK;
 use super::time::SECOND;
-use super::{Process, arch};
 
 const MEMORY_BYTES: u64 = 16 << 30;
 const LIMITS: usize = 16;
@@ -94,7 +94,7 @@ impl Process {
     }
 
     pub(super) fn uname(&mut self, [result, ..]: Args) -> Outcome {
-        let fields = ["Linux", "localhost", "6.6.0", "#1 SMP", arch::MACHINE, "(none)"].map(|text| {
+        let fields = ["Linux", "localhost", "6.6.0", "#1 SMP", self.machine_name(), "(none)"].map(|text| {
             let mut field = [0u8; 65];
             field[..text.len()].copy_from_slice(text.as_bytes());
             field
@@ -138,6 +138,16 @@ impl Process {
         let groups = self.memory.for_kernel(result, 4 * u64::from(count as u32))?;
         // SAFETY: `groups` is guest memory with room for `count` of them.
         host(unsafe { libc::getgroups(count as i32, groups.cast()) })
+    }
+
+    /// The tracer would see whyslow's registers and code, not the program's.
+    pub(super) fn ptrace(&mut self, _: Args) -> Outcome {
+        self.warn_once(format!(
+            "{} uses ptrace, which whyslow does not support: the call failed with EPERM, so this is not the profile of \
+             a normal run; profile the traced program directly",
+            self.image.path.display()
+        ));
+        fail(EPERM)
     }
 
     pub(super) fn prctl(&mut self, [option, argument, ..]: Args) -> Outcome {

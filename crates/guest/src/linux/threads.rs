@@ -2,10 +2,12 @@
 
 use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM, EAGAIN, EINVAL};
 
+use super::Process;
+use super::abi::Cpu;
 use super::call::{Args, Blocked, Outcome, Stop, require};
 use super::children::FIRST_PID;
 use super::signals::{AlternateStack, Pending, SignalSet};
-use super::{Process, arch};
+use crate::x86::Registers;
 use crate::{Event, ExitStatus, Hart, ThreadId};
 
 const MOST_THREADS: usize = 4096;
@@ -15,7 +17,7 @@ pub(super) struct Thread {
     pub id: ThreadId,
     /// The number that the guest knows it by.
     pub tid: i32,
-    pub hart: Hart,
+    pub cpu: Cpu,
     pub blocked: Option<Blocked>,
     pub mask: SignalSet,
     /// The real mask, while a call like `sigsuspend` has replaced it.
@@ -47,7 +49,7 @@ pub(super) struct Threads {
     selected: usize,
     started: u32,
     /// Stands in for the registers of threads that have exited.
-    retired: Hart,
+    retired: Cpu,
 }
 
 impl Threads {
@@ -67,11 +69,21 @@ impl Threads {
         &mut self.all[self.selected]
     }
 
-    pub fn hart(&mut self, id: ThreadId) -> &mut Hart {
+    pub fn cpu(&mut self, id: ThreadId) -> &mut Cpu {
         match self.position(id) {
-            Some(index) => &mut self.all[index].hart,
+            Some(index) => &mut self.all[index].cpu,
             None => &mut self.retired,
         }
+    }
+
+    pub fn hart(&mut self, id: ThreadId) -> &mut Hart {
+        let Cpu::Riscv(hart) = self.cpu(id) else { unreachable!("an x86-64 process has no harts") };
+        hart
+    }
+
+    pub fn registers(&mut self, id: ThreadId) -> &mut Registers {
+        let Cpu::X86(registers) = self.cpu(id) else { unreachable!("a RISC-V process has no x86-64 registers") };
+        registers
     }
 }
 
@@ -99,11 +111,12 @@ impl Process {
         self.events.push(Event::ThreadStarted(id));
     }
 
-    pub(super) fn start_main_thread(&mut self, hart: Hart) {
+    pub(super) fn start_main_thread(&mut self, cpu: Cpu) {
+        self.threads.retired = cpu.clone();
         let mut name = [0; 16];
         let file_name = self.image.path.file_name().unwrap_or_default().as_encoded_bytes();
         name.iter_mut().zip(file_name).take(15).for_each(|(to, from)| *to = *from);
-        self.add_thread(Thread { hart, name, tid: self.family.pid, ..Thread::default() });
+        self.add_thread(Thread { cpu, name, tid: self.family.pid, ..Thread::default() });
         self.threads.select(0);
     }
 
@@ -127,7 +140,7 @@ impl Process {
             self.memory.put(request.parent_tid, tid)?;
         }
         let parent = self.threads.current();
-        let child = Thread { hart: parent.hart.clone(), mask: parent.mask, name: parent.name, ..Thread::default() };
+        let child = Thread { cpu: parent.cpu.clone(), mask: parent.mask, name: parent.name, ..Thread::default() };
         let child = self.prepare_child(child, tid, request);
         self.add_thread(child);
         Ok(tid as u64)
@@ -135,7 +148,7 @@ impl Process {
 
     /// Makes a copy of the caller return from `clone` as the child.
     pub(super) fn prepare_child(&mut self, mut child: Thread, tid: i32, request: CloneRequest) -> Thread {
-        arch::return_as_child(&mut child.hart, request);
+        child.cpu.return_as_child(request);
         if request.has(libc::CLONE_CHILD_SETTID) {
             // As in Linux, a bad pointer is ignored here.
             let _ = self.memory.put(request.child_tid, tid);
@@ -156,7 +169,7 @@ impl Process {
             self.wake_futex(thread.clear_on_exit, 1, u32::MAX);
         }
         self.events.push(Event::ThreadExited(thread.id));
-        self.threads.retired = thread.hart;
+        self.threads.retired = thread.cpu;
         Err(Stop::NoReturn)
     }
 

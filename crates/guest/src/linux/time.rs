@@ -15,8 +15,9 @@ const START_OF_RUN: u64 = 1_735_689_600 * SECOND;
 const SYSTEM_CALL_NANOS: u64 = 500;
 
 /// Times are nanoseconds.
-#[derive(Default)]
 pub(super) struct VirtualClock {
+    /// The monotonic and real-time clocks are the host's.
+    pub is_real: bool,
     pub instructions: u64,
     /// Time spent running.
     pub cpu: u64,
@@ -24,7 +25,20 @@ pub(super) struct VirtualClock {
     pub monotonic: u64,
 }
 
+fn host_time(id: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a live `timespec`.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
 impl VirtualClock {
+    pub fn new(is_real: bool) -> Self {
+        let mut clock = Self { is_real, instructions: 0, cpu: 0, monotonic: 0 };
+        clock.skip(0);
+        clock
+    }
+
     /// Returns the time that passed.
     pub fn advance_to(&mut self, instructions: u64) -> u64 {
         // The engine's count may restart after a fork.
@@ -40,11 +54,12 @@ impl VirtualClock {
     }
 
     pub fn skip(&mut self, nanos: u64) {
-        self.monotonic = self.monotonic.saturating_add(nanos);
+        self.monotonic =
+            if self.is_real { host_time(libc::CLOCK_MONOTONIC) } else { self.monotonic.saturating_add(nanos) };
     }
 
     pub fn realtime(&self) -> u64 {
-        START_OF_RUN.saturating_add(self.monotonic)
+        if self.is_real { host_time(libc::CLOCK_REALTIME) } else { START_OF_RUN.saturating_add(self.monotonic) }
     }
 
     pub fn read(&self, kind: ClockKind) -> u64 {

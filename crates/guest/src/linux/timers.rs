@@ -9,7 +9,7 @@ use super::Process;
 use super::call::{Args, Outcome, Stop, fail, require};
 use super::descriptors::{Kind, new_counter, set_counter};
 use super::signals::{SignalInfo, is_signal};
-use super::time::{ClockKind, MICROSECOND, VirtualClock, join_time, split_time};
+use super::time::{ClockKind, MICROSECOND, SECOND, VirtualClock, join_time, split_time};
 
 /// An `itimerval` or `itimerspec`: the interval, then the time to the next expiry.
 type Setting = [[u64; 2]; 2];
@@ -128,7 +128,12 @@ impl Process {
     }
 
     fn set_timer(&mut self, id: TimerId, absolute: bool, new: u64, old: u64, unit: u64) -> Outcome {
-        let [interval, first]: Setting = self.memory.get(new)?;
+        let previous = self.replace_setting(id, absolute, self.memory.get(new)?, unit)?;
+        self.memory.put_optional(old, previous).and(Ok(0))
+    }
+
+    fn replace_setting(&mut self, id: TimerId, absolute: bool, new: Setting, unit: u64) -> Outcome<Setting> {
+        let [interval, first] = new;
         let (interval, first) = (join_time(interval, unit)?, join_time(first, unit)?);
         let previous = self.get_timer(id, unit)?;
         let kind = self.timer(id)?.clock;
@@ -138,7 +143,7 @@ impl Process {
         if let Notify::Counter(counter) = &timer.notify {
             set_counter(counter.as_raw_fd(), false);
         }
-        self.memory.put_optional(old, previous).and(Ok(0))
+        Ok(previous)
     }
 
     fn interval_timer(&mut self, which: u64) -> Outcome<TimerId> {
@@ -163,6 +168,13 @@ impl Process {
     pub(super) fn setitimer(&mut self, [which, new, old, ..]: Args) -> Outcome {
         let id = self.interval_timer(which)?;
         self.set_timer(id, false, new, old, MICROSECOND)
+    }
+
+    /// The time that was left is rounded to the nearest second, but never to zero.
+    pub(super) fn alarm(&mut self, [seconds, ..]: Args) -> Outcome {
+        let id = self.interval_timer(libc::ITIMER_REAL as u64)?;
+        let [_, [left, nanos]] = self.replace_setting(id, false, [[0, 0], [u64::from(seconds as u32), 0]], 1)?;
+        Ok(left + u64::from(nanos >= SECOND / 2 || (left == 0 && nanos > 0)))
     }
 
     pub(super) fn timer_create(&mut self, [clock, event, result, ..]: Args) -> Outcome {

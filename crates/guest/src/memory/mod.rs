@@ -74,6 +74,8 @@ impl std::ops::BitOr for Protection {
 pub struct Memory {
     reservation: *mut u8,
     base: *mut u8,
+    /// Nothing can be mapped below this.
+    lowest: u64,
     regions: Regions,
     /// Direct-mapped cache of checked pages: the page's address, plus its protection in the low bits.
     checked: Box<[Cell<u64>; CACHED_PAGES]>,
@@ -90,16 +92,22 @@ impl Memory {
 
     /// Reserves an empty address space.
     pub fn new() -> io::Result<Self> {
-        // SAFETY: `sysconf` has no preconditions.
-        if unsafe { libc::sysconf(libc::_SC_PAGESIZE) } != PAGE as libc::c_long {
-            return Err(io::Error::other("the host's pages are not 4 KiB; use a kernel built with 4 KiB pages"));
-        }
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let reservation = mapped(unsafe { libc::mmap(null_mut(), RESERVATION, libc::PROT_NONE, RESERVED, -1, 0) })
-            .map_err(|error| io::Error::other(format!("cannot reserve 256 GiB of address space ({error})")))?;
+        let reservation = reserve(null_mut(), RESERVATION, 0)?;
         let base = reservation.map_addr(|address| (address + GUARD).next_multiple_of(HUGE_PAGE));
+        Ok(Self::within(reservation, base, 0))
+    }
+
+    /// Reserves the bottom of the host's address space, so that guest and host addresses are the same.
+    pub fn identity() -> io::Result<Self> {
+        /// The usual `vm.mmap_min_addr`.
+        const LOWEST: usize = 0x1_0000;
+        let reservation = reserve(std::ptr::without_provenance_mut(LOWEST), RESERVATION, libc::MAP_FIXED_NOREPLACE)?;
+        Ok(Self::within(reservation, reservation.wrapping_sub(LOWEST), LOWEST as u64))
+    }
+
+    fn within(reservation: *mut u8, base: *mut u8, lowest: u64) -> Self {
         let checked = Box::new([const { Cell::new(0) }; CACHED_PAGES]);
-        Ok(Self { reservation, base, regions: Regions::default(), checked })
+        Self { reservation, base, lowest, regions: Regions::default(), checked }
     }
 
     /// The host address of guest address 0.
@@ -156,6 +164,24 @@ impl Memory {
         let host = self.host(address, 2, Protection::EXECUTE)?;
         // SAFETY: executable pages are readable on the host.
         Some(unsafe { host.cast::<u16>().read_unaligned() })
+    }
+
+    /// The executable bytes from `address` to the end of their region or file, and whether they can change without an
+    /// event.
+    pub fn code(&self, address: u64) -> Option<(&[u8], bool)> {
+        let start = self.host(address, 1, Protection::EXECUTE)?;
+        let region = self.regions.at(address)?;
+        let is_backed = |page| self.host(page * PAGE, 1, Protection::EXECUTE).is_some();
+        let (mut backed, mut end) = (address / PAGE, region.range.end / PAGE);
+        // Nearly always the last page is backed, and the search ends at once.
+        let mut probe = end - 1;
+        while backed + 1 < end {
+            (backed, end) = if is_backed(probe) { (probe, end) } else { (backed, probe) };
+            probe = backed.midpoint(end);
+        }
+        // SAFETY: these pages are readable, and changing the mappings or running the guest needs `&mut self`.
+        let bytes = unsafe { std::slice::from_raw_parts(start, (end * PAGE - address) as usize) };
+        Some((bytes, region.shared || region.protection.allows(Protection::WRITE)))
     }
 
     /// Fills `buffer`, or leaves it alone if any byte is unreadable.
@@ -229,6 +255,9 @@ impl Memory {
     /// Maps `region` over whatever was there. `file` is used if the backing is a file.
     pub(crate) fn map(&mut self, mut region: Region, file: RawFd) -> io::Result<()> {
         let (host, length) = self.span(&region.range)?;
+        if region.range.start < self.lowest {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
         region.protection = region.protection.effective();
         let sharing = if region.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
         let (kind, file, offset) = match region.backing {
@@ -262,6 +291,10 @@ impl Memory {
     }
 
     pub(crate) fn unmap(&mut self, range: Range<u64>) -> io::Result<()> {
+        let range = range.start.max(self.lowest)..range.end;
+        if range.is_empty() {
+            return Ok(());
+        }
         let (host, length) = self.span(&range)?;
         // SAFETY: `span` keeps the range inside the reservation.
         mapped(unsafe { libc::mmap(host, length, libc::PROT_NONE, RESERVED | libc::MAP_FIXED, -1, 0) })?;
@@ -309,9 +342,20 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: this is the mapping made in `new`.
+        // SAFETY: this is the mapping made by `reserve`.
         unsafe { libc::munmap(self.reservation.cast(), RESERVATION) };
     }
+}
+
+/// `address` is null, or `flags` hold `MAP_FIXED_NOREPLACE`.
+fn reserve(address: *mut libc::c_void, length: usize, flags: i32) -> io::Result<*mut u8> {
+    // SAFETY: `sysconf` has no preconditions.
+    if unsafe { libc::sysconf(libc::_SC_PAGESIZE) } != PAGE as libc::c_long {
+        return Err(io::Error::other("the host's pages are not 4 KiB; use a kernel built with 4 KiB pages"));
+    }
+    // SAFETY: without `MAP_FIXED` nothing is replaced.
+    mapped(unsafe { libc::mmap(address, length, libc::PROT_NONE, RESERVED | flags, -1, 0) })
+        .map_err(|error| io::Error::other(format!("cannot reserve 256 GiB of address space ({error})")))
 }
 
 fn mapped(result: *mut libc::c_void) -> io::Result<*mut u8> {

@@ -15,7 +15,7 @@ pub fn execute_in_world(insn: &Insn, thread: ThreadId, now: Clock, world: &mut d
 }
 
 fn complete(insn: &Insn, thread: ThreadId, now: Clock, world: &mut dyn World) -> Result<(), Exception> {
-    let xlen = world.xlen();
+    let xlen = world.isa().xlen();
     let illegal = Exception::IllegalInstruction { bits: insn.bits };
     let mut hart = world.hart(thread).clone();
     let address = effective_address(insn, xlen, &hart);
