@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use whyslow_stacks::{FunctionId, Target};
-use whyslow_symbols::Image;
+use whyslow_symbols::{Debuginfod, Image, PerfMap};
 
-/// Code outside any image is one function per page.
+/// Code that neither an image nor a perf map names is one function per page.
 const PAGE: u64 = 4096;
 
 /// An ELF file at one place in memory.
 pub struct Module {
     pub path: String,
-    pub image: Image,
+    /// Shared, so that a library's tables outlast an `exec`.
+    pub image: Arc<Image>,
     /// Run-time addresses less link-time ones.
     pub bias: u64,
 }
@@ -40,7 +42,12 @@ pub struct FunctionMap {
     /// Owned by modules.
     mappings: BTreeMap<u64, Span>,
     functions: Vec<Function>,
+    /// By module and entry. Outside the modules an entry is a page.
     ids: FxHashMap<(Option<usize>, u64), FunctionId>,
+    perf_map: PerfMap,
+    /// By entry and name, since generated code reuses addresses.
+    generated: FxHashMap<(u64, String), FunctionId>,
+    debuginfod: Option<Debuginfod>,
     /// Owned by functions. It only saves asking the images again.
     known: BTreeMap<u64, Span>,
     /// Saves searching `known` for the targets of indirect transfers.
@@ -52,29 +59,45 @@ fn span_at(spans: &BTreeMap<u64, Span>, address: u64) -> Option<(Range<u64>, usi
     (address < span.end).then_some((start..span.end, span.owner))
 }
 
+fn overlaps(spans: &BTreeMap<u64, Span>, range: &Range<u64>) -> bool {
+    spans.range(..range.end).next_back().is_some_and(|(_, span)| span.end > range.start)
+}
+
 impl FunctionMap {
     pub fn new() -> Self {
-        Self::default()
+        Self { debuginfod: Debuginfod::from_environment(|name| std::env::var_os(name)), ..Self::default() }
     }
 
-    /// The error is a warning for the user: the code will run, but without names.
+    /// The error is a warning for the user: the code will run, but with fewer names.
     pub fn map_image(&mut self, path: &Path, range: Range<u64>, file_offset: u64) -> Result<(), String> {
         self.unmap(range.clone());
-        let image = Image::open(path).map_err(|error| error.to_string())?;
+        self.forget(&range);
+        let mut image = Image::open(path).map_err(|error| error.to_string())?;
         let Some(address) = image.address_of_offset(file_offset) else { return Ok(()) };
-        let module = Module { path: path.display().to_string(), image, bias: range.start.wrapping_sub(address) };
-        let is_same = |old: &Module| {
-            old.path == module.path && old.bias == module.bias && old.image.build_id() == module.image.build_id()
-        };
-        let owner = self.modules.iter().position(is_same).unwrap_or(self.modules.len());
+        let (path, bias) = (path.display().to_string(), range.start.wrapping_sub(address));
+        let is_same = |old: &Module| old.path == path && old.image.build_id() == image.build_id();
+        let owner = self.modules.iter().position(|old| is_same(old) && old.bias == bias).unwrap_or(self.modules.len());
+        let mut warnings = Vec::new();
         if owner == self.modules.len() {
-            self.modules.push(module);
+            let elsewhere = self.modules.iter().find(|old| is_same(old) && image.build_id().is_some());
+            if let (None, Some(servers)) = (elsewhere, &self.debuginfod) {
+                warnings = image.download_debug_files(servers);
+            }
+            let image = elsewhere.map_or_else(|| Arc::new(image), |old| Arc::clone(&old.image));
+            self.modules.push(Module { path, image, bias });
         }
         self.mappings.insert(range.start, Span { end: range.end, owner });
-        Ok(())
+        if warnings.is_empty() { Ok(()) } else { Err(warnings.join("; ")) }
     }
 
-    pub fn unmap(&mut self, range: Range<u64>) {
+    /// Whether an image was there. If not, no address changes its function, except that unmapping everything (as `exec`
+    /// does) also ends the perf map.
+    pub fn unmap(&mut self, range: Range<u64>) -> bool {
+        if range == (0..u64::MAX) {
+            self.perf_map = PerfMap::default();
+        } else if !overlaps(&self.mappings, &range) {
+            return false;
+        }
         let overlapping = self.mappings.extract_if(..range.end, |_, span| span.end > range.start);
         for (start, span) in overlapping.collect::<Vec<_>>() {
             if start < range.start {
@@ -84,8 +107,32 @@ impl FunctionMap {
                 self.mappings.insert(range.end, span);
             }
         }
-        self.known.clear();
-        self.targets.clear();
+        self.forget(&range);
+        true
+    }
+
+    /// Takes the names of generated code from the lines that are added to `path`. The error is a warning for the user.
+    pub fn follow_perf_map(&mut self, path: &Path) -> Result<(), String> {
+        let warning = |error| format!("cannot read {}, so generated code has no names: {error}", path.display());
+        self.perf_map.follow(path).map_err(warning)
+    }
+
+    /// Reads the perf map's new lines, which only a system call can have written. Returns the stretches that have been
+    /// asked about and now belong to other functions: the caller must drop its blocks there, and links to them.
+    pub fn refresh_perf_map(&mut self) -> Vec<Range<u64>> {
+        let mut changed = self.perf_map.refresh();
+        // A runtime may also list code in its own image, whose symbols win.
+        changed.retain(|range| span_at(&self.mappings, range.start).is_none());
+        changed.iter().filter_map(|range| self.forget(range)).collect()
+    }
+
+    /// Drops the answers that touch `range`, and returns their extent.
+    fn forget(&mut self, range: &Range<u64>) -> Option<Range<u64>> {
+        let first = span_at(&self.known, range.start).map_or(range.start, |(known, _)| known.start);
+        let dropped = self.known.extract_if(first..range.end, |_, _| true).map(|(start, span)| start..span.end);
+        let extent = dropped.reduce(|first, last| first.start..last.end)?;
+        self.targets.retain(|pc, _| !extent.contains(pc));
+        Some(extent)
     }
 
     #[inline]
@@ -119,7 +166,9 @@ impl FunctionMap {
             |index| self.ids.get(&(Some(index), pc)).or_else(|| self.ids.get(&(Some(index), entry_of(index))));
         let elsewhere = || match span_at(&self.mappings, pc) {
             Some((_, index)) => in_module(index),
-            None => self.ids.get(&(None, pc - pc % PAGE)),
+            None => (self.perf_map.function_at(pc).ok())
+                .and_then(|function| self.generated.get(&(function.entry, function.name)))
+                .or_else(|| self.ids.get(&(None, pc - pc % PAGE))),
         };
         let function = *module.and_then(in_module).or_else(elsewhere)?;
         Some(Target { pc, function, is_entry: self.function(function).entry == pc })
@@ -151,14 +200,26 @@ impl FunctionMap {
         if let Some((range, owner)) = span_at(&self.known, pc) {
             return (range, FunctionId(owner as u32));
         }
-        let (range, function) = match span_at(&self.mappings, pc) {
-            Some((mapping, module)) => self.in_module(pc, mapping, module),
+        let unused = FunctionId(self.functions.len() as u32);
+        let (range, function, is_generated) = match span_at(&self.mappings, pc) {
+            Some((mapping, module)) => {
+                let (range, function) = self.in_module(pc, mapping, module);
+                (range, function, false)
+            }
             None => self.in_no_module(pc),
         };
-        let id = *self.ids.entry((function.module, function.entry)).or_insert_with(|| {
+        let id = if is_generated {
+            *self.generated.entry((function.entry, function.name.clone())).or_insert(unused)
+        } else {
+            *self.ids.entry((function.module, function.entry)).or_insert(unused)
+        };
+        if id == unused {
             self.functions.push(function);
-            FunctionId(self.functions.len() as u32 - 1)
-        });
+        }
+        // Unmapping an image can leave room for a stretch to grow, but earlier answers stand.
+        let before = self.known.range(..pc).next_back().map_or(0, |(_, span)| span.end);
+        let after = self.known.range(pc..).next().map_or(u64::MAX, |(&start, _)| start);
+        let range = range.start.max(before)..range.end.min(after);
         self.known.insert(range.start, Span { end: range.end, owner: id.0 as usize });
         (range, id)
     }
@@ -169,25 +230,21 @@ impl FunctionMap {
         let part = image.function_at(address);
         let start = pc.saturating_sub(address - part.range.start).max(mapping.start);
         let end = pc.saturating_add(part.range.end - address).min(mapping.end);
-        let whole = owner_of_cold_part(image, &part.name).unwrap_or(part);
-        let entry = whole.range.start.wrapping_add(*bias);
-        (start..end, Function { name: whole.name, entry, module: Some(index) })
+        (start..end, Function { name: part.name, entry: part.entry.wrapping_add(*bias), module: Some(index) })
     }
 
-    fn in_no_module(&self, pc: u64) -> (Range<u64>, Function) {
-        let page = pc - pc % PAGE;
+    /// Also says whether the perf map names the function.
+    fn in_no_module(&self, pc: u64) -> (Range<u64>, Function, bool) {
+        let (range, name, entry, is_named) = match self.perf_map.function_at(pc) {
+            Ok(function) => (function.range, function.name, function.entry, true),
+            Err(gap) => {
+                let page = pc - pc % PAGE;
+                let range = page.max(gap.start)..page.saturating_add(PAGE).min(gap.end);
+                (range, format!("[code at {page:#x}]"), page, false)
+            }
+        };
         let before = self.mappings.range(..=pc).next_back().map_or(0, |(_, span)| span.end);
         let after = self.mappings.range(pc..).next().map_or(u64::MAX, |(&start, _)| start);
-        let range = page.max(before)..page.saturating_add(PAGE).min(after);
-        (range, Function { name: format!("[code at {page:#x}]"), entry: page, module: None })
+        (range.start.max(before)..range.end.min(after), Function { name, entry, module: None }, is_named)
     }
-}
-
-/// The function from which the compiler split the part called `name`, unless several could be meant.
-fn owner_of_cold_part(image: &Image, name: &str) -> Option<whyslow_symbols::Function> {
-    let (stem, _) = name.rsplit_once(".cold")?;
-    let stem = stem.strip_suffix(" [clone ").unwrap_or(stem);
-    let candidates = image.find(stem).into_iter().map(|entry| image.function_at(entry));
-    let mut owners = candidates.filter(|function| !function.name.contains(".cold"));
-    owners.next().filter(|_| owners.next().is_none())
 }

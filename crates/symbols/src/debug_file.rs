@@ -23,17 +23,26 @@ pub(crate) fn find(elf: &MappedElf) -> Option<MappedElf> {
     })
 }
 
+/// The path and build ID of the supplement.
+pub(crate) fn supplement_link(elf: &MappedElf) -> Option<(&[u8], &[u8])> {
+    elf.parse()?.gnu_debugaltlink().ok()?
+}
+
 /// The file in which `dwz` put what several debug files share.
 pub(crate) fn find_supplement(elf: &MappedElf) -> Option<MappedElf> {
-    let (name, id) = elf.parse()?.gnu_debugaltlink().ok()??;
+    let (name, id) = supplement_link(elf)?;
     let name = str::from_utf8(name).ok()?.trim_start_matches('/');
     open_existing(roots(&elf.path).map(|root| root.join(name)))
         .find(|candidate| candidate.build_id() == Some(id))
         .or_else(|| by_build_id(&elf.path, id))
 }
 
+pub(crate) fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn by_build_id(binary: &Path, id: &[u8]) -> Option<MappedElf> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(id);
     let (folder, rest) = hex.split_at_checked(2)?;
     let name = &format!(".build-id/{folder}/{rest}.debug");
     let paths = roots(binary).flat_map(|root| DEBUG_FOLDERS.map(|debug| root.join(debug).join(name)));

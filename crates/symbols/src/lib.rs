@@ -3,17 +3,25 @@
 //! Callers supply a path and link-time addresses ([`Image::address_of_offset`] finds those for a mapping).
 //! [`Image::function_at`] needs no debug information and answers for every address, so a profiler can cut code into
 //! functions while it runs. [`Image::frames`] reads DWARF 2 to 5, compressed or not, from the file itself, from a
-//! separate debug file, or from `.dwo` and `.dwp` files.
+//! separate debug file, or from `.dwo` and `.dwp` files. [`Debuginfod`] downloads debug files, and a [`PerfMap`] names
+//! code that is in no file.
 //!
 //! Opening only maps the file. The function table is built on first use, and DWARF is parsed one compilation unit at a
 //! time. Damaged or missing debug information gives fewer names, never an error. PLT entries and the functions of
-//! stripped code are recognised for RISC-V only. Unwinding is out of scope.
+//! stripped code are recognised for RISC-V and x86-64. Unwinding is out of scope.
 
 mod debug_file;
+mod debuginfod;
 mod demangle;
 mod functions;
+mod go;
+mod perf_map;
+mod plt;
 mod riscv;
 mod source;
+mod symbol_table;
+mod unwind_table;
+mod x86;
 
 use std::fs::File;
 use std::io;
@@ -24,7 +32,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use memmap2::Mmap;
 use object::{Object, ObjectSegment};
 
+pub use crate::debuginfod::Debuginfod;
 use crate::functions::FunctionTable;
+pub use crate::perf_map::PerfMap;
 use crate::source::SourceMap;
 
 /// Why a file could not be opened as an [`Image`].
@@ -40,6 +50,8 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     pub range: Range<u64>,
+    /// Where the function starts, which for a part such as `f.cold` is outside `range`.
+    pub entry: u64,
     /// Demangled. `memcpy@plt` for a stub, and `libc.so.6+0x1234` for code without a name.
     pub name: String,
     /// A PLT entry or header, which only passes a call on.
@@ -62,6 +74,8 @@ pub struct Image {
     /// The name it was opened under, which a symbolic link may make differ from the file's own.
     name: String,
     debug_file: OnceLock<Option<MappedElf>>,
+    /// The file in which `dwz` put what several debug files share.
+    supplement: OnceLock<Option<MappedElf>>,
     functions: OnceLock<FunctionTable>,
     source: OnceLock<Option<Mutex<SourceMap>>>,
 }
@@ -73,9 +87,26 @@ impl Image {
             elf: MappedElf::open(path)?,
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             debug_file: OnceLock::new(),
+            supplement: OnceLock::new(),
             functions: OnceLock::new(),
             source: OnceLock::new(),
         })
+    }
+
+    /// Asks `servers` for the debug files that this computer lacks, and returns warnings. It must come before any lookup.
+    pub fn download_debug_files(&mut self, servers: &Debuginfod) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if !self.dwarf_file().has_dwarf()
+            && let Some(file) = self.build_id().and_then(|id| servers.find(id, &self.name, &mut warnings))
+        {
+            self.debug_file = Some(file).into();
+        }
+        if self.supplement().is_none()
+            && let Some((_, id)) = debug_file::supplement_link(self.dwarf_file())
+        {
+            self.supplement = servers.find(id, &self.name, &mut warnings).into();
+        }
+        warnings
     }
 
     /// The link-time address of the byte at `file_offset`.
@@ -113,7 +144,7 @@ impl Image {
     /// The source position of `address`: the function that was compiled, then each one inlined into the last. Empty
     /// without debug information.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        let open = || SourceMap::open(self.debug_file().unwrap_or(&self.elf)).map(Mutex::new);
+        let open = || SourceMap::open(self.dwarf_file(), self.supplement()).map(Mutex::new);
         let Some(source) = self.source.get_or_init(open) else { return Vec::new() };
         source.lock().unwrap_or_else(PoisonError::into_inner).frames(address)
     }
@@ -125,6 +156,14 @@ impl Image {
 
     fn debug_file(&self) -> Option<&MappedElf> {
         self.debug_file.get_or_init(|| debug_file::find(&self.elf)).as_ref()
+    }
+
+    fn dwarf_file(&self) -> &MappedElf {
+        self.debug_file().unwrap_or(&self.elf)
+    }
+
+    fn supplement(&self) -> Option<&MappedElf> {
+        self.supplement.get_or_init(|| debug_file::find_supplement(self.dwarf_file())).as_ref()
     }
 
     fn functions(&self) -> &FunctionTable {
@@ -156,6 +195,10 @@ impl MappedElf {
     /// Reads only the headers, so it is cheap to repeat.
     fn parse(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
+    }
+
+    fn has_dwarf(&self) -> bool {
+        self.parse().is_some_and(|file| file.has_debug_symbols())
     }
 
     fn build_id(&self) -> Option<&[u8]> {

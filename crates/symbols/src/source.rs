@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 
 use addr2line::Loader;
-use object::Object;
 use rustc_hash::FxHashMap;
 
-use crate::{MappedElf, SourceFrame, debug_file, demangle};
+use crate::{MappedElf, SourceFrame, demangle};
 
 pub(crate) struct SourceMap {
     dwarf: Loader,
@@ -15,12 +14,11 @@ pub(crate) struct SourceMap {
 }
 
 impl SourceMap {
-    pub fn open(elf: &MappedElf) -> Option<Self> {
-        if !elf.parse()?.has_debug_symbols() {
+    pub fn open(elf: &MappedElf, supplement: Option<&MappedElf>) -> Option<Self> {
+        if !elf.has_dwarf() {
             return None;
         }
-        let supplement = debug_file::find_supplement(elf);
-        let dwarf = Loader::new_with_sup(&elf.path, supplement.as_ref().map(|supplement| &supplement.path)).ok()?;
+        let dwarf = Loader::new_with_sup(&elf.path, supplement.map(|supplement| &supplement.path)).ok()?;
         Some(Self { dwarf, demangled: RefCell::default() })
     }
 

@@ -1,0 +1,120 @@
+//! The names that a file gives to addresses in its code.
+
+use std::ops::Range;
+
+use object::{File, Object, ObjectSymbol, SymbolKind};
+
+use crate::functions::Code;
+use crate::go;
+
+pub(crate) struct Symbol {
+    pub address: u64,
+    pub size: u64,
+    /// In [`SymbolTable::names`].
+    name: Range<usize>,
+    is_function: bool,
+    /// Global, weak, local: 0, 1, 2.
+    binding: u8,
+}
+
+impl Symbol {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
+/// Sorted by address, and the aliases of one address best first.
+#[derive(Default)]
+pub(crate) struct SymbolTable {
+    symbols: Vec<Symbol>,
+    /// One allocation, since a large program has a hundred thousand names.
+    names: String,
+}
+
+impl SymbolTable {
+    pub fn read<'a>(files: impl IntoIterator<Item = &'a File<'a>>, code: &[Code]) -> Self {
+        let mut table = Self::default();
+        for file in files {
+            for symbol in file.symbols().chain(file.dynamic_symbols()) {
+                table.add_elf_symbol(&symbol, code);
+            }
+            if file.symbols().next().is_none() {
+                for (range, name) in go::functions(file).into_iter().flatten() {
+                    let name = table.store(name);
+                    let size = range.end.saturating_sub(range.start);
+                    table.symbols.push(Symbol { address: range.start, size, name, is_function: true, binding: 0 });
+                }
+            }
+        }
+        // `malloc` comes before `__libc_malloc`, and `memcmp` before the weak `bcmp`.
+        let rank = |symbol: &Symbol| {
+            let name = &table.names[symbol.name.clone()];
+            let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+            (symbol.size == 0, !symbol.is_function, name != "_start", underscores, symbol.binding, name.len(), name)
+        };
+        table.symbols.sort_unstable_by(|a, b| a.address.cmp(&b.address).then_with(|| rank(a).cmp(&rank(b))));
+        table
+    }
+
+    /// Mangled.
+    pub fn name(&self, symbol: &Symbol) -> &str {
+        &self.names[symbol.name.clone()]
+    }
+
+    /// Each symbol's address and mangled name.
+    pub fn all(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.symbols.iter().map(|symbol| (symbol.address, self.name(symbol)))
+    }
+
+    /// One symbol for each address.
+    pub fn best_aliases(&self) -> impl Iterator<Item = &Symbol> {
+        self.symbols.chunk_by(|a, b| a.address == b.address).map(|aliases| &aliases[0])
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        let index = self.symbols.partition_point(|symbol| symbol.address < address);
+        self.symbols.get(index).filter(|symbol| symbol.address == address)
+    }
+
+    /// The nearest symbol at or before `address`, unless it is known to end sooner.
+    pub fn around(&self, address: u64) -> Option<&Symbol> {
+        let before = self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= address)].last()?;
+        self.at(before.address).filter(|symbol| symbol.address == address || symbol.range().contains(&address))
+    }
+
+    /// The function from which the compiler split `part`, unless several could be meant.
+    pub fn owner_of_cold_part(&self, part: &Symbol) -> Option<&Symbol> {
+        let stem = stem_of_cold_part(self.name(part))?;
+        let mut owners =
+            self.symbols.iter().filter(|symbol| symbol.name.len() == stem.len() && self.name(symbol) == stem);
+        let address = owners.next()?.address;
+        owners.all(|other| other.address == address).then(|| self.at(address))?
+    }
+
+    fn add_elf_symbol(&mut self, symbol: &object::Symbol, code: &[Code]) {
+        let (address, is_function) = (symbol.address(), symbol.kind() == SymbolKind::Text);
+        let is_label = || symbol.kind() == SymbolKind::Unknown && code.iter().any(|c| c.range().contains(&address));
+        if symbol.section_index().is_none() || !(is_function || is_label()) {
+            return;
+        }
+        // What follows `@` is a version. `$x` and `$d` mark code and data, and `.L` labels are the compiler's own.
+        let name = symbol.name().unwrap_or_default().split('@').next().unwrap_or_default();
+        if name.is_empty() || name.starts_with('$') || name.starts_with(".L") {
+            return;
+        }
+        let binding = if symbol.is_local() { 2 } else { u8::from(symbol.is_weak()) };
+        let name = self.store(name);
+        self.symbols.push(Symbol { address, size: symbol.size(), name, is_function, binding });
+    }
+
+    fn store(&mut self, name: &str) -> Range<usize> {
+        self.names.push_str(name);
+        self.names.len() - name.len()..self.names.len()
+    }
+}
+
+/// `f` for `f.cold` and `f.cold.1`.
+pub(crate) fn stem_of_cold_part(name: &str) -> Option<&str> {
+    let (stem, rest) = name.rsplit_once(".cold")?;
+    (rest.is_empty() || rest.starts_with('.')).then_some(stem)
+}
