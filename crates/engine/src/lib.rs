@@ -21,11 +21,11 @@ mod triggers;
 mod x64;
 
 use std::ffi::OsString;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::io;
 use std::path::PathBuf;
 
-use rustc_hash::FxHasher;
+use rustc_hash::{FxBuildHasher, FxHasher};
 use whyslow_guest::elf::{Program, ProgramKind};
 use whyslow_guest::{ExitStatus, LoadError, World, board, linux};
 use whyslow_machine::Machine;
@@ -113,6 +113,7 @@ impl Options {
         RunDetails {
             command: words.map(|word| word.to_string_lossy().into_owned()).collect(),
             machine: self.machine.name.clone(),
+            machine_fingerprint: FxBuildHasher.hash_one(&self.machine.text),
             clock_hz: self.machine.clock_hz,
             detail: "fast".into(),
             repeatable: true,

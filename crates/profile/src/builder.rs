@@ -6,8 +6,10 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::children::NodeIndex;
+use crate::explanation::Renumbering;
 use crate::{
-    Call, Error, Function, FunctionId, Location, LocationId, Metric, Node, NodeId, Profile, RunDetails, StringId,
+    Call, Error, Explanation, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile,
+    RunDetails, StringId, Variances,
 };
 
 /// Builds a [`Profile`]. Everything is interned: asking twice for the same thing gives the same id.
@@ -45,6 +47,8 @@ impl ProfileBuilder {
                 calls: Vec::new(),
                 disassembly: BTreeMap::new(),
                 run: None,
+                variances: BTreeMap::new(),
+                explanation: None,
             },
             strings: FxHashMap::from_iter([(String::new(), StringId::EMPTY.0)]),
             functions: FxHashMap::default(),
@@ -120,17 +124,30 @@ impl ProfileBuilder {
         self.profile.run = Some(details);
     }
 
-    /// Adds all of `part`, such as a child process's profile, which must have the same metrics.
+    /// Records the sampling error of an estimated metric.
+    pub fn variances(&mut self, metric: usize, variances: Variances) {
+        self.profile.variances.insert(metric, variances);
+    }
+
+    /// Records the findings of the dependence graph, whose ids must come from this builder.
+    pub fn explanation(&mut self, explanation: Explanation) {
+        self.profile.explanation = Some(explanation);
+    }
+
+    /// Adds all of `part`, such as a child process's profile, which must have the same metrics. One that is modelled in
+    /// one and estimated in the other becomes estimated. Their sampling errors are taken to be independent.
     ///
     /// The first run details seen describe the whole. Later ones add their threads, processes and warnings.
     pub fn absorb(&mut self, part: &Profile) -> Result<(), Error> {
-        if part.metrics != self.profile.metrics {
+        let summed: Option<Vec<_>> = self.profile.metrics.iter().zip(&part.metrics).map(sum_of_metrics).collect();
+        let Some(metrics) = summed.filter(|_| part.metrics.len() == self.profile.metrics.len()) else {
             let names = |profile: &Profile| {
                 let described = profile.metrics.iter().map(|metric| format!("{} {}", metric.kind.name(), metric.name));
                 described.collect::<Vec<_>>().join(", ")
             };
             return Err(Error::DifferentMetrics { first: names(&self.profile), second: names(part) });
-        }
+        };
+        self.profile.metrics = metrics;
         let functions: Vec<_> = (part.functions.iter())
             .map(|old| self.function(part.string(old.name), part.string(old.module), part.string(old.file)))
             .collect();
@@ -155,6 +172,13 @@ impl ProfileBuilder {
         for (&(module, address), &text) in &part.disassembly {
             self.instruction(part.string(module), address, part.string(text));
         }
+        for (&metric, variances) in &part.variances {
+            self.profile.variances.entry(metric).or_default().absorb(variances, &functions);
+        }
+        if let Some(explanation) = &part.explanation {
+            let ids = Renumbering { functions: &functions, locations: &locations, table: &self.profile.locations };
+            self.profile.explanation.get_or_insert_default().absorb(explanation, &ids);
+        }
         match (&mut self.profile.run, &part.run) {
             (Some(whole), Some(part)) => absorb_run(whole, part),
             (whole @ None, part) => whole.clone_from(part),
@@ -168,6 +192,15 @@ impl ProfileBuilder {
         let calls = self.calls.into_iter().map(|((site, callee), count)| Call { site, callee, count }).collect();
         Profile { calls, ..self.profile }
     }
+}
+
+fn sum_of_metrics((first, second): (&Metric, &Metric)) -> Option<Metric> {
+    use MetricKind::{Estimated, Modelled};
+    let kind = match (first.kind, second.kind) {
+        (Modelled, Estimated) | (Estimated, Modelled) => Some(Estimated),
+        (kind, other) => (kind == other).then_some(kind),
+    };
+    kind.filter(|_| first.name == second.name).map(|kind| Metric::new(&first.name, kind))
 }
 
 fn absorb_run(whole: &mut RunDetails, part: &RunDetails) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::file::{MAX_BYTES, VERSION};
 
-/// A profile could not be read, written or merged.
+/// A profile could not be read, written, merged or compared.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages document the variants")]
 pub enum Error {
@@ -25,6 +25,10 @@ pub enum Error {
     Damaged { path: PathBuf, defect: Defect },
     #[error("cannot merge a profile of {first} with one of {second}; record both on the same machine")]
     DifferentMetrics { first: String, second: String },
+    #[error(
+        "the old profile has {old} and the new one {new}, so there is nothing to compare; record both the same way"
+    )]
+    NoCommonMetric { old: String, new: String },
 }
 
 /// What is wrong inside a damaged file.
@@ -47,4 +51,6 @@ pub enum Defect {
     Metric(String),
     #[error("its {0} add up to 2^63 or more")]
     Overflow(String),
+    #[error("it holds an impossible {0}")]
+    Value(&'static str),
 }

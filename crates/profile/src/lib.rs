@@ -1,4 +1,4 @@
-//! The profile: its data model, its file, and merging.
+//! The profile: its data model, its file, merging and comparing.
 //!
 //! A source of measurements fills a [`ProfileBuilder`]; reports and exporters read the resulting [`Profile`].
 //! A profile is a calling-context tree. Each node is one stack frame at one [`Location`], so a path from a root reads
@@ -23,19 +23,26 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod category;
 mod children;
 mod error;
+mod estimate;
+mod explanation;
 mod file;
 mod model;
 mod schema;
 mod tree;
 
 pub use builder::ProfileBuilder;
+pub use category::{Categories, Category, TopDown, UnknownCategory};
 pub use error::{Defect, Error};
+pub use estimate::{Estimate, Variances};
+pub use explanation::{Breakdown, Cost, Criticality, Explanation, Extent, Fix, Sampling, UnitUse};
 pub use model::{
     Call, Exit, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile, RunDetails,
     StringId,
 };
+pub use tree::Row;
 
 /// Where a profile is saved and looked for unless the user names a file.
 pub const DEFAULT_PATH: &str = "profile.whyslow";

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Estimate, Explanation, Variances};
+
 macro_rules! table_index {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -160,6 +162,10 @@ pub struct RunDetails {
     pub processes: u32,
     /// The wall time that profiling took.
     pub host_seconds: f64,
+    /// A hash of the machine's description with its overrides, or 0 if that is unknown.
+    pub machine_fingerprint: u64,
+    /// What the run pretended away, each as `CATEGORY` or `CATEGORY@FUNCTION`.
+    pub idealised: Vec<String>,
 }
 
 /// A calling-context tree with a column of self costs per metric.
@@ -177,6 +183,9 @@ pub struct Profile {
     /// Keyed by module and address.
     pub(crate) disassembly: BTreeMap<(StringId, u64), StringId>,
     pub(crate) run: Option<RunDetails>,
+    /// Keyed by metric.
+    pub(crate) variances: BTreeMap<usize, Variances>,
+    pub(crate) explanation: Option<Explanation>,
 }
 
 impl Profile {
@@ -279,5 +288,22 @@ impl Profile {
     /// What was run, if the source said.
     pub fn run(&self) -> Option<&RunDetails> {
         self.run.as_ref()
+    }
+
+    /// The sampling error of a metric, if it has one.
+    pub fn variances(&self, metric: usize) -> Option<&Variances> {
+        self.variances.get(&metric)
+    }
+
+    /// The half-width of the 95% interval of a metric's total, or of one function's self cost.
+    pub fn margin(&self, metric: usize, function: Option<FunctionId>) -> Option<f64> {
+        let variances = self.variances(metric)?;
+        let variance = function.map_or(variances.total, |id| variances.functions.get(&id).copied().unwrap_or(0.0));
+        Some(Estimate { value: 0.0, variance }.margin())
+    }
+
+    /// The findings of the dependence graph, if the run built one.
+    pub fn explanation(&self) -> Option<&Explanation> {
+        self.explanation.as_ref()
     }
 }

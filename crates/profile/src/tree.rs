@@ -1,11 +1,52 @@
 //! Walks over the calling-context tree. None recurses, so depth is no limit.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use crate::builder::intern;
 use crate::{Location, LocationId, Node, NodeId, Profile, StringId};
 
+/// The costs of one group of locations, by metric.
+pub struct Row<Key> {
+    /// What the locations have in common.
+    pub key: Key,
+    /// Spent in the group itself.
+    pub own: Vec<u64>,
+    /// Spent while the group was anywhere on the stack.
+    pub total: Vec<u64>,
+}
+
 impl Profile {
+    /// One row per distinct key, in no particular order. The metrics that are not `wanted` are left at zero.
+    pub fn gather<Key: Copy + Eq + Hash>(
+        &self,
+        key: impl Fn(&Location) -> Key,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Vec<Row<Key>> {
+        let metrics = self.metrics().len();
+        let (mut rows, mut row_of_key) = (Vec::new(), FxHashMap::default());
+        let mut row_of_location = Vec::with_capacity(self.locations().len());
+        for (_, location) in self.locations() {
+            row_of_location.push(*row_of_key.entry(key(location)).or_insert_with_key(|&key| {
+                rows.push(Row { key, own: vec![0; metrics], total: vec![0; metrics] });
+                rows.len() - 1
+            }));
+        }
+        let outermost = self.outermost(|location| row_of_location[location.index()]);
+        for metric in (0..metrics).filter(|&metric| wanted(metric)) {
+            let (own, subtree) = (self.self_costs(metric), self.subtree_costs(metric));
+            for (id, node) in self.nodes() {
+                let row = &mut rows[row_of_location[node.location.index()]];
+                row.own[metric] += own[id.index()];
+                if outermost[id.index()] {
+                    row.total[metric] += subtree[id.index()];
+                }
+            }
+        }
+        rows
+    }
+
     /// Every node with its depth (0 for a root), each followed by its descendants. Siblings come in order of `key`.
     pub fn depth_first<K: Ord>(&self, key: impl Fn(NodeId) -> K) -> Vec<(NodeId, usize)> {
         let mut siblings: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
@@ -67,7 +108,7 @@ impl Profile {
         outermost
     }
 
-    /// The same costs with one node per stack of functions: lines, addresses and disassembly are gone.
+    /// The same costs with one node per stack of functions: lines, addresses, disassembly and explanation are gone.
     pub fn without_lines(&self) -> Profile {
         let (mut location_ids, mut locations) = (FxHashMap::default(), Vec::new());
         let (mut node_ids, mut nodes) = (FxHashMap::default(), Vec::new());
@@ -93,6 +134,8 @@ impl Profile {
             nodes,
             disassembly: Default::default(),
             run: self.run.clone(),
+            variances: self.variances.clone(),
+            explanation: None,
         }
     }
 }

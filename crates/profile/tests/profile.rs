@@ -117,8 +117,10 @@ fn version_1_still_opens() {
         threads: 2,
         processes: 1,
         host_seconds: 0.5,
+        ..RunDetails::default()
     };
     assert_eq!(profile.run(), Some(&run));
+    assert_eq!((profile.explanation(), profile.variances(0)), (None, None));
 }
 
 #[test]

@@ -2,63 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+pub(crate) use whyslow_profile::Row;
 use whyslow_profile::{FunctionId, Location, Profile, StringId};
-
-/// The costs of one group of locations, by metric.
-pub(crate) struct Row<Key> {
-    pub key: Key,
-    /// Spent in the group itself.
-    pub own: Vec<u64>,
-    /// Spent while the group was anywhere on the stack.
-    pub total: Vec<u64>,
-}
-
-/// One row per distinct key, in no particular order.
-fn gather<Key: Copy + Eq + Hash>(profile: &Profile, key: impl Fn(&Location) -> Key) -> Vec<Row<Key>> {
-    gather_only(profile, key, |_| true)
-}
-
-/// As [`gather`], leaving the metrics that are not `wanted` at zero.
-fn gather_only<Key: Copy + Eq + Hash>(
-    profile: &Profile,
-    key: impl Fn(&Location) -> Key,
-    wanted: impl Fn(usize) -> bool,
-) -> Vec<Row<Key>> {
-    let metrics = profile.metrics().len();
-    let (mut rows, mut row_of_key) = (Vec::new(), FxHashMap::default());
-    let mut row_of_location = Vec::with_capacity(profile.locations().len());
-    for (_, location) in profile.locations() {
-        row_of_location.push(*row_of_key.entry(key(location)).or_insert_with_key(|&key| {
-            rows.push(Row { key, own: vec![0; metrics], total: vec![0; metrics] });
-            rows.len() - 1
-        }));
-    }
-    let outermost = profile.outermost(|location| row_of_location[location.index()]);
-    for metric in (0..metrics).filter(|&metric| wanted(metric)) {
-        let (own, subtree) = (profile.self_costs(metric), profile.subtree_costs(metric));
-        for (id, node) in profile.nodes() {
-            let row = &mut rows[row_of_location[node.location.index()]];
-            row.own[metric] += own[id.index()];
-            if outermost[id.index()] {
-                row.total[metric] += subtree[id.index()];
-            }
-        }
-    }
-    rows
-}
 
 /// Functions, hottest first.
 pub(crate) fn by_function(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
-    hottest_first(profile, metric, gather(profile, |location| location.function))
+    hottest_first(profile, metric, profile.gather(|location| location.function, |_| true))
 }
 
 /// As [`by_function`], with only `metric` and what [`ipc`] needs.
 pub(crate) fn by_function_briefly(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
     let wanted = [Some(metric), profile.metric("instructions"), profile.metric("cycles")];
-    let rows = gather_only(profile, |location| location.function, |metric| wanted.contains(&Some(metric)));
+    let rows = profile.gather(|location| location.function, |metric| wanted.contains(&Some(metric)));
     hottest_first(profile, metric, rows)
 }
 
@@ -75,9 +31,15 @@ pub(crate) struct Line {
     pub number: u32,
 }
 
+impl Line {
+    pub fn of(&Location { function, file, line, .. }: &Location) -> Self {
+        Self { function, file, number: line }
+    }
+}
+
 /// Source lines, hottest first.
 pub(crate) fn by_line(profile: &Profile, metric: usize) -> Vec<Row<Line>> {
-    let mut rows = gather(profile, |&Location { function, file, line, .. }| Line { function, file, number: line });
+    let mut rows = profile.gather(Line::of, |_| true);
     rows.sort_by_key(|row| (Reverse((row.own[metric], row.total[metric])), row.key));
     rows
 }
@@ -108,7 +70,7 @@ pub(crate) fn instructions(profile: &Profile, function: FunctionId) -> Vec<Instr
         }
     }
     let mut found = BTreeMap::new();
-    for Row { key: (module, address), own, total } in gather(profile, key) {
+    for Row { key: (module, address), own, total } in profile.gather(key, |_| true) {
         if let Some(&(_, innermost)) = innermost.get(&(module, address)) {
             let (costs, text) = (Row { key: address, own, total }, profile.instruction(module, address));
             found.insert((module, address), Instruction { costs, text, innermost, calls: BTreeMap::new() });

@@ -2,15 +2,22 @@
 //!
 //! Tables are stored by column, which packs and compresses far better than a message per row.
 
+mod graph;
+mod run;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 
-use crate::{Call, Defect, Exit, FunctionId, LocationId, MetricKind, Node, NodeId, RunDetails, StringId, model};
+use self::graph::{Explanation, Variances};
+use self::run::Run;
+use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, model};
 
 const RUN: &str = "run";
 const CALLS: &str = "calls";
 const DISASSEMBLY: &str = "disassembly";
+const VARIANCES: &str = "variances";
+const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
 pub(crate) struct Profile {
@@ -94,34 +101,6 @@ struct Section {
     kind: String,
     #[prost(bytes = "vec", tag = "2")]
     body: Vec<u8>,
-}
-
-#[derive(Message)]
-struct Run {
-    #[prost(string, repeated, tag = "1")]
-    command: Vec<String>,
-    #[prost(string, tag = "2")]
-    machine: String,
-    #[prost(uint64, tag = "3")]
-    clock_hz: u64,
-    #[prost(string, tag = "4")]
-    detail: String,
-    #[prost(int32, optional, tag = "5")]
-    exit_code: Option<i32>,
-    #[prost(int32, optional, tag = "6")]
-    exit_signal: Option<i32>,
-    #[prost(string, repeated, tag = "7")]
-    warnings: Vec<String>,
-    #[prost(bool, tag = "8")]
-    repeatable: bool,
-    #[prost(fixed64, tag = "9")]
-    inputs_fingerprint: u64,
-    #[prost(uint32, tag = "10")]
-    threads: u32,
-    #[prost(uint32, tag = "11")]
-    processes: u32,
-    #[prost(double, tag = "12")]
-    host_seconds: f64,
 }
 
 #[derive(Message)]
@@ -226,50 +205,10 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (RUN, profile.run.clone().map(|run| Run::from(run).encode_to_vec())),
         (CALLS, (!calls.site.is_empty()).then(|| calls.encode_to_vec())),
         (DISASSEMBLY, (!disassembly.text.is_empty()).then(|| disassembly.encode_to_vec())),
+        (VARIANCES, (!profile.variances.is_empty()).then(|| Variances::pack(&profile.variances).encode_to_vec())),
+        (EXPLANATION, profile.explanation.as_ref().map(|found| Explanation::pack(found).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
-}
-
-impl From<RunDetails> for Run {
-    fn from(run: RunDetails) -> Self {
-        let (exit_code, exit_signal) = match run.exit {
-            Some(Exit::Code(code)) => (Some(code), None),
-            Some(Exit::Signal(signal)) => (None, Some(signal)),
-            None => (None, None),
-        };
-        Self {
-            command: run.command,
-            machine: run.machine,
-            clock_hz: run.clock_hz,
-            detail: run.detail,
-            exit_code,
-            exit_signal,
-            warnings: run.warnings,
-            repeatable: run.repeatable,
-            inputs_fingerprint: run.inputs_fingerprint,
-            threads: run.threads,
-            processes: run.processes,
-            host_seconds: run.host_seconds,
-        }
-    }
-}
-
-impl From<Run> for RunDetails {
-    fn from(run: Run) -> Self {
-        Self {
-            command: run.command,
-            machine: run.machine,
-            clock_hz: run.clock_hz,
-            detail: run.detail,
-            exit: run.exit_signal.map(Exit::Signal).or(run.exit_code.map(Exit::Code)),
-            warnings: run.warnings,
-            repeatable: run.repeatable,
-            inputs_fingerprint: run.inputs_fingerprint,
-            threads: run.threads,
-            processes: run.processes,
-            host_seconds: run.host_seconds,
-        }
-    }
 }
 
 /// The number of rows in a table whose columns have these lengths.
@@ -305,6 +244,8 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         calls: Vec::new(),
         disassembly: BTreeMap::new(),
         run: None,
+        variances: BTreeMap::new(),
+        explanation: None,
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -312,6 +253,8 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             RUN => profile.run = Some(Run::decode(body)?.into()),
             CALLS => profile.calls = unpack_calls(&Calls::decode(body)?, &profile)?,
             DISASSEMBLY => profile.disassembly = unpack_disassembly(&Disassembly::decode(body)?, strings)?,
+            VARIANCES => profile.variances = Variances::decode(body)?.unpack(&profile)?,
+            EXPLANATION => profile.explanation = Some(Explanation::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }
     }
