@@ -2,7 +2,8 @@
 //!
 //! Callers supply instruction bits. They get a small `Copy` record, [`riscv::Insn`], that says what the instruction
 //! does, and from it an [`Op`] that says only what a timing model needs and is the same for every instruction set.
-//! Decoding is a pure function that allocates nothing. Executing instructions is out of scope.
+//! Decoding is a pure function that allocates nothing. `iced-x86` decodes x86-64, and [`x86::lower`] turns its
+//! instructions into the same `Op`s. Executing instructions is out of scope.
 //!
 //! ```
 //! use whyslow_isa::{Class, Xlen, riscv};
@@ -12,10 +13,13 @@
 //! assert_eq!(insn.op().class, Class::Mul);
 //! ```
 
+mod class;
 mod op;
 pub mod riscv;
+pub mod x86;
 
-pub use op::{Class, Control, MemoryRef, Op, Reg};
+pub use class::Class;
+pub use op::{Control, Fusion, MemoryRef, Op, Reg};
 
 /// An instruction set that whyslow runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 
-use crate::pipeline::Pipeline;
+use crate::cpuid::Identity;
+use crate::{OutOfOrder, Pipeline};
 
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
@@ -12,8 +13,8 @@ pub struct Machine {
     pub name: String,
     /// One line for `machine list`.
     pub summary: String,
-    pub xlen: Xlen,
-    /// Whether a shipped machine is the default for programs of its width.
+    pub isa: Isa,
+    /// Whether a shipped machine is the default for programs of its instruction set.
     pub is_default: bool,
     pub clock_hz: u64,
     /// Absent when instructions come from memory that never stalls.
@@ -33,7 +34,34 @@ pub struct Machine {
     pub board: Board,
     /// The description as TOML, with its comments and any overrides. Loading it gives this machine again.
     pub text: String,
+    /// Absent on an in-order core.
+    pub out_of_order: Option<OutOfOrder>,
+    /// An out-of-order core uses only its branch penalties.
     pub(crate) pipeline: Pipeline,
+    /// What `cpuid` tells of an x86-64 machine.
+    pub(crate) identity: Identity,
+}
+
+impl Machine {
+    /// The pipeline of an in-order core.
+    pub fn in_order(&self) -> Option<&Pipeline> {
+        self.out_of_order.is_none().then_some(&self.pipeline)
+    }
+
+    /// Cycles lost to a wrong direction. On an out-of-order core they run from the branch's result to the next dispatch.
+    pub fn mispredict_penalty(&self) -> u32 {
+        self.pipeline.branches.mispredict
+    }
+
+    /// Cycles lost to a wrong target of an indirect jump or a return.
+    pub fn indirect_penalty(&self) -> u32 {
+        self.pipeline.branches.indirect_mispredict
+    }
+
+    /// The cycles that a repeated string instruction takes to start, and then for each cache line.
+    pub fn string_cost(&self) -> (u32, u32) {
+        self.out_of_order.as_ref().map_or((0, 0), |core| (core.string_start, core.string_cycles_per_line))
+    }
 }
 
 /// One level of cache. Its number of sets is a power of two.
@@ -102,6 +130,8 @@ pub struct Predictor {
     pub direction: Direction,
     /// Zero when there is no branch target buffer.
     pub btb_entries: u32,
+    /// The targets that an x86-64 core keeps for indirect jumps: a power of two.
+    pub indirect_entries: u32,
     /// Zero when there is no return stack.
     pub return_stack: u8,
     /// The BTB has one entry for each aligned 4-byte word, however many jumps end in it.
@@ -126,7 +156,7 @@ pub enum Direction {
     NotTaken,
     BackwardTaken,
     /// A power-of-two table of saturating counters of 1 or 2 bits. It is indexed by the branch's address and by the
-    /// last `history_bits` (at most 8) outcomes, hashed down to `history_hash_bits`.
+    /// last `history_bits` outcomes: on RISC-V at most 8, hashed down to `history_hash_bits`, and on x86-64 at most 16.
     Counters {
         entries: u32,
         counter_bits: u8,

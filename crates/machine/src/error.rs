@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use whyslow_isa::Isa;
+
 /// Where a value was written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
@@ -42,6 +44,10 @@ pub enum Error {
     MissingKey { origin: Origin, key: String, expected: String },
     #[error("{origin}: `{key}` is {found}, but must be {expected}")]
     BadValue { origin: Origin, key: String, found: String, expected: String },
-    #[error("no shipped machine is the default for {0}-bit programs; choose one with -m")]
-    NoDefault(u32),
+    #[error("no shipped machine is the default for {0} programs; choose one with -m")]
+    NoDefault(Isa),
+    #[error(
+        "{origin}: `{in_order}` describes an in-order core, but {cause}; start from a machine of the kind you want"
+    )]
+    MixedCores { origin: Origin, in_order: &'static str, cause: &'static str },
 }

@@ -4,21 +4,30 @@
 //! ISA-neutral operations on the described in-order pipeline, assuming that caches hit and branches are predicted. A
 //! block is planned once and its cost reused on every execution, which is what makes the model fast. What cannot be
 //! known before the program runs (misses, mispredictions, latencies that depend on operands) is added as it runs.
+//! For an out-of-order core, [`Machine::steady_cost`] gives a block's rough cost and [`OutOfOrder`] what a dependence
+//! graph needs. [`Cpuid`] is what an x86-64 program learns of the machine.
 //!
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
 
+mod cpuid;
 mod description;
 mod error;
 mod load;
 mod operands;
+mod out_of_order;
 mod pipeline;
 mod plan;
 pub mod runtime;
 mod schedule;
 mod schema;
 mod settings;
+mod steady;
 
+pub use cpuid::{Cpuid, host_has};
 pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
+pub use out_of_order::{Execution, MacroFusion, OutOfOrder, PortTiming, Tage};
+pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;
+pub use steady::CYCLE_FRACTIONS;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 
 use crate::settings::Settings;
 use crate::{Error, Machine, schema};
@@ -41,14 +41,15 @@ impl Machine {
         SHIPPED.iter().map(|&(name, _)| name)
     }
 
-    /// The name of the shipped machine that runs programs of this width unless the user chooses another.
-    pub fn default_for(xlen: Xlen) -> Result<&'static str, Error> {
-        for name in Self::shipped_names() {
+    /// The name of the shipped machine that runs programs of this instruction set unless the user chooses another.
+    pub fn default_for(isa: Isa) -> Result<&'static str, Error> {
+        // Loading every description would slow each start.
+        for &(name, _) in SHIPPED.iter().filter(|(_, text)| text.contains("default = true")) {
             let machine = Self::load(name, &[])?;
-            if machine.is_default && machine.xlen == xlen {
+            if machine.is_default && machine.isa == isa {
                 return Ok(name);
             }
         }
-        Err(Error::NoDefault(xlen.bits()))
+        Err(Error::NoDefault(isa))
     }
 }

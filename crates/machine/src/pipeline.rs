@@ -7,8 +7,9 @@ use crate::operands::Iterative;
 /// `Timing::units` has a bit for each.
 pub(crate) const MAX_UNITS: usize = 8;
 
+/// An in-order core.
 #[derive(Clone, Debug)]
-pub(crate) struct Pipeline {
+pub struct Pipeline {
     pub issue_width: u32,
     /// When an ordinary integer result reaches the register file.
     pub writeback: u32,
@@ -22,13 +23,13 @@ pub(crate) struct Pipeline {
     pub queues_fetches: bool,
     pub branches: Branches,
     pub units: Vec<Unit>,
-    pub timings: [Timing; TIMING_NAMES.len()],
-    pub iterative: Iterative,
+    pub(crate) timings: [Timing; TIMING_NAMES.len()],
+    pub(crate) iterative: Iterative,
 }
 
 /// Cycles lost to changes of flow.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Branches {
+pub struct Branches {
     pub mispredict: u32,
     pub indirect_mispredict: u32,
     pub target_miss: u32,
@@ -37,7 +38,7 @@ pub(crate) struct Branches {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Unit {
+pub struct Unit {
     pub count: u32,
     /// An operation that finds the unit busy replays instead of waiting.
     pub replays: bool,
@@ -45,7 +46,7 @@ pub(crate) struct Unit {
 
 /// How one class of operation uses the pipeline.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
+pub struct Timing {
     /// A bit for each unit it needs.
     pub units: u8,
     /// When a dependent operation can issue, before any early exit.
@@ -69,7 +70,7 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
-    pub const SIMPLE: Self = Self {
+    pub(crate) const SIMPLE: Self = Self {
         units: 0,
         latency: 1,
         zero_latency: None,
@@ -83,7 +84,7 @@ impl Timing {
     };
 }
 
-/// The tables under `ops`: one for each `Class` in its order, then two for operations that their class lumps in.
+/// The tables under `ops`: one for each RISC-V `Class` in its order, then two for operations that their class lumps in.
 pub(crate) const TIMING_NAMES: [&str; 32] = [
     "alu",
     "shift",
@@ -127,7 +128,13 @@ impl Pipeline {
         &self.timings[match op.class {
             Class::Csr if op.sources[0].is_some() || op.dest.is_none() => CSR_WRITE,
             Class::Atomic if op.memory.is_some_and(|memory| !memory.reads) => STORE_CONDITIONAL,
-            class => class as usize,
+            class => class.min(Class::System) as usize,
         }]
+    }
+
+    /// The latency of `op` with its quickest operands.
+    pub fn shortest_latency(&self, op: &Op) -> u32 {
+        let full = self.timing(op).latency;
+        self.iterative.spread(op, full).map_or(full, |spread| spread.shortest)
     }
 }

@@ -143,6 +143,12 @@ impl Settings {
         self.values.contains_key(key) || self.tables.contains_key(key)
     }
 
+    /// Where the last written of these keys and tables was written. Overrides come after the file.
+    pub fn latest_origin(&self, keys: &[&str]) -> Origin {
+        let origin = |key: &&str| self.values.get(*key).map(|(_, origin)| origin).or(self.tables.get(*key));
+        keys.iter().filter_map(origin).max().cloned().unwrap_or(Origin::File { file: self.file.clone(), line: 1 })
+    }
+
     /// The names directly under a table whose names the user chooses.
     pub fn names_in(&self, table: &str) -> Vec<String> {
         let under = |key: &'_ String| Some(key.strip_prefix(table)?.strip_prefix('.')?.split('.').next()?.to_owned());
@@ -289,4 +295,13 @@ pub(crate) fn quantity(value: &Value, units: &Units) -> Option<u64> {
     };
     // Decimal fractions such as 1.1 GHz are not exact in binary.
     (amount >= 0.0 && (amount - amount.round()).abs() < 1e-3).then_some(amount.round() as u64)
+}
+
+/// A bit for each of the `names` that `value` has, alone or in a list. `None` if it has anything else.
+pub(crate) fn name_mask(value: &Value, names: &[String]) -> Option<u32> {
+    let bit = |value: &Value| names.iter().position(|name| Some(&**name) == value.as_str()).map(|at| 1 << at);
+    match value.as_array() {
+        Some(list) => list.iter().try_fold(0, |mask, name| Some(mask | bit(name)?)),
+        None => bit(value),
+    }
 }

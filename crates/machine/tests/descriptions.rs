@@ -1,6 +1,6 @@
 //! Loading descriptions: what is accepted, and what each defect is told.
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 use whyslow_machine::{Machine, Replacement};
 
 const SMALL: &str = "\
@@ -25,11 +25,11 @@ fn complaint(overrides: &[&str]) -> String {
 }
 
 #[test]
-fn each_width_has_exactly_one_default() {
+fn each_instruction_set_has_exactly_one_default() {
     let shipped: Vec<Machine> = Machine::shipped_names().map(|name| Machine::load(name, &[]).unwrap()).collect();
-    for xlen in [Xlen::Rv32, Xlen::Rv64] {
-        let defaults = shipped.iter().filter(|machine| machine.is_default && machine.xlen == xlen);
-        assert_eq!(defaults.map(|machine| &machine.name).collect::<Vec<_>>(), [Machine::default_for(xlen).unwrap()]);
+    for isa in [Isa::Rv32, Isa::Rv64, Isa::X86_64] {
+        let defaults = shipped.iter().filter(|machine| machine.is_default && machine.isa == isa);
+        assert_eq!(defaults.map(|machine| &machine.name).collect::<Vec<_>>(), [Machine::default_for(isa).unwrap()]);
     }
 }
 

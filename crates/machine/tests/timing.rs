@@ -21,7 +21,7 @@ fn op(class: Class, dest: u8, sources: &[u8]) -> Op {
         Class::IndirectJump => Control::Return,
         _ => Control::None,
     };
-    Op { class, len: 4, dest: reg(dest), sources, memory: None, control, word: false, signed: false }
+    Op { dest: reg(dest), sources, control, ..Op::new(class) }
 }
 
 fn alu(dest: u8, source: u8) -> Op {

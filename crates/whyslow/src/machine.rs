@@ -40,8 +40,8 @@ fn list() -> anyhow::Result<String> {
     let width = Machine::shipped_names().map(str::len).max().unwrap_or(0);
     let row = |name| {
         let machine = Machine::load(name, &[])?;
-        let isa = format!("rv{}{}", machine.xlen.bits(), if machine.is_default { " (default)" } else { "" });
-        Ok(format!("{name:width$}  {isa:14}  {}\n", machine.summary))
+        let isa = format!("{}{}", machine.isa, if machine.is_default { " (default)" } else { "" }).to_lowercase();
+        Ok(format!("{name:width$}  {isa:16}  {}\n", machine.summary))
     };
     Machine::shipped_names().map(row).collect()
 }

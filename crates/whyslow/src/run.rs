@@ -73,14 +73,17 @@ pub fn main(args: Args) -> ! {
 
 fn profile(args: Args) -> anyhow::Result<i32> {
     let program = elf::inspect(&args.command[0])?;
-    let name = args.machine.as_deref().map_or_else(|| Machine::default_for(program.isa.xlen()), Ok)?;
+    let name = args.machine.as_deref().map_or_else(|| Machine::default_for(program.isa), Ok)?;
     let machine = Machine::load(name, &args.set)?;
-    if machine.xlen != program.isa.xlen() {
-        let (path, bits) = (program.path.display(), program.isa.xlen().bits());
+    if machine.isa != program.isa {
+        let (path, isa) = (program.path.display(), program.isa);
+        let only_width_differs = ![isa, machine.isa].contains(&whyslow_isa::Isa::X86_64);
+        let change = format!(", or change this one with --set isa=rv{}", isa.xlen().bits());
         bail!(
-            "{path} is a {bits}-bit program and {name} is a {}-bit machine; choose another with -m \
-             (see `whyslow machine list`), or change this one with --set isa=rv{bits}",
-            machine.xlen.bits()
+            "{path} is an {isa} program and {name} is an {} machine; choose another with -m \
+             (see `whyslow machine list`){}",
+            machine.isa,
+            if only_width_differs { &change } else { "" }
         );
     }
     let output = check_output(&args.output, &program.path)?;

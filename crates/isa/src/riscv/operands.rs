@@ -9,7 +9,6 @@ impl Insn {
         use IntOp::{Div, Divw, Mul, Mulh, Mulhsu, Mulw, Rem, Remw};
         let (dest, sources) = self.registers();
         Op {
-            class: self.class(),
             len: self.len,
             dest,
             sources,
@@ -21,6 +20,7 @@ impl Insn {
                 _ => false,
             },
             signed: matches!(self.kind, Kind::Reg(Mul | Mulw | Mulh | Mulhsu | Div | Divw | Rem | Remw)),
+            ..Op::new(self.class())
         }
     }
 
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn records_stay_small() {
-        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 24));
+        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 36));
     }
 
     #[test]

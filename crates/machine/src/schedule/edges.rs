@@ -40,8 +40,11 @@ impl Beyond<'_> {
 
 impl Machine {
     /// Schedules the straight-line `ops` at `address`, entered with the hazards in `entry`. Only the last operation
-    /// may transfer control.
+    /// may transfer control. On an out-of-order core the plan is the steady cost in whole cycles.
     pub fn plan_within(&self, address: u64, ops: &[Op], entry: &Carry, beyond: Beyond) -> Plan {
+        if let Some(core) = &self.out_of_order {
+            return core.plan(ops, beyond.target == Some(address), &self.pipeline.branches);
+        }
         let mut scheduler = Scheduler::new(&self.pipeline, address, entry);
         let mut cycles: Vec<u32> = ops.iter().enumerate().map(|(index, op)| scheduler.issue(index, op)).collect();
         let control = ops.last().map_or(Control::None, |op| op.control);

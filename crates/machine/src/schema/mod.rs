@@ -1,23 +1,27 @@
 //! The keys of a description, with their ranges and defaults. `docs/machines.md` explains each.
 
+mod identity;
 mod memory;
+mod out_of_order;
 mod pipeline;
 
-use whyslow_isa::Xlen;
+use whyslow_isa::Isa;
 
 use crate::settings::{HERTZ, Settings};
 use crate::{Direction, Error, Machine, Predictor};
 
 pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Error> {
     let s = &mut settings;
-    let xlen = s.choice("isa", &[("rv64", Xlen::Rv64), ("rv32", Xlen::Rv32)]);
-    let mut predictor = predictor(s);
+    let isa = s.choice("isa", &[("rv64", Isa::Rv64), ("rv32", Isa::Rv32), ("x86-64", Isa::X86_64)]);
+    let xlen = isa.xlen();
+    let is_out_of_order = is_out_of_order(s, isa)?;
+    let mut predictor = if isa == Isa::X86_64 { x86_predictor(s) } else { predictor(s) };
     let caches = memory::caches(s);
     predictor.data_miss_replays &= caches.l1d.is_some();
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),
-        xlen,
+        isa,
         is_default: s.flag_or("default", false),
         clock_hz: s.quantity(
             "clock",
@@ -35,9 +39,49 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         memory_latency: caches.memory_latency,
         predictor,
         board: memory::board(s, xlen),
-        pipeline: pipeline::pipeline(s, xlen),
+        out_of_order: is_out_of_order.then(|| out_of_order::core(s)),
+        pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen) },
+        identity: identity::identity(s, isa),
         text: settings.finish()?,
     })
+}
+
+/// A mixture of the two kinds is told at once, or every key of one kind would be reported as unknown.
+fn is_out_of_order(s: &Settings, isa: Isa) -> Result<bool, Error> {
+    let (key, cause) = match isa {
+        Isa::X86_64 => ("isa", "an x86-64 core is out of order"),
+        _ if s.has("out_of_order") => ("out_of_order", "`out_of_order` describes the other kind"),
+        _ => return Ok(false),
+    };
+    match pipeline::TABLES.into_iter().find(|table| s.has(table)) {
+        Some(in_order) => Err(Error::MixedCores { origin: s.latest_origin(&[key, in_order]), in_order, cause }),
+        None => Ok(true),
+    }
+}
+
+fn x86_predictor(s: &mut Settings) -> Predictor {
+    s.choice_or_first("predictor.direction", &[("counters", ())]);
+    let entries = s.power_of_two("predictor.entries", 2..=1 << 20);
+    let history_bits = s.number_or("predictor.history_bits", 0..=16, 0) as u8;
+    if entries < 1 << history_bits {
+        let expected = format!("at least {}, to hold {history_bits} bits of history", 1 << history_bits);
+        s.reject("predictor.entries", &["predictor.history_bits"], &expected);
+    }
+    let counter_bits = s.number_or("predictor.counter_bits", 1..=2, 2) as u8;
+    let indirect_entries = s.optional("predictor.indirect_entries", |s, key| s.power_of_two(key, 1..=1 << 16));
+    Predictor {
+        direction: Direction::Counters { entries, counter_bits, history_bits, history_hash_bits: history_bits },
+        btb_entries: 0,
+        indirect_entries: indirect_entries.unwrap_or(1024),
+        return_stack: s.number_or("predictor.return_stack", 0..=255, 0) as u8,
+        btb_by_word: false,
+        wrong_path_words: 0,
+        wrong_path_miss_penalty: 0,
+        update_delay: 0,
+        run_ahead_words: 0,
+        fetch_miss_redirects: false,
+        data_miss_replays: false,
+    }
 }
 
 fn predictor(s: &mut Settings) -> Predictor {
@@ -62,6 +106,7 @@ fn predictor(s: &mut Settings) -> Predictor {
     Predictor {
         direction: fixed.unwrap_or(Direction::Counters { entries, counter_bits, history_bits, history_hash_bits }),
         btb_entries: s.number_or("predictor.btb_entries", 0..=1 << 20, 0),
+        indirect_entries: 0,
         return_stack: s.number_or("predictor.return_stack", 0..=255, 0) as u8,
         btb_by_word: s.flag_or("predictor.btb_by_word", false),
         wrong_path_words: s.number_or("predictor.wrong_path_words", 0..=64, 0),

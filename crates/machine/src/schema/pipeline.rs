@@ -5,11 +5,29 @@ use whyslow_isa::Xlen;
 
 use crate::operands::{Divider, EarlyExit, Iterative};
 use crate::pipeline::{Branches, MAX_UNITS, Pipeline, TIMING_NAMES, Timing, Unit};
-use crate::settings::Settings;
+use crate::settings::{Settings, name_mask};
 
 /// A `LatencyTable` holds bytes, and a divider may add two cycles for signs.
 const MAX_LATENCY: u32 = 250;
 const MAX_PENALTY: u32 = 1000;
+/// The tables that only an in-order core has.
+pub(super) const TABLES: [&str; 5] = ["pipeline", "units", "fetch", "multiplier", "divider"];
+
+/// What an out-of-order core needs of a pipeline.
+pub(super) fn branches_only(s: &mut Settings, xlen: Xlen) -> Pipeline {
+    Pipeline {
+        issue_width: 1,
+        writeback: 1,
+        replay_penalty: 1,
+        store_to_load: 0,
+        fetch_bytes: 64,
+        queues_fetches: false,
+        branches: branches(s),
+        units: Vec::new(),
+        timings: [Timing::SIMPLE; _],
+        iterative: Iterative::new(xlen, 0, Divider { early_exit: EarlyExit::Never, sign_cycles: false }),
+    }
+}
 
 pub(super) fn pipeline(s: &mut Settings, xlen: Xlen) -> Pipeline {
     let names = s.names_in("units");
@@ -53,11 +71,7 @@ fn unit(s: &mut Settings, name: &str) -> Unit {
 fn timing(s: &mut Settings, table: &str, unit_names: &[String], default: &Timing) -> Timing {
     let key = |name: &str| format!("{table}.{name}");
     let expected = || format!("a name, or a list of names, from the `units` table ({})", unit_names.join(", "));
-    let bit = |value: &Value| unit_names.iter().position(|name| Some(&**name) == value.as_str()).map(|at| 1u8 << at);
-    let mask = |value: &Value| match value.as_array() {
-        Some(list) => list.iter().try_fold(0, |mask, name| Some(mask | bit(name)?)),
-        None => bit(value),
-    };
+    let mask = |value: &Value| name_mask(value, unit_names).map(|mask| mask as u8);
     let divides_floats = table.starts_with("ops.float_div") || table.starts_with("ops.float_sqrt");
     let zero_latency = |s: &mut Settings| s.optional(&key("zero_latency"), |s, key| s.number(key, 1..=MAX_LATENCY));
     Timing {

@@ -223,7 +223,7 @@ impl Generator<'_> {
 
     /// For a line whose byte, in `sil`, lacks [`REFERENCED`].
     fn reference_page(&mut self, tlb: RawTlb) {
-        let Tlb { entries, miss_penalty, second_chance } = tlb.description;
+        let Tlb { entries, miss_penalty, second_chance, .. } = tlb.description;
         let held = second_chance.then(|| {
             self.asm.op2(Test_rm8_imm8, SIL, i32::from(TRANSLATED));
             self.asm.jump_ahead(Jne_rel32_64)
