@@ -14,6 +14,9 @@ use object::{Architecture, File, Object, ObjectSection, ObjectSegment, SectionKi
 use crate::symbol_table::{SymbolTable, stem_of_cold_part};
 use crate::{Function, demangle, plt, riscv, unwind_table, x86};
 
+/// Of functions on x86-64.
+pub(crate) const USUAL_ALIGNMENT: u64 = 16;
+
 /// A run of instructions and its address.
 #[derive(Clone, Copy)]
 pub(crate) struct Code<'data> {
@@ -74,7 +77,7 @@ impl FunctionTable {
         let (range, owner) = owner_at(&self.owners, address);
         let (symbols, symbol) = match owner {
             Owner::Symbol(address) => (&self.symbols, self.symbols.at(address)),
-            Owner::Nameless => (&self.late_symbols, self.late_symbols.around(range.start)),
+            Owner::Nameless => (&self.late_symbols, self.late_symbols.naming(&range)),
             Owner::Stub(index) => {
                 let target = index.map_or_else(|| image_name.to_owned(), |it| demangle::full_name(&self.stubs[it].1));
                 return Function { entry: range.start, range, name: format!("{target}@plt"), is_stub: true };
@@ -188,7 +191,6 @@ impl FunctionTable {
         let guessed = match file.architecture() {
             Architecture::Riscv32 | Architecture::Riscv64 => riscv::function_starts(code, file.is_64()),
             Architecture::X86_64 => {
-                const USUAL_ALIGNMENT: u64 = 16;
                 let gaps = self.nameless_ranges().filter(|gap| gap.end - gap.start >= USUAL_ALIGNMENT);
                 let gaps = gaps.filter(|gap| is_unknown(&gap.start));
                 let stretches: Vec<_> = gaps.filter_map(|gap| code.iter().find_map(|code| code.part(&gap))).collect();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{File, Object, ObjectSymbol, SymbolKind};
 
-use crate::functions::Code;
+use crate::functions::{Code, USUAL_ALIGNMENT};
 use crate::go;
 
 pub(crate) struct Symbol {
@@ -76,10 +76,13 @@ impl SymbolTable {
         self.symbols.get(index).filter(|symbol| symbol.address == address)
     }
 
-    /// The nearest symbol at or before `address`, unless it is known to end sooner.
-    pub fn around(&self, address: u64) -> Option<&Symbol> {
-        let before = self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= address)].last()?;
-        self.at(before.address).filter(|symbol| symbol.address == address || symbol.range().contains(&address))
+    /// The symbol that holds the start of `piece`, or else one just inside it: the unwind table's entry for hand-written
+    /// code may begin in the padding before it.
+    pub fn naming(&self, piece: &Range<u64>) -> Option<&Symbol> {
+        let (before, after) = self.symbols.split_at(self.symbols.partition_point(|it| it.address < piece.start));
+        let around = || self.at(before.last()?.address).filter(|symbol| symbol.range().contains(&piece.start));
+        let inside = after.first().filter(|it| it.address < piece.end && it.address - piece.start < USUAL_ALIGNMENT);
+        self.at(piece.start).or_else(around).or(inside)
     }
 
     /// The function from which the compiler split `part`, unless several could be meant.

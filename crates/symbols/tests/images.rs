@@ -1,95 +1,25 @@
 //! Builds small programs with the cross compiler and checks the answers against GNU binutils.
 
+mod build;
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
-use tempfile::TempDir;
+use build::{Build, frames, without_folders};
+use object::{Object, ObjectSection, ObjectSegment};
 use whyslow_symbols::{Image, SourceFrame};
-
-/// A folder holding one compiled program, named `program`.
-struct Build(TempDir);
-
-impl Build {
-    fn new(source: &str, flags: &str) -> Self {
-        let build = Self(TempDir::new().unwrap());
-        fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(source), build.path(source))
-            .unwrap();
-        build.tool(if source.ends_with(".cpp") { "g++" } else { "gcc" }, &format!("-O2 {flags} {source} -o program"));
-        build
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn tool(&self, name: &str, arguments: &str) -> String {
-        let mut command = Command::new(format!("riscv64-linux-gnu-{name}"));
-        let output = command.args(arguments.split_whitespace()).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn image(&self) -> Image {
-        Image::open(self.path("program")).unwrap()
-    }
-
-    fn read<T>(&self, read: impl FnOnce(&object::File) -> T) -> T {
-        read(&object::File::parse(&*fs::read(self.path("program")).unwrap()).unwrap())
-    }
-
-    /// The shortest symbol that starts with `name`.
-    fn symbol(&self, name: &str) -> std::ops::Range<u64> {
-        self.read(|file| {
-            let candidates = file.symbols().filter(|symbol| symbol.name().unwrap().starts_with(name));
-            let symbol = candidates.min_by_key(|symbol| symbol.name().unwrap().len()).expect(name);
-            symbol.address()..symbol.address() + symbol.size()
-        })
-    }
-
-    /// Every halfword of the functions in `inlined.c`.
-    fn addresses(&self) -> Vec<u64> {
-        ["main", "scaled"].into_iter().flat_map(|name| self.symbol(name).step_by(2)).collect()
-    }
-
-    fn binutils_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-        let list: String = addresses.iter().map(|address| format!(" {address:#x}")).collect();
-        let output = self.tool("addr2line", &format!("--addresses --functions --inlines --demangle -e program {list}"));
-        let frames_of = |answer: &str| {
-            let lines: Vec<&str> = answer.lines().skip(1).collect();
-            let frames = lines.as_chunks().0.iter().rev().map(|[function, place]| {
-                let (file, line) = place.split(" (").next().unwrap().rsplit_once(':').unwrap();
-                SourceFrame { function: Some((*function).into()), file: Some(file.into()), line: line.parse().unwrap() }
-            });
-            frames.collect()
-        };
-        output.split("0x0").skip(1).map(frames_of).collect()
-    }
-}
-
-/// File names lose their folder, so that two builds can be compared.
-fn frames(image: &Image, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-    without_folders(addresses.iter().map(|&address| image.frames(address)).collect())
-}
-
-fn without_folders(mut frames: Vec<Vec<SourceFrame>>) -> Vec<Vec<SourceFrame>> {
-    for file in frames.iter_mut().flatten().filter_map(|frame| frame.file.as_mut()) {
-        *file = file.rsplit('/').next().unwrap().into();
-    }
-    frames
-}
 
 #[test]
 fn frames_agree_with_binutils_in_every_encoding() {
-    let reference = Build::new("inlined.c", "-gdwarf-4");
+    let reference = Build::riscv("inlined.c", "-gdwarf-4");
     let addresses = reference.addresses();
     let expected = reference.binutils_frames(&addresses);
     assert!(expected.iter().any(|frames| frames.len() == 3), "square is inlined into sum_of_squares into scaled");
     assert_eq!(reference.image().frames(addresses[0]), expected[0]);
     let expected = without_folders(expected);
     for flags in ["-gdwarf-4", "-gdwarf-5", "-g -gz=zlib", "-g -gz=zlib-gnu", "-g -Wl,--compress-debug-sections=zstd"] {
-        assert_eq!(frames(&Build::new("inlined.c", flags).image(), &addresses), expected, "{flags}");
+        assert_eq!(frames(&Build::riscv("inlined.c", flags).image(), &addresses), expected, "{flags}");
     }
 }
 
@@ -97,7 +27,7 @@ fn frames_agree_with_binutils_in_every_encoding() {
 #[test]
 fn dwo_and_dwp_files_give_inlined_frames() {
     for split in ["unpacked", "packed"] {
-        let build = Build(TempDir::new().unwrap());
+        let build = Build::empty();
         let status = Command::new("rustc")
             .args(["-g", "-O", &format!("-Csplit-debuginfo={split}"), "tests/programs/split.rs", "-o"])
             .arg(build.path("program"))
@@ -116,7 +46,7 @@ fn dwo_and_dwp_files_give_inlined_frames() {
 
 #[test]
 fn lines_survive_the_loss_of_a_dwo_file() {
-    let build = Build::new("inlined.c", "-g -gsplit-dwarf");
+    let build = Build::riscv("inlined.c", "-g -gsplit-dwarf");
     fs::remove_file(build.path("program-inlined.dwo")).unwrap();
     let line_only = SourceFrame { function: None, file: Some("inlined.c".into()), line: 18 };
     assert_eq!(frames(&build.image(), &[build.symbol("main").start]), [[line_only]]);
@@ -124,13 +54,13 @@ fn lines_survive_the_loss_of_a_dwo_file() {
 
 #[test]
 fn separate_debug_files_are_found_and_verified() {
-    let build = Build::new("inlined.c", "-g -Wl,--build-id=0xabcdef01");
+    let build = Build::riscv("inlined.c", "-g -Wl,--build-id=0xabcdef01");
     let (addresses, main) = (build.addresses(), build.symbol("main").start);
     let expected = frames(&build.image(), &addresses);
     build.tool("objcopy", "--only-keep-debug program program.debug");
     fs::create_dir_all(build.path("root/bin")).unwrap();
     build.tool("objcopy", "--strip-all --add-gnu-debuglink=program.debug program root/bin/program");
-    let stranger = Build::new("inlined.c", "-g -O1");
+    let stranger = Build::riscv("inlined.c", "-g -O1");
     for place in [
         "root/bin/program.debug",
         "root/bin/.debug/program.debug",
@@ -152,7 +82,7 @@ fn separate_debug_files_are_found_and_verified() {
 
 #[test]
 fn a_symbol_table_alone_names_functions() {
-    let build = Build::new("inlined.c", "-static");
+    let build = Build::riscv("inlined.c", "-static");
     let (image, report) = (build.image(), build.symbol("report"));
     assert_eq!(image.frames(report.start), []);
     let function = image.function_at(report.end - 1);
@@ -168,7 +98,7 @@ fn a_symbol_table_alone_names_functions() {
 #[test]
 fn plt_entries_have_the_names_that_objdump_gives() {
     for flags in ["-pie", "-no-pie", "-s"] {
-        let build = Build::new("inlined.c", flags);
+        let build = Build::riscv("inlined.c", flags);
         let (image, listing) = (build.image(), build.tool("objdump", "-d -j .plt program"));
         let stubs: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix("@plt>:")?.split_once(" <")).collect();
         assert!(stubs.len() >= 4, "{listing}");
@@ -186,7 +116,7 @@ fn plt_entries_have_the_names_that_objdump_gives() {
 
 #[test]
 fn cpp_names_are_demangled_and_found_in_any_form() {
-    let build = Build::new("shapes.cpp", "-g");
+    let build = Build::riscv("shapes.cpp", "-g");
     let image = build.image();
     let (of_box, of_int) = (build.symbol("_ZN6shapes7measureER").start, build.symbol("_ZN6shapes7measureEi").start);
     assert_eq!(image.function_at(of_box).name, "shapes::measure(shapes::Box const&)");
@@ -200,7 +130,7 @@ fn cpp_names_are_demangled_and_found_in_any_form() {
 
 #[test]
 fn assembly_labels_count_outside_sized_functions() {
-    let build = Build::new("labels.S", "-nostdlib -static -Wa,-L");
+    let build = Build::riscv("labels.S", "-nostdlib -static -Wa,-L");
     let image = build.image();
     let (start, label, sized) = (build.symbol("_start").start, build.symbol("plain").start, build.symbol("sized"));
     for (range, name) in [(start..label, "_start"), (label..sized.start, "plain_label"), (sized, "sized")] {
@@ -212,11 +142,8 @@ fn assembly_labels_count_outside_sized_functions() {
 
 #[test]
 fn stripped_code_is_cut_where_its_symbols_were() {
-    let build = Build::new("inlined.c", "-static");
-    let functions = build.read(|file| {
-        let symbols = file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Text && symbol.size() > 0);
-        symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect::<Vec<_>>()
-    });
+    let build = Build::riscv("inlined.c", "-static");
+    let functions: Vec<_> = build.functions().into_iter().map(|(range, _)| range).collect();
     let main = build.symbol("main").start;
     build.tool("strip", "program");
     let image = build.image();
@@ -229,7 +156,7 @@ fn stripped_code_is_cut_where_its_symbols_were() {
 
 #[test]
 fn file_offsets_lead_to_link_addresses() {
-    let build = Build::new("inlined.c", "-no-pie");
+    let build = Build::riscv("inlined.c", "-no-pie");
     let image = build.image();
     build.read(|file| {
         let text = file.section_by_name(".text").unwrap();
@@ -241,7 +168,11 @@ fn file_offsets_lead_to_link_addresses() {
 
 #[test]
 fn functions_partition_the_address_space_even_in_damaged_files() {
-    let build = Build::new("inlined.c", "-g");
+    damage(&Build::riscv("inlined.c", "-g"));
+    damage(&Build::native("inlined.c", "-g"));
+}
+
+fn damage(build: &Build) {
     let (intact, addresses) = (fs::read(build.path("program")).unwrap(), build.addresses());
     let mut random = fastrand::Rng::with_seed(1);
     let mut opened = 0;

@@ -10,10 +10,10 @@ pub fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
-/// A command that runs in `folder`, without forced colours.
+/// A command that runs in `folder`, without forced colours or downloads.
 pub fn command_in<'a>(folder: &Path, program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Command {
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(folder).env_remove("CLICOLOR_FORCE");
+    command.args(arguments).current_dir(folder).env_remove("CLICOLOR_FORCE").env_remove("DEBUGINFOD_URLS");
     command
 }
 
