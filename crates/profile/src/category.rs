@@ -1,6 +1,7 @@
 //! The causes that a run's time is divided among.
 
 use std::fmt;
+use std::ops::BitOr;
 use std::str::FromStr;
 
 /// A kind of delay that the dependence graph can remove. They are in alphabetical order.
@@ -25,8 +26,10 @@ pub enum Category {
 }
 
 impl Category {
+    /// How many there are.
+    pub const COUNT: usize = 8;
     /// All eight, in order.
-    pub const ALL: [Self; 8] =
+    pub const ALL: [Self; Self::COUNT] =
         [Self::Bmisp, Self::Bw, Self::Dl1, Self::Dmiss, Self::Imiss, Self::Lgalu, Self::Shalu, Self::Win];
 
     /// The word that the command line and JSON use.
@@ -59,9 +62,19 @@ impl FromStr for Category {
 pub struct Categories(pub(crate) u8);
 
 impl Categories {
+    /// The empty set.
+    pub const NONE: Self = Self(0);
+    /// All eight.
+    pub const ALL: Self = Self(u8::MAX);
+
+    /// Whether `category` is a member.
+    pub fn contains(self, category: Category) -> bool {
+        self.0 >> category as u8 & 1 == 1
+    }
+
     /// The members, in order.
     pub fn members(self) -> impl Iterator<Item = Category> {
-        Category::ALL.into_iter().filter(move |&category| self.0 >> category as u8 & 1 == 1)
+        Category::ALL.into_iter().filter(move |&category| self.contains(category))
     }
 
     /// The number of members.
@@ -70,7 +83,7 @@ impl Categories {
     }
 
     /// Every subset but the empty one.
-    pub(crate) fn subsets(self) -> impl Iterator<Item = Self> {
+    pub fn subsets(self) -> impl Iterator<Item = Self> {
         (1..=self.0).filter(move |bits| bits & !self.0 == 0).map(Self)
     }
 }
@@ -78,6 +91,22 @@ impl Categories {
 impl From<Category> for Categories {
     fn from(category: Category) -> Self {
         Self(1 << category as u8)
+    }
+}
+
+impl<T: Into<Self>> BitOr<T> for Categories {
+    type Output = Self;
+
+    fn bitor(self, other: T) -> Self {
+        Self(self.0 | other.into().0)
+    }
+}
+
+impl<T: Into<Categories>> BitOr<T> for Category {
+    type Output = Categories;
+
+    fn bitor(self, other: T) -> Categories {
+        Categories::from(self) | other
     }
 }
 

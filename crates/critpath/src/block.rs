@@ -1,0 +1,160 @@
+//! A static block, lowered once to the nodes that each of its executions copies.
+
+use whyslow_isa::{Class, Control, Op};
+use whyslow_machine::{Machine, OutOfOrder, Pipeline};
+
+use crate::node::{Node, Unit, capped, flag};
+use crate::{Category, Instruction};
+
+/// Straight-line code, prepared for one [`Graph`](crate::Graph).
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub(crate) nodes: Box<[Node]>,
+    pub(crate) instructions: Box<[Parts]>,
+    pub(crate) memory_ops: Box<[MemoryOp]>,
+    /// The node with the longest latency, outside memory.
+    pub(crate) slowest: usize,
+}
+
+/// Where an instruction's parts are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parts {
+    pub first_node: u32,
+    pub last_node: u32,
+    /// Its load and its store, in `memory_ops`. Out of range if it has none.
+    pub memory_ops: [u32; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemoryOp {
+    pub op: Op,
+    pub node: u32,
+    pub bytes: u8,
+    /// How long each access after the first holds the port.
+    pub repeat_interval: u16,
+}
+
+impl Block {
+    pub(crate) fn new(machine: &Machine, instructions: &[Instruction], group: u16) -> Self {
+        let mut nodes: Vec<Node> = Vec::with_capacity(2 * instructions.len());
+        let mut all_parts = Vec::with_capacity(instructions.len());
+        let mut memory_ops = Vec::new();
+        let mut previous = None;
+        for instruction in instructions {
+            let filler = Node { site: instruction.site, group, ..Node::FILLER };
+            let first = nodes.len();
+            let mut parts = Parts { first_node: first as u32, last_node: 0, memory_ops: [u32::MAX; 2] };
+            let is_string = instruction.ops.iter().any(|op| op.class == Class::String);
+            for op in instruction.ops {
+                let mut node = connect(op, filler);
+                if let Some(core) = &machine.out_of_order {
+                    let slots = time_out_of_order(core, op, previous, &mut node);
+                    nodes.extend((1..slots).map(|_| filler));
+                } else if let Some(pipeline) = machine.in_order() {
+                    time_in_order(pipeline, op, &mut node);
+                }
+                if op.class == Class::String {
+                    node.latency = capped(machine.string_cost().0);
+                    node.category = Category::Lgalu;
+                    node.flags |= flag::ALONE;
+                }
+                if let Some(memory) = op.memory {
+                    for (index, used) in parts.memory_ops.iter_mut().zip([memory.reads, memory.writes]) {
+                        if used || op.class == Class::Atomic {
+                            *index = memory_ops.len() as u32;
+                        }
+                    }
+                    let repeat_interval = if is_string { capped(machine.string_cost().1) } else { 1 };
+                    let bytes = memory.bytes.max(1);
+                    memory_ops.push(MemoryOp { op: *op, node: nodes.len() as u32, bytes, repeat_interval });
+                }
+                nodes.push(node);
+                previous = Some(op);
+            }
+            if nodes.len() == first {
+                nodes.push(filler);
+            }
+            let own = &mut nodes[first..];
+            if own.iter().filter(|node| node.has(flag::SLOT)).count() > 1 {
+                own.iter_mut().for_each(|node| node.flags |= flag::HEAVY);
+            }
+            own[own.len() - 1].flags |= flag::ENDS_INSTRUCTION;
+            parts.last_node = nodes.len() as u32 - 1;
+            all_parts.push(parts);
+        }
+        let slowness = |node: &Node| (node.unit == Unit::Divider, node.unit == Unit::Multiplier, node.latency);
+        let slowest = (0..nodes.len()).max_by_key(|&index| slowness(&nodes[index])).unwrap_or(0);
+        Self { nodes: nodes.into(), instructions: all_parts.into(), memory_ops: memory_ops.into(), slowest }
+    }
+}
+
+/// Fills in what does not depend on the core.
+fn connect(op: &Op, mut node: Node) -> Node {
+    node.sources.iter_mut().zip(op.inputs()).for_each(|(source, register)| *source = register.0);
+    node.results.iter_mut().zip(op.outputs()).for_each(|(result, register)| *result = register.0);
+    let when = |condition: bool, flag: u16| if condition { flag } else { 0 };
+    node.flags |= when(op.memory.is_some_and(|memory| memory.reads), flag::LOAD)
+        | when(op.memory.is_some_and(|memory| memory.writes), flag::STORE)
+        | when(op.class == Class::Prefetch, flag::HINT)
+        | when(matches!(op.control, Control::IndirectJump | Control::IndirectCall | Control::Return), flag::INDIRECT);
+    node.unit = match op.class {
+        _ if node.has(flag::LOAD) => Unit::Load,
+        _ if node.has(flag::STORE) => Unit::Store,
+        Class::Branch | Class::Jump | Class::IndirectJump => Unit::Branch,
+        Class::Mul | Class::MulHigh => Unit::Multiplier,
+        Class::Div | Class::Div32 => Unit::Divider,
+        Class::FloatDiv32 | Class::FloatDiv64 | Class::FloatSqrt32 | Class::FloatSqrt64 => Unit::Divider,
+        _ if op.inputs().chain(op.outputs()).any(|register| register.is_float()) => Unit::Vector,
+        _ => Unit::Integer,
+    };
+    node
+}
+
+fn set_latency(node: &mut Node, latency: u32, wake_up: u32) {
+    node.category = match node.unit {
+        Unit::Load | Unit::Store => Category::Dl1,
+        Unit::Branch => Category::Shalu,
+        Unit::Integer if latency <= 1 => Category::Shalu,
+        _ => Category::Lgalu,
+    };
+    node.latency = if latency == 0 { 0 } else { capped(latency.max(wake_up)) };
+}
+
+/// Returns its slots.
+fn time_out_of_order(core: &OutOfOrder, op: &Op, previous: Option<&Op>, node: &mut Node) -> u32 {
+    let execution = core.execution(op, previous);
+    let wake_up = if op.outputs().next().is_some() { core.wake_up } else { 0 };
+    set_latency(node, execution.latency, wake_up);
+    node.ports = execution.ports;
+    node.interval = capped(execution.interval.max(1));
+    if execution.slots == 0 {
+        node.flags &= !flag::SLOT;
+    }
+    if execution.latency == 0 {
+        node.unit = Unit::None;
+    }
+    if op.class == Class::System {
+        node.flags |= flag::ALONE;
+    }
+    execution.slots
+}
+
+fn time_in_order(pipeline: &Pipeline, op: &Op, node: &mut Node) {
+    let timing = pipeline.timing(op);
+    let latency = pipeline.shortest_latency(op);
+    set_latency(node, latency, 0);
+    node.interval = capped(if timing.pipelined { timing.interval } else { latency }.max(1));
+    node.late_operands = timing.late_operands.min(u8::MAX.into()) as u8;
+    if timing.blocking {
+        node.flags |= flag::ALONE;
+    }
+    // Each copy of a unit is a port. Of several units, the last described stands for all.
+    let mut first_port = 0;
+    for (index, unit) in pipeline.units.iter().enumerate() {
+        let copies = unit.count.min(4);
+        if timing.units & 1 << index != 0 {
+            node.ports = ((1 << copies) - 1) << first_port;
+        }
+        first_port += copies;
+    }
+}

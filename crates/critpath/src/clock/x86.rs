@@ -1,0 +1,57 @@
+//! AVX2 and AVX-512 vectors. `evaluator` alone names these types, and only once it has found that the host has them.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
+
+use super::Vector;
+
+macro_rules! vector {
+    ($type:ident, $lanes:literal, $splat:ident, $($name:ident = $intrinsic:ident),*; |$time:ident, $a:ident, $b:ident| $select:expr) => {
+        impl Vector for $type {
+            const LANES: usize = $lanes;
+
+            #[inline(always)]
+            fn splat(value: u16) -> Self {
+                // SAFETY: the host has these instructions, as the module's comment says.
+                unsafe { $splat(value as i16) }
+            }
+            #[inline(always)]
+            fn read(lanes: &[u16]) -> Self {
+                pod_read_unaligned(cast_slice(&lanes[..$lanes]))
+            }
+            #[inline(always)]
+            fn write(self, lanes: &mut [u16]) {
+                lanes[..$lanes].copy_from_slice(&cast::<_, [u16; $lanes]>(self));
+            }
+            #[inline(always)]
+            fn first(self) -> u16 {
+                cast::<_, [u16; $lanes]>(self)[0]
+            }
+            $(#[inline(always)]
+            fn $name(self, other: Self) -> Self {
+                // SAFETY: as above.
+                unsafe { $intrinsic(self, other) }
+            })*
+            #[inline(always)]
+            fn where_greater(self, $a: Self, $b: Self) -> Self {
+                let $time = self;
+                // SAFETY: as above.
+                unsafe { $select }
+            }
+        }
+    };
+}
+
+vector!(__m256i, 16, _mm256_set1_epi16,
+    plus = _mm256_adds_epu16, minus = _mm256_subs_epu16, most = _mm256_max_epu16, least = _mm256_min_epu16,
+    and = _mm256_and_si256;
+    |time, a, b| _mm256_andnot_si256(_mm256_cmpeq_epi16(_mm256_max_epu16(a, b), b), time));
+
+vector!(__m512i, 32, _mm512_set1_epi16,
+    plus = _mm512_adds_epu16, minus = _mm512_subs_epu16, most = _mm512_max_epu16, least = _mm512_min_epu16,
+    and = _mm512_and_si512;
+    |time, a, b| _mm512_maskz_mov_epi16(_mm512_cmpgt_epu16_mask(a, b), time));
+
+pub type Avx2 = (__m256i, (__m256i, __m256i));
+pub type Avx512 = (__m512i, __m512i);

@@ -1,0 +1,89 @@
+//! The constants of a core that the graph needs, whether it runs in order or not.
+
+use whyslow_machine::Machine;
+use whyslow_machine::runtime::Served;
+
+use crate::node::capped;
+
+/// How many times larger an idealised window is.
+pub const IDEAL_WINDOW_FACTOR: usize = 20;
+
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub in_order: bool,
+    pub fetch_width: u32,
+    pub taken_branches: u32,
+    /// The bubble after a taken branch that was predicted.
+    pub taken_penalty: u32,
+    pub dispatch_width: usize,
+    pub commit_width: usize,
+    pub window: usize,
+    pub load_queue: usize,
+    pub store_queue: usize,
+    pub outstanding_misses: usize,
+    pub mispredict_penalty: u16,
+    pub indirect_penalty: u16,
+    pub line_bytes: u32,
+    pub memory_bytes_per_cycle: u32,
+    /// What finding a line at each level adds to a hit, with memory last.
+    pub data_latencies: Vec<u32>,
+    pub fetch_latencies: Vec<u32>,
+}
+
+impl Shape {
+    pub fn of(machine: &Machine) -> Self {
+        let latencies = |first: Option<whyslow_machine::Cache>| {
+            let mut latencies = vec![0];
+            let mut sum = 0;
+            for cache in first.iter().chain(&machine.outer) {
+                sum += cache.miss_penalty;
+                latencies.push(sum);
+            }
+            *latencies.last_mut().expect("it starts with one") += machine.memory_latency;
+            latencies
+        };
+        let pipeline = machine.in_order();
+        let width = pipeline.map_or(1, |pipeline| pipeline.issue_width);
+        let in_order = Self {
+            in_order: true,
+            fetch_width: width,
+            taken_branches: 1,
+            taken_penalty: pipeline.map_or(0, |pipeline| pipeline.branches.taken),
+            dispatch_width: width as usize,
+            commit_width: width as usize,
+            window: width as usize,
+            load_queue: 1,
+            store_queue: 1,
+            outstanding_misses: 1,
+            mispredict_penalty: capped(machine.mispredict_penalty()),
+            indirect_penalty: capped(machine.indirect_penalty()),
+            line_bytes: machine.l1d.map_or(64, |cache| cache.line),
+            memory_bytes_per_cycle: 1,
+            data_latencies: latencies(machine.l1d),
+            fetch_latencies: latencies(machine.l1i),
+        };
+        let Some(core) = &machine.out_of_order else { return in_order };
+        Self {
+            in_order: false,
+            fetch_width: core.fetch_width,
+            taken_branches: core.taken_branches,
+            dispatch_width: core.dispatch_width as usize,
+            commit_width: core.commit_width as usize,
+            window: core.window as usize,
+            load_queue: core.load_queue as usize,
+            store_queue: core.store_queue as usize,
+            outstanding_misses: core.outstanding_misses as usize,
+            memory_bytes_per_cycle: core.memory_bytes_per_cycle,
+            ..in_order
+        }
+    }
+
+    /// What an access adds to a hit. An in-order core stalls for just what its schedule charges.
+    pub fn delay(&self, latencies: &[u32], served: Served) -> u16 {
+        if self.in_order {
+            return capped(served.stall);
+        }
+        let level = if served.prefetched { 1 } else { usize::from(served.level) };
+        capped(latencies[level.min(latencies.len() - 1)] + u32::from(served.tlb_cycles))
+    }
+}

@@ -1,0 +1,363 @@
+//! The edges of the graph: from the times of earlier nodes to those of the next.
+
+mod resources;
+
+use resources::{Loads, Ring, Rota, Server};
+
+use crate::Category::{Bmisp, Bw, Dl1, Dmiss, Imiss, Win};
+use crate::clock::{Clock, Masks};
+use crate::node::{NO_RESULT, Node, SPARE_LINKS, flag};
+use crate::shape::{IDEAL_WINDOW_FACTOR, Shape};
+
+/// The idealised window frees its entries in this many batches for each real window's worth.
+const BATCHES_PER_WINDOW: usize = 4;
+/// Even with ideal queues, dispatch stops once stores are this many cycles behind.
+const LONGEST_STORE_BACKLOG: u16 = 8192;
+
+/// The times that every node reads. They are apart from the rest so that they can stay in the host's registers.
+#[derive(Clone, Copy)]
+pub struct Now<T> {
+    pub dispatch: T,
+    pub commit: T,
+    rota: Rota,
+}
+
+/// When one node passed each stage.
+#[derive(Clone, Copy)]
+pub struct Passage<T> {
+    /// What the back end alone would have made of `dispatch`.
+    pub room: T,
+    pub dispatch: T,
+    pub issue: T,
+    pub result: T,
+    pub commit: T,
+}
+
+/// The times that later nodes can depend on.
+pub struct Timeline<T> {
+    shape: Shape,
+    /// When the current block was fetched.
+    fetch: T,
+    /// When the front end is back on the right path.
+    redirect: T,
+    /// When the last store left its queue.
+    drain: T,
+    registers: Box<[T]>,
+    links: Box<[T]>,
+    dispatches: Ring<T>,
+    commits: Ring<T>,
+    load_queue: Ring<T>,
+    store_queue: Ring<T>,
+    ideal_window: Ring<T>,
+    slots_left_in_batch: usize,
+    ports: Box<[Server<T>; u32::BITS as usize]>,
+    misses: Box<[Server<T>]>,
+    miss_loads: Loads,
+    bus: Server<T>,
+    /// Bytes that have crossed the bus in a cycle not yet counted.
+    bus_bytes: u32,
+}
+
+impl<T: Copy> Now<T> {
+    pub fn new(start: T) -> Self {
+        Self { dispatch: start, commit: start, rota: Rota::default() }
+    }
+}
+
+impl<T: Copy> Timeline<T> {
+    pub fn new(shape: &Shape, origin: T, start: T) -> Self {
+        let batch = shape.window.div_ceil(BATCHES_PER_WINDOW);
+        Self {
+            shape: shape.clone(),
+            fetch: start,
+            redirect: origin,
+            drain: origin,
+            registers: vec![origin; usize::from(NO_RESULT) + 1].into(),
+            links: vec![origin; usize::from(SPARE_LINKS) + 2].into(),
+            dispatches: Ring::new(shape.dispatch_width, origin),
+            commits: Ring::new(shape.window.max(shape.commit_width), origin),
+            load_queue: Ring::new(shape.load_queue, origin),
+            store_queue: Ring::new(shape.store_queue, origin),
+            ideal_window: Ring::new(IDEAL_WINDOW_FACTOR * shape.window / batch - 1, origin),
+            slots_left_in_batch: batch,
+            ports: Box::new([Server::new(origin); _]),
+            misses: vec![Server::new(origin); shape.outstanding_misses].into(),
+            miss_loads: Loads::new(shape.outstanding_misses),
+            bus: Server::new(origin),
+            bus_bytes: 0,
+        }
+    }
+
+    /// Every time held, in runs.
+    pub fn times(&mut self) -> impl Iterator<Item = &mut [T]> {
+        let servers = self.ports.iter_mut().chain(&mut self.misses).chain([&mut self.bus]).flat_map(Server::times);
+        let single = servers.chain([&mut self.fetch, &mut self.redirect, &mut self.drain]).map(std::slice::from_mut);
+        let rings = [
+            &mut self.dispatches,
+            &mut self.commits,
+            &mut self.load_queue,
+            &mut self.store_queue,
+            &mut self.ideal_window,
+        ];
+        single.chain(rings.map(|ring| &mut ring.times[..])).chain([&mut self.registers[..], &mut self.links[..]])
+    }
+
+    /// No time moves further than this because of `node`.
+    #[inline(always)]
+    pub fn longest_step(&self, node: &Node) -> u32 {
+        let common = 3 + u32::from(node.latency) + u32::from(node.interval) + u32::from(node.forwarding);
+        let fetch = u32::from(node.fetch_miss) + u32::from(node.fetch_cycles);
+        let penalty = self.shape.mispredict_penalty.max(self.shape.indirect_penalty);
+        let penalty = if node.has(flag::MISPREDICTED) { penalty.into() } else { 0 };
+        let transfer = if node.has(flag::FROM_MEMORY) { self.shape.line_bytes } else { 0 };
+        common + fetch + penalty + transfer + u32::from(node.miss)
+    }
+
+    #[inline(always)]
+    pub fn step<C: Clock<Time = T>, const IN_ORDER: bool>(
+        &mut self,
+        clock: &mut C,
+        now: &mut Now<T>,
+        node: &Node,
+        masks: &Masks<C::Span>,
+    ) -> Passage<T> {
+        let passage = match IN_ORDER {
+            true => self.step_in_order(clock, now, node, masks),
+            false => self.step_out_of_order(clock, now, node, masks),
+        };
+        for register in node.results {
+            self.registers[usize::from(register)] = passage.result;
+        }
+        passage
+    }
+
+    #[inline(always)]
+    fn step_out_of_order<C: Clock<Time = T>>(
+        &mut self,
+        clock: &mut C,
+        now: &mut Now<T>,
+        node: &Node,
+        masks: &Masks<C::Span>,
+    ) -> Passage<T> {
+        let room = self.room(clock, now, node, masks);
+        let mut dispatch = clock.latest(room, now.dispatch);
+        if node.has(flag::FETCHED) {
+            // Fetch runs ahead of a stalled dispatch by one block.
+            let fetch = clock.delay(self.fetch, node.fetch_cycles.into(), masks, Bw);
+            let fetch = clock.latest(fetch, now.dispatch);
+            self.fetch = self.refetch(clock, fetch, node, masks);
+            dispatch = clock.latest(dispatch, self.fetch);
+        }
+        dispatch = self.within_width(clock, dispatch, node, masks);
+
+        let earliest = C::after(dispatch, C::span(1));
+        let operands = self.operands(clock, node);
+        let mut issue = clock.latest(earliest, operands);
+        if node.has(flag::ALONE) {
+            issue = clock.latest(issue, now.commit);
+        }
+        if node.ports != 0 {
+            issue = self.claim_port(clock, now.rota.pick(node.ports), earliest, issue, node, masks);
+        }
+
+        let mut result = clock.execute(issue, node.latency, masks, node.category);
+        let mut line = C::origin();
+        if node.has(flag::MISS) {
+            line = self.fetch_line(clock, earliest, result, node, masks);
+        }
+        if node.has(flag::LOAD) && !node.has(flag::HINT) {
+            let link = clock.delay(self.links[usize::from(node.reads_link)], node.forwarding.into(), masks, Dl1);
+            result = clock.latest(result, line);
+            result = clock.latest(result, link);
+        }
+
+        let width = C::only(C::after(self.commits.back(self.shape.commit_width), masks.tick), masks.real(Bw));
+        let commit = clock.latest(now.commit, width);
+        let commit = clock.latest(commit, result);
+        self.commits.set_newest(commit);
+        if node.has(flag::LOAD) {
+            self.load_queue.set_newest(commit);
+        }
+        if node.has(flag::STORE) {
+            self.links[usize::from(node.writes_link)] = if node.has(flag::LOAD) { result } else { issue };
+            let written = clock.latest(commit, line);
+            self.drain = clock.latest(self.drain, written);
+            self.store_queue.set_newest(self.drain);
+        }
+        if node.has(flag::MISPREDICTED) {
+            self.mispredict(clock, result, node, masks);
+        }
+        (now.dispatch, now.commit) = (dispatch, commit);
+        if node.has(flag::ALONE) {
+            now.dispatch = clock.latest(dispatch, result);
+        }
+        Passage { room, dispatch, issue, result, commit }
+    }
+
+    /// An in-order core dispatches a node when it can issue, and a miss stops everything.
+    #[inline(always)]
+    fn step_in_order<C: Clock<Time = T>>(
+        &mut self,
+        clock: &mut C,
+        now: &mut Now<T>,
+        node: &Node,
+        masks: &Masks<C::Span>,
+    ) -> Passage<T> {
+        let operands = self.operands(clock, node);
+        // `self.drain` is when the pipeline moves again.
+        let mut room = clock.latest(self.drain, C::before(operands, node.late_operands.into()));
+        let port = (node.ports != 0).then(|| now.rota.pick(node.ports));
+        if let Some(port) = port {
+            room = clock.latest(room, C::only(self.ports[port].busy_until, masks.real(Bw)));
+        }
+        let mut dispatch = clock.latest(room, now.dispatch);
+        if node.has(flag::FETCHED) {
+            let next_cycle = u8::from(node.fetch_miss > 0);
+            let fetch = clock.delay(now.dispatch, node.fetch_cycles.max(next_cycle).into(), masks, Bw);
+            let fetch = clock.latest(fetch, self.drain);
+            let fetch = self.refetch(clock, fetch, node, masks);
+            dispatch = clock.latest(dispatch, fetch);
+        }
+        dispatch = self.within_width(clock, dispatch, node, masks);
+        let next_cycle = C::after(dispatch, masks.tick);
+        if let Some(port) = port {
+            self.ports[port].busy_until = clock.delay(next_cycle, node.interval - 1, masks, node.category);
+        }
+        let issue = clock.latest(dispatch, operands);
+        let mut result = clock.execute(issue, node.latency, masks, node.category);
+        let mut commit = clock.latest(now.commit, next_cycle);
+        if node.has(flag::ALONE) {
+            commit = clock.latest(commit, result);
+            self.drain = commit;
+        }
+        if node.miss > 0 {
+            result = clock.delay(result, node.miss, masks, Dmiss);
+            commit = clock.delay(commit, node.miss, masks, Dmiss);
+            self.drain = clock.latest(self.drain, C::only(commit, masks.real(Dmiss)));
+        }
+        if node.has(flag::MISPREDICTED) {
+            self.mispredict(clock, next_cycle, node, masks);
+        }
+        (now.dispatch, now.commit) = (dispatch, commit);
+        Passage { room, dispatch, issue, result, commit }
+    }
+
+    /// When the window and the queues have an entry for `node`. Takes them.
+    #[inline(always)]
+    fn room<C: Clock<Time = T>>(&mut self, clock: &mut C, now: &Now<T>, node: &Node, masks: &Masks<C::Span>) -> T {
+        self.commits.advance(node.has(flag::SLOT));
+        let mut room = self.commits.back(self.shape.window);
+        if node.has(flag::LOAD) {
+            self.load_queue.advance(true);
+            room = clock.latest(room, self.load_queue.oldest());
+        }
+        if node.has(flag::STORE) {
+            self.store_queue.advance(true);
+            room = clock.latest(room, self.store_queue.oldest());
+        }
+        room = C::only(room, masks.real(Win));
+        self.slots_left_in_batch -= usize::from(node.has(flag::SLOT));
+        if self.slots_left_in_batch == 0 {
+            self.slots_left_in_batch = self.shape.window.div_ceil(BATCHES_PER_WINDOW);
+            self.ideal_window.advance(true);
+            self.ideal_window.set_newest(now.commit);
+            room = clock.latest(room, self.ideal_window.oldest());
+            room = clock.latest(room, C::before(self.drain, LONGEST_STORE_BACKLOG));
+        }
+        room
+    }
+
+    /// When `node` arrives, if the front end would otherwise have had it at `fetch`.
+    #[inline(always)]
+    fn refetch<C: Clock<Time = T>>(&self, clock: &mut C, fetch: T, node: &Node, masks: &Masks<C::Span>) -> T {
+        let fetch = clock.latest(fetch, self.redirect);
+        clock.delay(fetch, node.fetch_miss, masks, Imiss)
+    }
+
+    #[inline(always)]
+    fn within_width<C: Clock<Time = T>>(&mut self, clock: &mut C, time: T, node: &Node, masks: &Masks<C::Span>) -> T {
+        self.dispatches.advance(node.has(flag::SLOT));
+        let dispatch = clock.latest(time, C::after(self.dispatches.oldest(), masks.tick));
+        self.dispatches.set_newest(dispatch);
+        dispatch
+    }
+
+    #[inline(always)]
+    fn operands<C: Clock<Time = T>>(&self, clock: &mut C, node: &Node) -> T {
+        let [a, b, c, d] = node.sources;
+        let first = clock.latest(self.registers[usize::from(a)], self.registers[usize::from(b)]);
+        let second = clock.latest(self.registers[usize::from(c)], self.registers[usize::from(d)]);
+        clock.latest(first, second)
+    }
+
+    #[inline(always)]
+    fn claim_port<C: Clock<Time = T>>(
+        &mut self,
+        clock: &mut C,
+        port: usize,
+        earliest: T,
+        ready: T,
+        node: &Node,
+        masks: &Masks<C::Span>,
+    ) -> T {
+        let port = &mut self.ports[port];
+        let free = port.free(clock, ready);
+        let issue = clock.latest(ready, C::only(free, masks.real(Bw)));
+        let turn = port.occupy(clock, earliest, issue, C::after(issue, masks.tick));
+        port.backlog_until = C::after(turn, masks.tick);
+        if node.interval > 1 {
+            let end = clock.delay(C::after(issue, masks.tick), node.interval - 1, masks, node.category);
+            port.busy_until = clock.latest(port.busy_until, C::only(end, masks.real(Bw)));
+            let end = clock.delay(port.backlog_until, node.interval - 1, masks, node.category);
+            port.backlog_until = clock.latest(port.backlog_until, C::only(end, masks.real(Bw)));
+        }
+        issue
+    }
+
+    /// When the line of a miss found at `found` arrives; zero where misses are ideal.
+    #[inline(always)]
+    fn fetch_line<C: Clock<Time = T>>(
+        &mut self,
+        clock: &mut C,
+        earliest: T,
+        found: T,
+        node: &Node,
+        masks: &Masks<C::Span>,
+    ) -> T {
+        let real = masks.real(Dmiss);
+        let slot = node.has(flag::FILLS).then(|| self.miss_loads.pick(node.miss));
+        let mut start = found;
+        if let Some(slot) = slot {
+            let free = self.misses[slot].free(clock, found);
+            start = clock.latest(start, C::only(free, real));
+        }
+        let mut sent = start;
+        if node.has(flag::FROM_MEMORY) {
+            self.bus_bytes += self.shape.line_bytes;
+            let transfer = (self.bus_bytes / self.shape.memory_bytes_per_cycle) as u16;
+            self.bus_bytes %= self.shape.memory_bytes_per_cycle;
+            // The prefetcher asked for its lines ahead of the program.
+            let asked = if node.has(flag::PREFETCHED) { C::origin() } else { start };
+            let free = self.bus.free(clock, asked);
+            sent = clock.latest(start, C::only(free, real));
+            let used = if node.has(flag::PREFETCHED) { C::origin() } else { C::only(sent, real) };
+            let end = clock.delay(used, transfer, masks, Dmiss);
+            let turn = self.bus.occupy(clock, C::only(earliest, real), used, end);
+            self.bus.backlog_until = clock.delay(turn, transfer, masks, Dmiss);
+        }
+        let arrival = C::only(clock.delay(sent, node.miss, masks, Dmiss), real);
+        if let Some(slot) = slot {
+            let turn = self.misses[slot].occupy(clock, C::only(earliest, real), C::only(start, real), arrival);
+            self.misses[slot].backlog_until = clock.delay(turn, node.miss, masks, Dmiss);
+        }
+        self.links[usize::from(node.writes_link) + 1] = arrival;
+        arrival
+    }
+
+    #[inline(always)]
+    fn mispredict<C: Clock<Time = T>>(&mut self, clock: &mut C, resolved: T, node: &Node, masks: &Masks<C::Span>) {
+        let shape = &self.shape;
+        let penalty = if node.has(flag::INDIRECT) { shape.indirect_penalty } else { shape.mispredict_penalty };
+        self.redirect = C::only(clock.delay(resolved, penalty, masks, Bmisp), masks.real(Bmisp));
+    }
+}
