@@ -31,8 +31,8 @@ fn files_that_are_not_programs() {
     assert_refused(&folder, ".", &["a directory", "give the path"]);
     for (contents, phrases) in [
         (&b""[..], ["an empty file", "build it again"]),
-        (b"#!/bin/sh\n", ["a script", "interpreter"]),
-        (b"int main() {}\n", ["a text file", LINUX_GCC]),
+        (b"#!/bin/absent\n", ["/bin/absent", "interpreter"]),
+        (b"int main() {}\n", ["a text file", "compile it"]),
         (b"\x13\0\0\0\x6f\0\0\0", ["not an ELF executable", "raw image"]),
     ] {
         fs::write(folder.path("file"), contents).unwrap();
@@ -80,7 +80,7 @@ fn another_isa() {
         fs::write(folder.path("other"), &bytes).unwrap();
         assert_refused(&folder, "./other", &[name, LINUX_GCC]);
     }
-    assert_refused(&folder, "-m ibex ./program", &["64-bit", "32-bit", "-m"]);
+    assert_refused(&folder, "-m ibex ./program", &["RV64", "RV32", "-m"]);
 }
 
 #[test]

@@ -8,7 +8,6 @@ use std::io::Write;
 use std::process::Stdio;
 
 use profiled::{Folder, LINUX_GCC, Run, assert_says};
-use tools::WHYSLOW;
 
 const SYSROOT: &str = "/usr/riscv64-linux-gnu";
 
@@ -41,11 +40,7 @@ fn check_output(name: &str, status: i32, expected: &str) -> serde_json::Value {
         assert_eq!(output.status.code(), Some(status), "{}", String::from_utf8_lossy(&output.stderr));
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
     }
-    report(&folder)
-}
-
-fn report(folder: &Folder) -> serde_json::Value {
-    serde_json::from_str(&folder.tool(WHYSLOW, "report --json")).unwrap()
+    folder.report()
 }
 
 macro_rules! checked_programs {
@@ -89,6 +84,14 @@ fn every_thread_is_profiled() {
     let run = check("threads.c", "-static");
     assert_eq!(run.function("work")["calls"], 4);
     assert_eq!(run.report["run"]["threads"], 5);
+}
+
+/// `x86_linux.rs` checks these programs against the kernel, since QEMU lacks some of their calls.
+#[test]
+fn less_common_calls_work() {
+    for name in ["ipc.c", "less_common_calls.c", "own_proc.c", "alternate_stack_above.c"] {
+        check_output(name, 0, "");
+    }
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn input_from_a_file_repeats_and_from_a_pipe_does_not() {
     for (input, repeatable) in [(Stdio::from(File::open(folder.path("input")).unwrap()), true), (reader.into(), false)]
     {
         assert_eq!(folder.whyslow("run ./program").stdin(input).output().unwrap().stdout, b"text");
-        let run = &report(&folder)["run"];
+        let run = &folder.report()["run"];
         assert_eq!(run["repeatable"], repeatable);
         assert_eq!(run["warnings"].to_string().contains("because the program read from a pipe"), !repeatable);
     }

@@ -108,6 +108,7 @@ impl Process {
             Self::decline
         });
         self.try_call(handler, args, Attempt::default());
+        (self.image.calls, self.image.previous_call) = (self.image.calls + 1, number);
     }
 
     /// For optional features that C libraries probe for and do without.

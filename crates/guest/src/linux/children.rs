@@ -10,7 +10,7 @@ use libc::{CLONE_VFORK, CLONE_VM, WNOHANG};
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, host};
-use super::descriptors::inheritable_host_descriptors;
+use super::descriptors::{Kind, inheritable_host_descriptors, owned};
 use super::signals::{Pending, SignalInfo};
 use super::threads::{CloneRequest, Thread};
 use super::timers::Timers;
@@ -20,6 +20,13 @@ use crate::{Event, host_signals};
 pub(super) const FIRST_PID: i32 = 4_200_000;
 /// How much of the caller's stack a `vfork` child shares. `posix_spawn` reports its errors there.
 const SHARED_STACK_BYTES: u64 = 64 << 10;
+
+const NEW_NAMESPACES: i32 = libc::CLONE_NEWNS
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUSER
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET;
 
 pub(super) struct Family {
     /// This process, as guests know it.
@@ -43,6 +50,10 @@ impl Family {
 
     pub fn guest_pid(&self, host: i32) -> i32 {
         if host == self.first_on_host { FIRST_PID } else { host }
+    }
+
+    pub fn parent(&self) -> i32 {
+        self.guest_pid(std::os::unix::process::parent_id() as i32)
     }
 
     /// Whether a guest parent or a child may be running beside this process.
@@ -76,6 +87,12 @@ impl Process {
             self.warn_once("clone with CLONE_VM but not CLONE_THREAD failed with EINVAL; use threads or fork".into());
             return fail(libc::EINVAL);
         }
+        if request.flags as i32 & NEW_NAMESPACES != 0 {
+            self.warn_once(
+                "clone failed with EPERM, since namespaces are not supported; turn the program's sandbox off".into(),
+            );
+            return fail(libc::EPERM);
+        }
         let stack_pointer = self.threads.current().cpu.stack_pointer();
         let stack = self.memory.regions().at(stack_pointer).filter(|_| request.has(CLONE_VM));
         let shared_stack =
@@ -97,7 +114,10 @@ impl Process {
             reader.read_to_end(&mut stack)?;
             self.memory.write(shared_stack.start, &stack);
         }
-        if request.has(libc::CLONE_PARENT_SETTID) {
+        if request.has(libc::CLONE_PIDFD) {
+            let descriptor = self.pidfd_open([pid as u64, 0, 0, 0, 0, 0])?;
+            self.memory.write(request.parent_tid, &(descriptor as i32).to_le_bytes());
+        } else if request.has(libc::CLONE_PARENT_SETTID) {
             self.memory.write(request.parent_tid, &pid.to_le_bytes());
         }
         Ok(pid as u64)
@@ -161,9 +181,16 @@ impl Process {
     }
 
     pub(super) fn waitid(&mut self, [kind, id, result, options, usage, _]: Args) -> Outcome {
-        super::call::require(kind as u32 <= libc::P_PGID, libc::EINVAL)?;
-        let info = self.wait_for_child(kind as u32, id as i32, options as i32, usage)?;
+        let id = if kind as u32 == libc::P_PIDFD { self.descriptors.raw(id)? } else { id as i32 };
+        let info = self.wait_for_child(kind as u32, id, options as i32, usage)?;
         self.memory.put_optional(result, info).and(Ok(0))
+    }
+
+    pub(super) fn pidfd_open(&mut self, [pid, flags, ..]: Args) -> Outcome {
+        // SAFETY: the call takes plain integers and returns a new descriptor.
+        let process =
+            unsafe { owned(libc::syscall(libc::SYS_pidfd_open, self.family.host_pid(pid as i32), flags) as i32) }?;
+        self.install(process, Kind::Device, libc::O_CLOEXEC as u64)
     }
 
     pub(super) fn getpid(&mut self, _: Args) -> Outcome {
@@ -171,7 +198,7 @@ impl Process {
     }
 
     pub(super) fn getppid(&mut self, _: Args) -> Outcome {
-        self.as_guest_pid(Ok(std::os::unix::process::parent_id().into()))
+        Ok(self.family.parent() as u64)
     }
 
     pub(super) fn getpgid(&mut self, args: Args) -> Outcome {

@@ -8,6 +8,7 @@ use libc::{EBADF, EINVAL, EMFILE, O_CLOEXEC, pollfd};
 use super::Process;
 use super::abi::OPEN_FLAGS;
 use super::call::{Args, Outcome, Stop, Wait, fail, host, require};
+use super::procfs::Listing;
 use super::scheduler::poll_host;
 use super::signals::SignalSet;
 use super::timers::TimerId;
@@ -25,6 +26,7 @@ pub(super) enum Kind {
     Random,
     Timer(TimerId),
     Signals(SignalSet),
+    Listing(Listing),
 }
 
 impl Kind {
@@ -258,6 +260,8 @@ impl Process {
         require(old as u32 != new as u32 && flags as i32 & !O_CLOEXEC == 0, EINVAL)?;
         require(new < self.settings.most_descriptors(), EBADF)?;
         let copy = self.descriptors.get(old)?.duplicate(flags as i32 != 0)?;
+        // Closing ends a timer.
+        let _ = self.close([new, 0, 0, 0, 0, 0]);
         self.descriptors.set(new as usize, copy);
         Ok(new)
     }
@@ -298,7 +302,9 @@ impl Process {
             F_OFD_SETLKW => wait_while_locked(self.record_lock(file, F_OFD_SETLK, argument)),
             // SAFETY: this command takes an integer.
             F_SETOWN => host(unsafe { fcntl(file, F_SETOWN, self.family.host_pid(argument as i32)) }),
-            F_GETPIPE_SZ | F_SETPIPE_SZ | F_GET_SEALS | F_ADD_SEALS => {
+            // SAFETY: this command takes nothing.
+            F_GETOWN => Ok(self.family.guest_pid(unsafe { fcntl(file, F_GETOWN) }) as u64),
+            F_GETLEASE | F_SETLEASE | F_NOTIFY | F_GETPIPE_SZ | F_SETPIPE_SZ | F_GET_SEALS | F_ADD_SEALS => {
                 // SAFETY: these commands take an integer or nothing.
                 host(unsafe { fcntl(file, command as i32, argument) })
             }
@@ -323,29 +329,6 @@ impl Process {
         // SAFETY: `flock` takes plain integers.
         let outcome = host(unsafe { libc::flock(self.descriptors.raw(number)?, operation as i32 | libc::LOCK_NB) });
         if operation as i32 & libc::LOCK_NB == 0 { wait_while_locked(outcome) } else { outcome }
-    }
-
-    /// Only requests whose argument is known to hold no pointers or descriptors reach the host.
-    pub(super) fn ioctl(&mut self, [number, request, argument, ..]: Args) -> Outcome {
-        use libc::*;
-        /// More than any of the structures below.
-        const LARGEST_ARGUMENT: u64 = 64;
-        let descriptor = self.descriptors.get_mut(number)?;
-        let request = request as u32 as Ioctl;
-        let argument = match request {
-            FIOCLEX | FIONCLEX => {
-                descriptor.close_on_exec = request == FIOCLEX;
-                return Ok(0);
-            }
-            TCGETS | TCSETS | TCSETSW | TCSETSF | TCGETS2 | TCSETS2 | TCSETSW2 | TCSETSF2 | TIOCGWINSZ | TIOCSWINSZ
-            | TIOCGPGRP | TIOCSPGRP | TIOCGPTN | TIOCSPTLCK | TIOCOUTQ | FIONREAD | FIONBIO => {
-                self.memory.for_kernel(argument, LARGEST_ARGUMENT)?
-            }
-            TCSBRK | TCXONC | TCFLSH | TIOCSCTTY | TIOCNOTTY => std::ptr::without_provenance_mut(argument as usize),
-            _ => return fail(ENOTTY),
-        };
-        // SAFETY: the argument is an integer or points into guest memory, as the request expects.
-        host(unsafe { ioctl(descriptor.raw(), request, argument) })
     }
 }
 

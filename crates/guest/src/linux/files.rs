@@ -1,6 +1,6 @@
 //! Calls on files that need more than their arguments translated.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -13,7 +13,8 @@ use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, host, require};
 use super::descriptors::{Kind, host_open_flags, owned, set_status_flags};
 use super::paths::{Lookup, as_path, host_path_of};
-use crate::Event;
+use super::procfs::PADDED_PATH_BYTES;
+use crate::{Event, Memory};
 
 pub(super) fn stat_at(directory: RawFd, path: &CStr, flags: i32) -> Outcome<libc::stat> {
     let mut stat = MaybeUninit::uninit();
@@ -37,11 +38,15 @@ impl Process {
         let (directory, path, flags) =
             (self.host_directory(directory), self.get_path(path)?, host_open_flags(guest_flags));
         let read_only = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) == libc::O_RDONLY;
-        if read_only && let Some(contents) = self.synthetic_file(as_path(&path)) {
+        // A thread's name is written there, and goes nowhere.
+        if (read_only || as_path(&path).ends_with("comm"))
+            && let Some(contents) = self.synthetic_file(as_path(&path))?
+        {
             let file = File::from(memory_file(c"proc", 0)?);
             file.write_all_at(&contents, 0)?;
             return self.install(file.into(), Kind::File, guest_flags);
         }
+        let listing = self.listing_at(as_path(&path));
         let path = self.host_path(&path, if read_only { Lookup::SysrootFirst } else { Lookup::HostOnly })?;
         // Without O_NONBLOCK, opening a named pipe would block every thread.
         // SAFETY: `path` is a C string, and `openat` returns a new descriptor.
@@ -64,7 +69,7 @@ impl Process {
         if !read_only && is_perf_map(as_path(&path)) {
             self.events.push(Event::PerfMap(host_path_of(file.as_raw_fd())?));
         }
-        let kind = Kind::of(&file)?;
+        let kind = listing.map_or_else(|| Kind::of(&file), |listing| Ok(Kind::Listing(listing)))?;
         self.install(file, kind, guest_flags)
     }
 
@@ -84,27 +89,50 @@ impl Process {
     }
 
     pub(super) fn newfstatat(&mut self, [directory, path, result, flags, ..]: Args) -> Outcome {
-        let path = self.get_path(path)?;
-        let of_link = flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0;
-        // `realpath` must see a link here, or it would not ask where the link leads.
-        let path = if of_link && self.is_own_executable(&path) {
-            c"/proc/self/exe".into()
-        } else {
-            self.host_path(&path, Lookup::SysrootFirst)?
-        };
-        let stat = stat_at(self.host_directory(directory), &path, flags as i32)?;
+        let stat = stat_at(self.host_directory(directory), &self.path_to_examine(path, flags)?, flags as i32)?;
         self.put_stat(result, stat)
+    }
+
+    fn path_to_examine(&self, address: u64, flags: u64) -> Outcome<CString> {
+        let path = self.get_path(address)?;
+        // `realpath` must see a link here, or it would not ask where the link leads.
+        if flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0 && self.is_own_executable(&path) {
+            return Ok(c"/proc/self/exe".into());
+        }
+        self.host_path(&path, Lookup::SysrootFirst)
     }
 
     fn is_own_executable(&self, path: &CStr) -> bool {
         self.within_own_proc(as_path(path)) == Some(Path::new("exe"))
     }
 
+    /// Static glibc keeps the program's folder on the heap, for `$ORIGIN`, and asks for it right after the stack limit.
+    /// Leading slashes give that answer a fixed length, so that moving the program does not move its heap.
+    fn is_starting_static_glibc(&self) -> bool {
+        const PRLIMIT64: u64 = 302;
+        const CALLS_BEFORE_MAIN: u64 = 10;
+        self.is_x86() && self.image.previous_call == PRLIMIT64 && self.image.calls < CALLS_BEFORE_MAIN
+    }
+
+    pub(super) fn statx(&mut self, [directory, path, flags, mask, result, _]: Args) -> Outcome {
+        let path = if path == 0 { CString::default() } else { self.path_to_examine(path, flags)? };
+        let mut status = [0u32; 64];
+        let directory = self.host_directory(directory);
+        // SAFETY: `path` is a C string, and `status` is as large as a `struct statx`.
+        host(unsafe { libc::syscall(libc::SYS_statx, directory, path.as_ptr(), flags, mask, status.as_mut_ptr()) })?;
+        // The block size, as in `put_stat`.
+        status[1] = Memory::PAGE as u32;
+        self.memory.put(result, status).and(Ok(0))
+    }
+
     pub(super) fn readlinkat(&mut self, [directory, path, result, size, ..]: Args) -> Outcome {
         require(size as i32 > 0, libc::EINVAL)?;
         let path = self.get_path(path)?;
         let mut target = if self.is_own_executable(&path) {
-            self.image.path.as_os_str().as_encoded_bytes().to_vec()
+            let path = self.image.path.as_os_str().as_encoded_bytes();
+            let padding =
+                if self.is_starting_static_glibc() { PADDED_PATH_BYTES.saturating_sub(path.len()) } else { 0 };
+            [&vec![b'/'; padding], path].concat()
         } else if path.as_c_str() == c"/proc/self" {
             self.family.pid.to_string().into_bytes()
         } else {

@@ -20,7 +20,7 @@ enum Argument {
     HostPath,
     /// A string that is not looked up.
     Text,
-    /// A pointer to a structure of less than a page, or null.
+    /// A pointer to a structure or short array, or null.
     Structure,
     /// A pointer whose length is the next argument.
     Buffer,
@@ -69,6 +69,8 @@ macro_rules! forwarded {
 }
 
 forwarded! {
+    capget = SYS_capget(Structure, Structure);
+    capset = SYS_capset(Structure, Structure);
     copy_file_range = SYS_copy_file_range(Descriptor, Structure, Descriptor, Structure, Value, Value);
     faccessat = SYS_faccessat(Directory, Path, Value);
     faccessat2 = SYS_faccessat2(Directory, Path, Value, Value);
@@ -79,12 +81,15 @@ forwarded! {
     fchownat = SYS_fchownat(Directory, HostPath, Value, Value, Value);
     fdatasync = SYS_fdatasync(Descriptor);
     fgetxattr = SYS_fgetxattr(Descriptor, Text, Buffer, Value);
+    flistxattr = SYS_flistxattr(Descriptor, Buffer, Value);
+    fremovexattr = SYS_fremovexattr(Descriptor, Text);
+    fsetxattr = SYS_fsetxattr(Descriptor, Text, Buffer, Value, Value);
     fstatfs = SYS_fstatfs(Descriptor, Structure);
     fsync = SYS_fsync(Descriptor);
     ftruncate_on_host = SYS_ftruncate(Descriptor, Value);
     #[cfg(target_arch = "x86_64")]
     getdents = SYS_getdents(Descriptor, Buffer, Value);
-    getdents64 = SYS_getdents64(Descriptor, Buffer, Value);
+    getdents64_on_host = SYS_getdents64(Descriptor, Buffer, Value);
     getegid = SYS_getegid();
     geteuid = SYS_geteuid();
     getgid = SYS_getgid();
@@ -96,27 +101,57 @@ forwarded! {
     getxattr = SYS_getxattr(Path, Text, Buffer, Value);
     inotify_add_watch = SYS_inotify_add_watch(Descriptor, HostPath, Value);
     inotify_rm_watch = SYS_inotify_rm_watch(Descriptor, Value);
+    ioprio_get = SYS_ioprio_get(Value, Pid);
+    ioprio_set = SYS_ioprio_set(Value, Pid, Value);
     lgetxattr = SYS_lgetxattr(Path, Text, Buffer, Value);
     linkat = SYS_linkat(Directory, HostPath, Directory, HostPath, Value);
     listen = SYS_listen(Descriptor, Value);
+    listxattr = SYS_listxattr(Path, Buffer, Value);
+    llistxattr = SYS_llistxattr(Path, Buffer, Value);
+    lremovexattr = SYS_lremovexattr(HostPath, Text);
     lseek = SYS_lseek(Descriptor, Value, Value);
+    lsetxattr = SYS_lsetxattr(HostPath, Text, Buffer, Value, Value);
     mkdirat = SYS_mkdirat(Directory, HostPath, Value);
     mknodat = SYS_mknodat(Directory, HostPath, Value, Value);
+    mq_getsetattr = SYS_mq_getsetattr(Descriptor, Structure, Structure);
+    mq_unlink = SYS_mq_unlink(Text);
+    msgctl = SYS_msgctl(Value, Value, Structure);
+    msgget = SYS_msgget(Value, Value);
+    msgrcv_on_host = SYS_msgrcv(Value, Structure, Value, Value, Value);
+    msgsnd_on_host = SYS_msgsnd(Value, Structure, Value, Value);
+    pidfd_send_signal = SYS_pidfd_send_signal(Descriptor, Value, Structure, Value);
+    prctl_with_structure = SYS_prctl(Value, Structure);
+    prctl_with_values = SYS_prctl(Value, Value, Value, Value, Value);
     pread64 = SYS_pread64(Descriptor, Buffer, Value, Value);
     pwrite64 = SYS_pwrite64(Descriptor, Buffer, Value, Value);
+    removexattr = SYS_removexattr(HostPath, Text);
     renameat2 = SYS_renameat2(Directory, HostPath, Directory, HostPath, Value);
     sched_get_priority_max = SYS_sched_get_priority_max(Value);
     sched_get_priority_min = SYS_sched_get_priority_min(Value);
+    semctl_with_structure = SYS_semctl(Value, Value, Value, Structure);
+    semctl_with_value = SYS_semctl(Value, Value, Value, Value);
+    semget = SYS_semget(Value, Value, Value);
+    setfsgid = SYS_setfsgid(Value);
+    setfsuid = SYS_setfsuid(Value);
     setgid = SYS_setgid(Value);
+    setgroups = SYS_setgroups(Value, Structure);
     setpgid = SYS_setpgid(Pid, Pid);
+    setregid = SYS_setregid(Value, Value);
+    setresgid = SYS_setresgid(Value, Value, Value);
+    setresuid = SYS_setresuid(Value, Value, Value);
+    setreuid = SYS_setreuid(Value, Value);
     setsid_on_host = SYS_setsid();
     setuid = SYS_setuid(Value);
+    setxattr = SYS_setxattr(HostPath, Text, Buffer, Value, Value);
+    shmctl = SYS_shmctl(Value, Value, Structure);
+    shmget = SYS_shmget(Value, Value, Value);
     shutdown = SYS_shutdown(Descriptor, Value);
+    splice_on_host = SYS_splice(Descriptor, Structure, Descriptor, Structure, Value, Value);
     statfs = SYS_statfs(Path, Structure);
-    statx = SYS_statx(Directory, Path, Value, Value, Structure);
     symlinkat = SYS_symlinkat(Text, Directory, HostPath);
     sync = SYS_sync();
     syncfs = SYS_syncfs(Descriptor);
+    tee_on_host = SYS_tee(Descriptor, Descriptor, Value, Value);
     truncate_on_host = SYS_truncate(HostPath, Value);
     unlinkat = SYS_unlinkat(Directory, HostPath, Value);
     utimensat = SYS_utimensat(Directory, HostPath, Structure, Value);

@@ -17,6 +17,7 @@ impl Process {
     pub(super) fn futex(&mut self, [address, operation, value, timeout, address2, value3]: Args) -> Outcome {
         require(address % 4 == 0, EINVAL)?;
         let (operation, value, value2, value3) = (operation as i32, value as u32, timeout as u32, value3 as u32);
+        let realtime = operation & libc::FUTEX_CLOCK_REALTIME != 0;
         match operation & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME) {
             libc::FUTEX_WAIT => {
                 let timeout = self.memory.get_timeout(timeout)?;
@@ -24,10 +25,7 @@ impl Process {
             }
             libc::FUTEX_WAIT_BITSET => {
                 require(value3 != 0, EINVAL)?;
-                let realtime = operation & libc::FUTEX_CLOCK_REALTIME != 0;
-                let now = if realtime { self.clock.realtime() } else { self.clock.monotonic };
-                let timeout = self.memory.get_timeout(timeout)?.map(|deadline| deadline.saturating_sub(now));
-                self.wait_on_futex(address, value, value3, timeout)
+                self.wait_on_futex(address, value, value3, self.time_until(timeout, realtime)?)
             }
             libc::FUTEX_WAKE => Ok(self.wake_futex(address, value, u32::MAX)),
             libc::FUTEX_WAKE_BITSET => Ok(self.wake_futex(address, value, value3)),
@@ -42,7 +40,38 @@ impl Process {
                 let second = if wake_second { self.wake_futex(address2, value2, u32::MAX) } else { 0 };
                 Ok(self.wake_futex(address, value, u32::MAX) + second)
             }
+            // No thread has priority over another, so these are plain locks that hold their owner's number.
+            libc::FUTEX_LOCK_PI => self.lock_futex(address, self.time_until(timeout, true)?),
+            libc::FUTEX_LOCK_PI2 => self.lock_futex(address, self.time_until(timeout, realtime)?),
+            libc::FUTEX_TRYLOCK_PI => self.lock_futex(address, Some(0)).or(fail(EAGAIN)),
+            libc::FUTEX_UNLOCK_PI => {
+                let owner = self.memory.get::<u32>(address)? & libc::FUTEX_TID_MASK;
+                require(owner == self.threads.current().tid as u32, libc::EPERM)?;
+                // Those that wait get it before this thread can take it again.
+                self.turn.end();
+                self.memory.put(address, 0u32).and(Ok(0))
+            }
             _ => fail(ENOSYS),
+        }
+    }
+
+    /// The time to the `timespec` at `deadline`, unless that is null.
+    pub(super) fn time_until(&self, deadline: u64, realtime: bool) -> Outcome<Option<u64>> {
+        let now = if realtime { self.clock.realtime() } else { self.clock.monotonic };
+        Ok(self.memory.get_timeout(deadline)?.map(|deadline| deadline.saturating_sub(now)))
+    }
+
+    fn lock_futex(&mut self, address: u64, timeout: Option<u64>) -> Outcome {
+        let (word, tid) = (self.memory.get::<u32>(address)?, self.threads.current().tid as u32);
+        match word & libc::FUTEX_TID_MASK {
+            0 => self.memory.put(address, word | tid).and(Ok(0)),
+            owner if owner == tid => fail(libc::EDEADLK),
+            _ if self.timed_out(timeout) => fail(ETIMEDOUT),
+            _ => {
+                self.memory.put(address, word | libc::FUTEX_WAITERS)?;
+                let shared = self.memory.regions().at(address).is_some_and(|region| region.shared);
+                Err(Stop::Wait(Wait { external: shared, ..Wait::polling() }))
+            }
         }
     }
 
@@ -99,6 +128,8 @@ impl Process {
             if entry == owner.robust_list {
                 break;
             }
+            // The low bit marks a lock with priority inheritance.
+            entry &= !1;
             let address = entry.wrapping_add(word_offset);
             let word: u32 = self.memory.get(address)?;
             if word & libc::FUTEX_TID_MASK == owner.tid as u32 {

@@ -3,10 +3,12 @@
 use libc::{EINVAL, POLLIN, POLLOUT, iovec};
 
 use super::Process;
-use super::call::{Args, Outcome, fail, host, require};
-use super::descriptors::Kind;
+use super::call::{Args, Handler, Outcome, fail, host, require};
+use super::descriptors::{Kind, status_flags};
 use super::sockets::Message;
 use crate::Protection;
+
+const NO_WAIT: u64 = libc::SPLICE_F_NONBLOCK as u64;
 
 pub(super) fn total_length(buffers: &[iovec]) -> u64 {
     buffers.iter().map(|buffer| buffer.iov_len as u64).sum()
@@ -51,6 +53,17 @@ impl Process {
         let (file, buffers) = (self.descriptors.raw(descriptor)?, self.memory.buffers(buffers, count)?);
         // SAFETY: the buffers are guest memory.
         host(unsafe { libc::pwritev(file, buffers.as_ptr(), buffers.len() as i32, offset as i64) })
+    }
+
+    /// The flags are hints, or fail so that the caller does without them.
+    pub(super) fn preadv2(&mut self, args @ [.., offset, _, flags]: Args) -> Outcome {
+        require(flags as i32 & !libc::RWF_HIPRI == 0, libc::EOPNOTSUPP)?;
+        if offset as i64 == -1 { self.readv(args) } else { self.preadv(args) }
+    }
+
+    pub(super) fn pwritev2(&mut self, args @ [.., offset, _, flags]: Args) -> Outcome {
+        require(flags as i32 & !libc::RWF_HIPRI == 0, libc::EOPNOTSUPP)?;
+        if offset as i64 == -1 { self.writev(args) } else { self.pwritev(args) }
     }
 
     fn read_into(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
@@ -127,6 +140,35 @@ impl Process {
                 sent => self.attempt.progress += sent,
             }
         }
+    }
+
+    pub(super) fn splice(&mut self, [input, from, output, to, count, flags]: Args) -> Outcome {
+        self.between_pipes(
+            [input, output],
+            flags,
+            Self::splice_on_host,
+            [input, from, output, to, count, flags | NO_WAIT],
+        )
+    }
+
+    pub(super) fn tee(&mut self, [input, output, count, flags, ..]: Args) -> Outcome {
+        self.between_pipes([input, output], flags, Self::tee_on_host, [input, output, count, flags | NO_WAIT, 0, 0])
+    }
+
+    fn between_pipes(&mut self, [input, output]: [u64; 2], flags: u64, call: Handler, args: Args) -> Outcome {
+        if flags & NO_WAIT == 0 {
+            self.descriptors.get(input)?.await_ready(POLLIN)?;
+            self.descriptors.get(output)?.await_ready(POLLOUT)?;
+        }
+        let count = call(self, args)?;
+        self.note_input(input, count)
+    }
+
+    /// Copies, which a reader cannot tell from lending the pages.
+    pub(super) fn vmsplice(&mut self, args @ [pipe, ..]: Args) -> Outcome {
+        let pipe = self.descriptors.get(pipe)?;
+        require(pipe.kind == Kind::Pipe, libc::EBADF)?;
+        if status_flags(pipe.raw()) & libc::O_ACCMODE == libc::O_RDONLY { self.readv(args) } else { self.writev(args) }
     }
 
     /// The same bytes in every run, unless the program runs in real time: its peers may rely on its keys.

@@ -3,6 +3,7 @@
 //! No address depends on the host or on the size of the environment: the stack pointer is a constant, and the
 //! argument vectors and strings grow upwards from it.
 
+use std::ffi::CString;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -24,6 +25,7 @@ const MIB: u64 = 1 << 20;
 const STRINGS: Range<u64> = Memory::SIZE - 8 * MIB..Memory::SIZE - PAGE;
 /// `argc`, `argv`, `envp` and the auxiliary vector.
 const VECTORS: Range<u64> = STRINGS.start - MIB..STRINGS.start - PAGE;
+pub(super) const INITIAL_STACK_POINTER: u64 = VECTORS.start;
 pub(super) const DEFAULT_STACK: u64 = 8 * MIB;
 const LARGEST_STACK: u64 = 1024 * MIB;
 pub(super) const SIGNAL_RETURN_PAGE: u64 = VECTORS.start - LARGEST_STACK - 128 * MIB;
@@ -39,6 +41,10 @@ pub(super) struct Image {
     /// From the start of the heap to the program break.
     pub heap: Range<u64>,
     pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    /// The system calls so far, and the number of the one before the current one.
+    pub calls: u64,
+    pub previous_call: u64,
     pub auxiliary_vector: Vec<[u64; 2]>,
 }
 
@@ -183,9 +189,9 @@ impl Process {
             [libc::AT_SECURE, 0],
         ]);
         let heap = program.end() + bias;
-        self.image = Image { path: program.path.clone(), heap: heap..heap, arguments: 0..0, auxiliary_vector };
+        self.image = Image { path: program.path.clone(), heap: heap..heap, auxiliary_vector, ..Image::default() };
         self.build_stack(command, if program.elf.executable_stack { Protection::ALL } else { Protection::READ_WRITE })?;
-        Ok(Cpu::initial(self.isa, entry, VECTORS.start))
+        Ok(Cpu::initial(self.isa, entry, INITIAL_STACK_POINTER))
     }
 
     /// Returns what was added to the object's addresses.
@@ -232,7 +238,7 @@ impl Process {
 
     fn build_stack(&mut self, command: &Command, protection: Protection) -> io::Result<()> {
         let mut strings = self.random.u128(..).to_le_bytes().to_vec();
-        let mut place = |string: &std::ffi::CString| {
+        let mut place = |string: &CString| {
             let address = STRINGS.start + strings.len() as u64;
             strings.extend(string.as_bytes_with_nul());
             address
@@ -248,8 +254,10 @@ impl Process {
             path = place(&command.path);
             self.image.auxiliary_vector.push([libc::AT_PLATFORM, first]);
         }
-        let argument_bytes: usize = command.arguments.iter().map(|string| string.as_bytes_with_nul().len()).sum();
-        self.image.arguments = vectors[1]..vectors[1] + argument_bytes as u64;
+        let bytes = |list: &[CString]| list.iter().map(|string| string.count_bytes() as u64 + 1).sum::<u64>();
+        let boundary = vectors[1] + bytes(&command.arguments);
+        self.image.arguments = vectors[1]..boundary;
+        self.image.environment = boundary..boundary + bytes(&command.environment);
         self.image.auxiliary_vector.extend([
             [libc::AT_RANDOM, STRINGS.start],
             [libc::AT_EXECFN, path],

@@ -77,7 +77,7 @@ impl Process {
             && self.memory.regions().is_free(range.clone())
     }
 
-    fn find_room(&self, hint: u64, length: u64, area: Range<u64>) -> Outcome<Range<u64>> {
+    pub(super) fn find_room(&self, hint: u64, length: u64, area: Range<u64>) -> Outcome<Range<u64>> {
         if let Ok(range) = pages(hint - hint % PAGE, length, ENOMEM)
             && range.end <= area.end
             && self.is_available(&range)

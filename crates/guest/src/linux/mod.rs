@@ -14,6 +14,8 @@ mod files;
 mod forward;
 mod futex;
 mod io;
+mod ioctl;
+mod ipc;
 mod loader;
 mod mapping;
 mod paths;

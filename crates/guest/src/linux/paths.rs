@@ -11,6 +11,7 @@ use libc::{AT_FDCWD, ENAMETOOLONG, ENOENT};
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
+use super::children::FIRST_PID;
 use super::descriptors::owned;
 
 /// Whether the sysroot's files take the place of the host's. They do not for calls that change things.
@@ -95,6 +96,14 @@ impl Process {
                 (Ok(rest), Some(directory)) => below(descriptor_link(directory.as_raw_fd()), rest),
                 _ => below("/proc/self".into(), rest),
             });
+        }
+        // Other processes know the first one by the host's number, and runs side by side must not share its perf map.
+        let first = self.family.host_pid(FIRST_PID);
+        if let Ok(rest) = path.strip_prefix(format!("/proc/{FIRST_PID}")) {
+            return Ok(below(format!("/proc/{first}").into(), rest));
+        }
+        if path == Path::new(&format!("/tmp/perf-{FIRST_PID}.map")) {
+            return Ok(c_string(format!("/tmp/perf-{first}.map")));
         }
         if let Some(root) = &self.sysroot
             && lookup == Lookup::SysrootFirst

@@ -7,7 +7,7 @@ use super::call::{Args, Outcome, Stop, fail, host, require};
 use super::loader::DEFAULT_STACK;
 use super::time::SECOND;
 
-const MEMORY_BYTES: u64 = 16 << 30;
+pub(super) const MEMORY_BYTES: u64 = 16 << 30;
 const LIMITS: usize = 16;
 const STACK: usize = libc::RLIMIT_STACK as usize;
 const DESCRIPTORS: usize = libc::RLIMIT_NOFILE as usize;
@@ -18,6 +18,7 @@ pub(super) struct Settings {
     limits: [[u64; 2]; LIMITS],
     /// The host's, if the guest has changed it.
     original_umask: Option<libc::mode_t>,
+    niceness: i32,
 }
 
 impl Default for Settings {
@@ -26,7 +27,7 @@ impl Default for Settings {
         limits[STACK][0] = DEFAULT_STACK;
         limits[DESCRIPTORS] = [1024, 1 << 20];
         limits[libc::RLIMIT_CORE as usize][0] = 0;
-        Self { limits, original_umask: None }
+        Self { limits, original_umask: None, niceness: 0 }
     }
 }
 
@@ -35,9 +36,13 @@ impl Settings {
         self.limits[DESCRIPTORS][0]
     }
 
+    pub fn stack_limit(&self) -> u64 {
+        self.limits[STACK][0]
+    }
+
     /// A larger `ulimit -s` gives more stack, but the guest is not told: that would move its threads' stacks.
     pub fn stack_size(&self) -> u64 {
-        self.limits[STACK][0].max(host_limit(libc::RLIMIT_STACK as _).rlim_cur)
+        self.stack_limit().max(host_limit(libc::RLIMIT_STACK as _).rlim_cur)
     }
 
     pub fn restore_host(&mut self) {
@@ -121,7 +126,17 @@ impl Process {
 
     /// The kernel returns 20 minus the nice value.
     pub(super) fn getpriority(&mut self, _: Args) -> Outcome {
-        Ok(20)
+        Ok((20 - self.settings.niceness) as u64)
+    }
+
+    pub(super) fn setpriority(&mut self, [_, _, niceness, ..]: Args) -> Outcome {
+        self.settings.niceness = (niceness as i32).clamp(-20, 19);
+        Ok(0)
+    }
+
+    /// Only asking is supported. Addresses are never random.
+    pub(super) fn personality(&mut self, _: Args) -> Outcome {
+        Ok(libc::ADDR_NO_RANDOMIZE as u64)
     }
 
     pub(super) fn getcpu(&mut self, [cpu, node, ..]: Args) -> Outcome {
@@ -150,7 +165,7 @@ impl Process {
         fail(EPERM)
     }
 
-    pub(super) fn prctl(&mut self, [option, argument, ..]: Args) -> Outcome {
+    pub(super) fn prctl(&mut self, args @ [option, argument, ..]: Args) -> Outcome {
         match option as i32 {
             libc::PR_SET_NAME => {
                 let mut name = [0; 16];
@@ -164,10 +179,18 @@ impl Process {
                 Ok(0)
             }
             libc::PR_GET_NAME => self.memory.put(argument, self.threads.current().name).and(Ok(0)),
-            // SAFETY: this option takes an integer.
-            libc::PR_SET_PDEATHSIG => host(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, argument) }),
+            libc::PR_SET_PDEATHSIG
+            | libc::PR_SET_CHILD_SUBREAPER
+            | libc::PR_SET_NO_NEW_PRIVS
+            | libc::PR_GET_NO_NEW_PRIVS
+            | libc::PR_SET_KEEPCAPS
+            | libc::PR_GET_KEEPCAPS
+            | libc::PR_GET_SECUREBITS
+            | libc::PR_CAPBSET_READ
+            | libc::PR_CAP_AMBIENT => self.prctl_with_values(args),
+            libc::PR_GET_PDEATHSIG | libc::PR_GET_CHILD_SUBREAPER => self.prctl_with_structure(args),
             libc::PR_GET_DUMPABLE => Ok(1),
-            libc::PR_SET_DUMPABLE | libc::PR_SET_TIMERSLACK => Ok(0),
+            libc::PR_SET_DUMPABLE | libc::PR_SET_THP_DISABLE | libc::PR_SET_TIMERSLACK => Ok(0),
             _ => fail(EINVAL),
         }
     }

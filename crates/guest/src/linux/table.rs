@@ -22,9 +22,19 @@ macro_rules! calls {
 }
 
 calls! {
+      0 206 decline // io_setup
+      5 188 setxattr
+      6 189 lsetxattr
+      7 190 fsetxattr
       8 191 getxattr
       9 192 lgetxattr
      10 193 fgetxattr
+     11 194 listxattr
+     12 195 llistxattr
+     13 196 flistxattr
+     14 197 removexattr
+     15 198 lremovexattr
+     16 199 fremovexattr
      17  79 getcwd
      19 290 eventfd2
      20 291 epoll_create1
@@ -37,6 +47,8 @@ calls! {
      27 254 inotify_add_watch
      28 255 inotify_rm_watch
      29  16 ioctl
+     30 251 ioprio_set
+     31 252 ioprio_get
      32  73 flock
      33 259 mknodat
      34 258 mkdirat
@@ -72,6 +84,9 @@ calls! {
      72 270 pselect6
      73 271 ppoll
      74 289 signalfd4
+     75 278 vmsplice
+     76 275 splice
+     77 276 tee
      78 267 readlinkat
      79 262 newfstatat
      80   5 fstat
@@ -83,6 +98,9 @@ calls! {
      86 286 timerfd_settime
      87 287 timerfd_gettime
      88 280 utimensat
+     90 125 capget
+     91 126 capset
+     92 135 personality
      93  60 exit_thread
      94 231 exit_group
      95 247 waitid
@@ -121,18 +139,25 @@ calls! {
     137 128 rt_sigtimedwait
     138 129 rt_sigqueueinfo
     139  15 rt_sigreturn
-    140 141 succeed // setpriority
+    140 141 setpriority
     141 140 getpriority
+    143 114 setregid
     144 106 setgid
+    145 113 setreuid
     146 105 setuid
+    147 117 setresuid
     148 118 getresuid
+    149 119 setresgid
     150 120 getresgid
+    151 122 setfsuid
+    152 123 setfsgid
     153 100 times
     154 109 setpgid
     155 121 getpgid
     156 124 getsid
     157 112 setsid
     158 115 getgroups
+    159 116 setgroups
     160  63 uname
     163  97 getrlimit
     164 160 setrlimit
@@ -149,6 +174,23 @@ calls! {
     177 108 getegid
     178 186 gettid
     179  99 sysinfo
+    180 240 mq_open
+    181 241 mq_unlink
+    182 242 mq_timedsend
+    183 243 mq_timedreceive
+    185 245 mq_getsetattr
+    186  68 msgget
+    187  71 msgctl
+    188  70 msgrcv
+    189  69 msgsnd
+    190  64 semget
+    191  66 semctl
+    192 220 semtimedop
+    193  65 semop
+    194  29 shmget
+    195  31 shmctl
+    196  30 shmat
+    197  67 shmdt
     198  41 socket
     199  53 socketpair
     200  49 bind
@@ -164,6 +206,7 @@ calls! {
     210  48 shutdown
     211  46 sendmsg
     212  47 recvmsg
+    213 187 fadvise64 // readahead
     214  12 brk
     215  11 munmap
     216  25 mremap
@@ -178,23 +221,44 @@ calls! {
     231 152 succeed // munlockall
     232  27 mincore
     233  28 madvise
+    235 237 decline // mbind
+    236 239 decline // get_mempolicy
+    237 238 decline // set_mempolicy
     240 297 rt_tgsigqueueinfo
     242 288 accept4
     243 299 recvmmsg
     260  61 wait4
     261 302 prlimit64
+    264 303 decline // name_to_handle_at
     267 306 syncfs
     269 307 sendmmsg
+    274 314 decline // sched_setattr
+    275 315 decline // sched_getattr
     276 316 renameat2
     278 318 getrandom
     279 319 memfd_create
     281 322 execveat
     283 324 membarrier
+    284 325 succeed // mlock2
     285 326 copy_file_range
+    286 327 preadv2
+    287 328 pwritev2
+    289 330 decline // pkey_alloc
     291 332 statx
     293 334 decline // rseq
+    424 424 pidfd_send_signal
+    425 425 decline // io_uring_setup
+    434 434 pidfd_open
     435 435 decline // clone3
     436 436 close_range
+    437 437 decline // openat2
     439 439 faccessat2
     441 441 epoll_pwait2
+    444 444 decline // landlock_create_ruleset
+    449 449 decline // futex_waitv
+    451 451 decline // cachestat
+    452 452 decline // fchmodat2
+    457 457 decline // statmount
+    458 458 decline // listmount
+    462 462 decline // mseal
 }

@@ -280,6 +280,16 @@ impl Memory {
         Ok(())
     }
 
+    /// Maps a System V segment, which is as long as `region`, into free pages.
+    pub(crate) fn attach(&mut self, region: Region, segment: i32) -> io::Result<()> {
+        let (host, _) = self.span(&region.range)?;
+        let access = if region.protection.allows(Protection::WRITE) { 0 } else { libc::SHM_RDONLY };
+        // SAFETY: `span` keeps the range inside the reservation.
+        mapped(unsafe { libc::shmat(segment, host, libc::SHM_REMAP | access) })?;
+        self.regions.insert(region);
+        Ok(())
+    }
+
     /// Saves host TLB misses and page faults on a large anonymous mapping.
     pub(crate) fn prefer_huge_pages(&mut self, range: Range<u64>) {
         if let Ok((host, length)) = self.span(&range)

@@ -60,13 +60,21 @@ impl Folder {
 
     /// Profiles with the JIT and the interpreter, which must agree on everything.
     pub fn profile(&self, arguments: &str) -> Run {
-        let [translated, interpreted] = ["", "--interpret"].map(|engine| {
-            self.read_run(self.whyslow(&format!("run --clean-env {engine} {arguments}")).output().unwrap())
-        });
+        let [translated, interpreted] =
+            ["", "--interpret"].map(|engine| self.profile_once(&format!("{engine} {arguments}")));
         assert_eq!((translated.status, &translated.stdout), (interpreted.status, &interpreted.stdout));
         assert_eq!(translated.stacks, interpreted.stacks, "the JIT and the interpreter");
         assert_eq!(translated.report, interpreted.report, "the JIT and the interpreter");
         translated
+    }
+
+    pub fn profile_once(&self, arguments: &str) -> Run {
+        self.read_run(self.whyslow(&format!("run --clean-env {arguments}")).output().unwrap())
+    }
+
+    /// The report on the profile that the last run left.
+    pub fn report(&self) -> Value {
+        serde_json::from_str(&self.tool(WHYSLOW, "report --json")).unwrap()
     }
 
     /// Sends Ctrl-C once the program has printed a line.

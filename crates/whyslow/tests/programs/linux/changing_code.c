@@ -2,8 +2,12 @@
 #include "check.h"
 
 static void emit_return(char *code, int value) {
-    uint32_t li_a0_then_ret[] = {value << 20 | 0x513, 0x8067};
-    memcpy(code, li_a0_then_ret, 8);
+#ifdef __x86_64__
+    char load_then_return[8] = {0xb8, value, 0, 0, 0, 0xc3};
+#else
+    uint32_t load_then_return[] = {value << 20 | 0x513, 0x8067};
+#endif
+    memcpy(code, load_then_return, 8);
 }
 
 static int call(char *code) {

@@ -1,4 +1,4 @@
-/* Every way of starting a RISC-V program. Each runs `child_work`, so that the profile can count them. */
+/* Every way of starting a program. Each runs `child_work`, so that the profile can count them. */
 #include "check.h"
 #include <spawn.h>
 

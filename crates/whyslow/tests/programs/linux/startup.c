@@ -5,9 +5,15 @@
 
 int main(int argc, char **argv) {
     CHECK(argc == 1 && !strcmp(argv[0], "./program") && getenv("PATH"));
-    CHECK(getauxval(AT_PAGESZ) == PAGE && getauxval(AT_RANDOM) && getauxval(AT_HWCAP) & 1 << ('D' - 'A'));
+    CHECK(getauxval(AT_PAGESZ) == PAGE && getauxval(AT_RANDOM));
     struct utsname name;
-    CHECK(uname(&name) == 0 && !strcmp(name.machine, "riscv64"));
+    CHECK(uname(&name) == 0);
+#ifdef __x86_64__
+    CHECK(!strcmp(name.machine, "x86_64") && !strcmp((char *)getauxval(AT_PLATFORM), "x86_64"));
+#else
+    CHECK(!strcmp(name.machine, "riscv64") && getauxval(AT_HWCAP) & 1 << ('D' - 'A'));
+#endif
+    CHECK(!strcmp((char *)getauxval(AT_EXECFN), "./program"));
 
     char line[PAGE] = {}, *path = realpath(argv[0], 0);
     CHECK(readlink("/proc/self/exe", line, sizeof line) > 0 && !strcmp(line, path));

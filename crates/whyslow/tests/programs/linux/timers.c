@@ -7,7 +7,12 @@ static sem_t rung;
 
 static void tick(int signal, siginfo_t *info, void *context) {
     ticks++;
+#ifdef __x86_64__
+    __asm__ volatile("xorps %%xmm0, %%xmm0; xorps %%xmm1, %%xmm1; xorps %%xmm2, %%xmm2" ::: "xmm0", "xmm1", "xmm2");
+    __builtin_ia32_ldmxcsr(0x7f80);
+#else
     __asm__ volatile("fmv.d.x fa5, zero; fmv.d.x fa4, zero; fmv.d.x fa3, zero; fsrmi 1" ::: "fa3", "fa4", "fa5");
+#endif
 }
 
 static void ring(union sigval value) {
@@ -22,7 +27,11 @@ int main(void) {
     for (; ticks < 5; rounds++) sum += 0.5;
     CHECK(setitimer(ITIMER_PROF, &(struct itimerval){}, 0) == 0 && sum == rounds * 0.5);
     long rounding;
+#ifdef __x86_64__
+    rounding = __builtin_ia32_stmxcsr() >> 13 & 3;
+#else
     __asm__ volatile("frrm %0" : "=r"(rounding));
+#endif
     CHECK(rounding == 0);
 
     timer_t timer;

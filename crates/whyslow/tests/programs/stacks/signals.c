@@ -20,7 +20,11 @@ FUNCTION void inner(int signal) { MARK(); }
 
 // Not `kill`, which is already on the stack and would fold.
 FUNCTION void kill_again(long process, long signal) {
+#ifdef __x86_64__
+    __asm__ volatile("mov $62, %%eax; syscall" ::: "rax", "rcx", "r11", "memory");
+#else
     __asm__ volatile("li a7, 129; ecall" ::: "a0", "a7", "memory");
+#endif
 }
 
 FUNCTION void outer(int signal) {
