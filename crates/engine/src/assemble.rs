@@ -7,8 +7,6 @@ use std::sync::mpsc;
 use std::thread;
 
 use rustc_hash::FxHashMap;
-use whyslow_isa::Control;
-use whyslow_isa::riscv::{self, Kind};
 use whyslow_machine::Machine;
 use whyslow_profile::MetricKind::{Counted, Modelled};
 use whyslow_profile::{
@@ -18,9 +16,8 @@ use whyslow_stacks::{Caller, ContextId, FunctionId, Stacks, Tally};
 use whyslow_symbols::SourceFrame;
 
 use self::rows::{Listing, Rows, Source};
+use crate::costs::{Costs, Executed};
 use crate::functions::FunctionMap;
-use crate::riscv::block::{Block, Blocks};
-use crate::riscv::costs::Costs;
 
 /// A metric, and where [`Costs`] holds it.
 type Column = (&'static str, MetricKind, fn(&Costs) -> u64);
@@ -53,7 +50,7 @@ fn columns(machine: &Machine, paged: bool) -> Vec<usize> {
 
 /// The profile of everything counted so far. `paged` says whether the TLBs were in use.
 pub fn profile(
-    blocks: &Blocks,
+    blocks: &impl Executed,
     stacks: &mut Stacks,
     functions: &FunctionMap,
     paged: bool,
@@ -113,15 +110,15 @@ pub fn profile(
 type Place = Rc<[LocationId]>;
 
 /// A function that has rows.
-struct Code<'a> {
+struct Code<'a, Block> {
     /// Both by address, so that a context's nodes are made in the order that the builder finds quickest.
     blocks: Vec<&'a Block>,
     places: Vec<(u64, Place)>,
 }
 
 /// What the debug information says of a [`Listing`].
-struct Lines<'a> {
-    listing: &'a Listing,
+struct Lines<'a, Insn> {
+    listing: &'a Listing<Insn>,
     entry: Vec<SourceFrame>,
     insns: Vec<Vec<SourceFrame>>,
 }
@@ -138,14 +135,14 @@ struct Named {
     file: StringId,
 }
 
-struct Assembler<'a> {
-    blocks: &'a Blocks,
+struct Assembler<'a, E: Executed> {
+    blocks: &'a E,
     stacks: &'a Stacks,
     functions: &'a FunctionMap,
     builder: ProfileBuilder,
     columns: Vec<usize>,
     names: FxHashMap<FunctionId, profile::FunctionId>,
-    code: FxHashMap<FunctionId, Rc<Code<'a>>>,
+    code: FxHashMap<FunctionId, Rc<Code<'a, E::Block>>>,
     /// Of the call sites and entries that have no row.
     places: FxHashMap<(FunctionId, u64), Place>,
     /// The latest frame seen at each depth of inlining. The next instruction mostly has the same names.
@@ -154,9 +151,9 @@ struct Assembler<'a> {
     parents: FxHashMap<ContextId, Option<NodeId>>,
 }
 
-impl<'a> Assembler<'a> {
+impl<'a, E: Executed> Assembler<'a, E> {
     /// Another thread reads the debug information meanwhile. It has ended when this returns, so forking stays safe.
-    fn add_rows(&mut self, rows: &Rows) {
+    fn add_rows(&mut self, rows: &Rows<E::Insn>) {
         let functions = self.functions;
         let (sender, receiver) = mpsc::channel();
         let read = move || {
@@ -191,17 +188,17 @@ impl<'a> Assembler<'a> {
         });
     }
 
-    fn add_code(&mut self, Lines { listing, entry, insns }: Lines) {
+    fn add_code(&mut self, Lines { listing, entry, insns }: Lines<E::Insn>) {
         let function = listing.function;
         if !listing.insns.is_empty() {
             self.name_from(function, entry);
         }
         let mut blocks: Vec<_> = self.blocks.of_function(function).collect();
-        blocks.sort_by_key(|block| block.pc);
+        blocks.sort_by_key(|block| E::start(block));
         let mut places = Vec::with_capacity(insns.len());
         for (&(pc, insn), frames) in listing.insns.iter().zip(insns) {
             let (module, address) = self.in_file(function, pc);
-            self.builder.instruction(module, address, &riscv::disassemble(&insn, address));
+            self.builder.instruction(module, address, &E::disassemble(&insn, address));
             places.push((pc, self.locate(function, pc, frames)));
         }
         self.code.insert(function, Rc::new(Code { blocks, places }));
@@ -229,10 +226,10 @@ impl<'a> Assembler<'a> {
 
     fn add_calls_from(&mut self, function: FunctionId) {
         let stacks = self.stacks;
-        let sites = self.direct_calls(function);
+        let sites = self.blocks.call_sites(function, self.functions);
         for tally in stacks.tallies(function) {
             for site in &sites {
-                let count = site.exit.runs(tally.counters);
+                let count = site.slots.clone().map(|slot| tally.counters[slot as usize]).sum();
                 if count > 0
                     && let Some(caller) = stacks.caller(&tally, site.pc, site.is_tail)
                 {
@@ -254,23 +251,6 @@ impl<'a> Assembler<'a> {
             let node = self.builder.node(parent, entry);
             self.builder.add(node, &sums);
         }
-    }
-
-    /// A jump counts as a call only if it goes to the start of another function.
-    fn direct_calls(&self, function: FunctionId) -> Vec<DirectCall> {
-        let transfers =
-            self.blocks.of_function(function).filter(|block| matches!(block.last().kind, Kind::Jal | Kind::Branch(_)));
-        let call = |block: &Block| {
-            let pc = block.last_pc();
-            let (target, is_tail) = (pc.wrapping_add_signed(block.last().imm.into()), block.control != Control::Call);
-            if is_tail && block.function_range.contains(&target) {
-                return None;
-            }
-            let target = self.functions.seen_from(function, target)?;
-            let is_call = !is_tail || (target.is_entry && target.function != function);
-            is_call.then_some(DirectCall { pc, exit: block.taken, callee: target.function, is_tail })
-        };
-        transfers.filter_map(call).collect()
     }
 
     fn add(&mut self, node: NodeId, costs: &Costs) {
@@ -366,13 +346,4 @@ impl<'a> Assembler<'a> {
         };
         frames.into_iter().enumerate().map(locate).collect()
     }
-}
-
-/// A call or tail call whose target is in the instruction.
-struct DirectCall {
-    pc: u64,
-    /// Counts the times that it was taken.
-    exit: crate::riscv::block::ExitSlots,
-    callee: FunctionId,
-    is_tail: bool,
 }

@@ -4,8 +4,14 @@ use whyslow_guest::Exception;
 use whyslow_isa::Xlen;
 use whyslow_isa::riscv::{self, Insn, Kind};
 
+use crate::functions::FunctionMap;
+
 /// How far above its base register a load or store can reach.
 const REACH: u64 = 2048;
+
+pub fn place(pc: u64, functions: &mut FunctionMap) -> String {
+    format!("at {pc:#x} in {}", functions.describe(pc))
+}
 
 /// The cause and remedy, if `exception` is for an instruction that real cores may have and whyslow lacks.
 pub fn unsupported(exception: Exception, xlen: Xlen, place: impl FnOnce() -> String) -> Option<String> {

@@ -11,14 +11,18 @@
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
 mod assemble;
+mod costs;
 mod diagnosis;
 mod functions;
 mod parts;
+mod processor;
 mod riscv;
 mod session;
 mod triggers;
 #[cfg(target_arch = "x86_64")]
 mod x64;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -28,10 +32,13 @@ use std::path::PathBuf;
 use rustc_hash::{FxBuildHasher, FxHasher};
 use whyslow_guest::elf::{Program, ProgramKind};
 use whyslow_guest::{ExitStatus, LoadError, World, board, linux};
-use whyslow_machine::Machine;
+use whyslow_isa::Isa;
+use whyslow_machine::{Cpuid, Machine};
 use whyslow_profile::{Profile, RunDetails};
 
+use processor::Processor;
 use session::Session;
+use triggers::Triggers;
 pub use triggers::{Trigger, TriggerError};
 
 /// What to run, and on what.
@@ -71,6 +78,10 @@ pub enum Error {
     Trigger(#[from] TriggerError),
     #[error("cannot reserve memory for the machine model: {0}; check that `ulimit -v` is unlimited")]
     HostMemory(io::Error),
+    #[error("an x86-64 program can be profiled only on an x86-64 computer with XSAVE (2011 or later); move to one")]
+    UnfitHost,
+    #[error("x86-64 programs are always translated; leave out --interpret")]
+    NoInterpreter,
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
 }
@@ -93,7 +104,11 @@ impl Options {
                 program: self.program.path.clone(),
                 name: self.program.name.clone(),
                 real_time: self.real_time,
-                cpu_info: String::new(),
+                cpu_info: if self.program.isa == Isa::X86_64 {
+                    Cpuid::new(&self.machine).cpuinfo()
+                } else {
+                    String::new()
+                },
                 args: self.args.clone(),
                 env: self.env.clone(),
                 sysroot: self.sysroot.clone(),
@@ -103,6 +118,22 @@ impl Options {
                 let layout = board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: self.machine.clock_hz };
                 Box::new(board::Board::start(&self.program.path, &self.args, layout)?)
             }
+        })
+    }
+
+    fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {
+        let triggers = Triggers::new(self.start.clone(), self.stop.clone());
+        Ok(match world.isa() {
+            Isa::Rv32 | Isa::Rv64 => {
+                let core = riscv::RiscV::new(&self.machine, world, self.is_paged(), triggers, self.interpret);
+                Box::new(core.map_err(Error::HostMemory)?)
+            }
+            Isa::X86_64 if self.interpret => return Err(Error::NoInterpreter),
+            #[cfg(target_arch = "x86_64")]
+            Isa::X86_64 if is_x86_feature_detected!("xsave") => {
+                Box::new(x86::Core::new(&self.machine, triggers).map_err(Error::HostMemory)?)
+            }
+            Isa::X86_64 => return Err(Error::UnfitHost),
         })
     }
 
@@ -129,6 +160,16 @@ impl Options {
         self.args.hash(&mut hasher);
         if self.program.kind == ProgramKind::Linux {
             (&self.env, &self.sysroot).hash(&mut hasher);
+        }
+        // These count only when given, so that profiles saved without them still compare.
+        for (name, trigger) in [("start", &self.start), ("stop", &self.stop)] {
+            trigger.iter().for_each(|trigger| (name, trigger.to_string()).hash(&mut hasher));
+        }
+        if self.real_time {
+            "real time".hash(&mut hasher);
+        }
+        if self.program.isa == Isa::X86_64 {
+            Cpuid::new(&self.machine).withheld().hash(&mut hasher);
         }
         hasher.finish()
     }

@@ -6,15 +6,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use whyslow_guest::{Clock, Event, Exception, ExitStatus, Step, ThreadId, World};
-use whyslow_isa::riscv::Kind;
+use whyslow_guest::{Clock, Event, ExitStatus, Step, ThreadId, World};
 use whyslow_profile::{Exit, Profile, RunDetails};
 
 use crate::parts::Parts;
-use crate::riscv::semantics::execute_in_world;
-use crate::riscv::{Core, Executor, Flow, SP, Stopped};
-use crate::triggers::Triggers;
-use crate::{Error, Options, Outcome, assemble, diagnosis};
+use crate::processor::{Books, Processor};
+use crate::{Error, Options, Outcome, diagnosis};
 
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 /// Within this many cycles of a `cycle:` trigger, blocks run one by one.
@@ -35,11 +32,8 @@ struct Position {
 pub struct Session<'a> {
     options: &'a Options,
     world: Box<dyn World>,
-    /// Boxed because translated code holds its address.
-    core: Box<Core>,
-    executor: Executor,
+    processor: Box<dyn Processor>,
     threads: FxHashMap<ThreadId, Position>,
-    /// The thread that `core.hart` and `core.carry` were last used for.
     last_thread: ThreadId,
     details: RunDetails,
     parts: Parts,
@@ -51,16 +45,10 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(options: &'a Options, world: Box<dyn World>, details: RunDetails) -> Result<Self, Error> {
         let started = Instant::now();
-        let triggers = Triggers::new(options.start.clone(), options.stop.clone());
-        let core = Core::new(&options.machine, world.isa().xlen(), options.is_paged(), triggers);
-        let mut core = Box::new(core.map_err(Error::HostMemory)?);
-        core.live_cycles |= world.observes_cycles();
-        core.watched_line = world.watched_line();
         let mut session = Self {
             options,
-            executor: Executor::new(&mut core, options.interpret).map_err(Error::HostMemory)?,
+            processor: options.processor(&*world)?,
             world,
-            core,
             threads: FxHashMap::default(),
             last_thread: ThreadId::default(),
             details,
@@ -70,7 +58,8 @@ impl<'a> Session<'a> {
             started,
         };
         session.follow_events();
-        session.core.triggers.check(&session.core.functions)?;
+        let Books { functions, triggers, .. } = session.processor.books();
+        triggers.check(functions, session.world.isa())?;
         Ok(session)
     }
 
@@ -84,9 +73,9 @@ impl<'a> Session<'a> {
                 Step::Run { thread, instructions } => self.run_quantum(thread, instructions),
                 Step::Exit(status) => break status,
             }
-            if self.core.instructions() >= next_progress && !self.is_forked_child {
-                progress(self.core.instructions());
-                next_progress = self.core.instructions() + PROGRESS_INSTRUCTIONS;
+            if self.processor.instructions() >= next_progress && !self.is_forked_child {
+                progress(self.processor.instructions());
+                next_progress = self.processor.instructions() + PROGRESS_INSTRUCTIONS;
             }
         };
         self.details.exit = Some(match status {
@@ -99,71 +88,41 @@ impl<'a> Session<'a> {
             status.end_process();
         }
         // The process is about to end, and freeing every block, tally and line table would only delay that.
-        std::mem::forget(self.core);
+        std::mem::forget(self.processor);
         Outcome { profile: self.parts.merge_into(profile), status, unsupported: self.unsupported }
     }
 
     fn clock(&self) -> Clock {
-        let cycles = if self.world.observes_cycles() { self.core.cycles } else { 0 };
-        Clock { instructions: self.core.instructions(), cycles }
+        let cycles = if self.world.observes_cycles() { self.processor.cycles() } else { 0 };
+        Clock { instructions: self.processor.instructions(), cycles }
     }
 
-    fn run_quantum(&mut self, thread: ThreadId, instructions: u64) {
-        let core = &mut *self.core;
-        let hart = self.world.hart(thread);
-        if std::mem::replace(&mut self.last_thread, thread) != thread || hart.pc != core.hart.pc {
-            core.carry = Default::default();
+    fn run_quantum(&mut self, thread: ThreadId, mut instructions: u64) {
+        self.last_thread = thread;
+        let cycles = self.processor.cycles();
+        let Books { stacks, triggers, .. } = self.processor.books();
+        stacks.select_thread(thread.0);
+        triggers.reach_cycle(cycles, stacks);
+        if let Some(to_trigger) = triggers.next_cycle().map(|cycle| cycle.saturating_sub(cycles)) {
+            let is_near = to_trigger <= NEAR_TRIGGER_CYCLES;
+            instructions = if is_near { 0 } else { instructions.min(to_trigger / WORST_CYCLES_PER_INSTRUCTION) };
         }
-        core.hart.clone_from(hart);
-        core.stacks.select_thread(thread.0);
-        if core.triggers.next_cycle().is_some() {
-            core.triggers.reach_cycle(core.cycles, &mut core.stacks);
-        }
-        let to_trigger = core.triggers.next_cycle().map_or(u64::MAX, |cycle| cycle.saturating_sub(core.cycles));
-        core.begin_quantum(instructions.min(to_trigger / WORST_CYCLES_PER_INSTRUCTION));
-        let stopped = if to_trigger > NEAR_TRIGGER_CYCLES {
-            self.executor.run(core, self.world.memory())
-        } else if let Flow::Stopped(stopped) = core.step(self.world.memory()) {
-            Some(stopped)
-        } else {
-            None
-        };
-        self.world.hart(thread).clone_from(&core.hart);
-        self.threads.insert(thread, Position { pc: core.hart.pc, sp: core.hart.x[SP] });
-        if let Some(stopped) = stopped {
-            self.complete(thread, stopped);
+        let stopped = self.processor.run(&mut *self.world, thread, instructions);
+        self.observe(thread);
+        if stopped {
+            let now = self.clock();
+            self.processor.complete(&mut *self.world, thread, now);
             self.follow_events();
-        }
-    }
-
-    /// Lets the world complete the instruction that stopped, or take its exception.
-    fn complete(&mut self, thread: ThreadId, stopped: Stopped) {
-        let mut now = self.clock();
-        match stopped {
-            Stopped::Undecodable(exception) => {
-                self.warn_if_unsupported(exception, self.core.hart.pc);
-                self.world.exception(thread, exception, now);
-            }
-            Stopped::At { block: id, op } => {
-                let block = &self.core.blocks[id];
-                let insn = block.insns[op];
-                now.instructions += op as u64;
-                if self.world.observes_cycles() {
-                    now.cycles += block.cycles_before(op);
-                }
-                let retired = execute_in_world(&insn, thread, now, &mut *self.world);
-                self.core.count_stopped(id, op, retired);
-                if retired {
-                    self.core.hart.pc += u64::from(insn.len);
-                }
-                if insn.kind == Kind::FenceI {
-                    self.revalidate(&EVERYWHERE);
-                }
+            for renamed in self.processor.books().functions.refresh_perf_map() {
+                self.processor.forget(&renamed);
             }
         }
     }
 
     fn follow_events(&mut self) {
+        for warning in self.processor.take_warnings() {
+            self.warn(warning);
+        }
         for event in self.world.take_events() {
             self.follow(event);
         }
@@ -172,37 +131,41 @@ impl<'a> Session<'a> {
     fn follow(&mut self, event: Event) {
         match event {
             Event::ImageMapped { path, range, file_offset } => {
-                self.forget_code(&range);
-                if let Err(warning) = self.core.functions.map_image(&path, range, file_offset) {
+                self.processor.forget(&range);
+                let Books { functions, triggers, .. } = self.processor.books();
+                let mapped = functions.map_image(&path, range, file_offset);
+                triggers.resolve(functions);
+                if let Err(warning) = mapped {
                     self.warn(warning);
                 }
-                self.core.triggers.resolve(&self.core.functions);
             }
-            Event::CodeChanged(range) => self.revalidate(&range),
+            Event::CodeChanged(range) => self.processor.revalidate(&range, self.world.memory()),
             Event::Unmapped(range) => self.unmap(range),
             Event::ThreadStarted(thread) => {
                 let Position { pc, sp } = self.observe(thread);
-                self.core.stacks.start_thread(thread.0, self.core.functions.target(pc), sp);
+                let Books { stacks, functions, .. } = self.processor.books();
+                stacks.start_thread(thread.0, functions.target(pc), sp);
                 self.details.threads += 1;
             }
             Event::ThreadExited(thread) => self.end_threads(|id| id == thread),
             Event::HandlerEntered(thread) => {
                 let interrupted = self.threads[&thread];
                 let Position { pc, sp } = self.observe(thread);
-                let Core { stacks, functions, .. } = &mut *self.core;
+                let Books { stacks, functions, .. } = self.processor.books();
                 stacks.select_thread(thread.0);
                 stacks.relocate(functions.target(interrupted.pc));
                 stacks.enter_handler(interrupted.pc, interrupted.sp, functions.target(pc), sp);
             }
             Event::HandlerReturned(thread) => {
                 let Position { pc, sp } = self.observe(thread);
-                self.core.stacks.select_thread(thread.0);
-                self.core.stacks.leave_handler(self.core.functions.target(pc), sp);
+                let Books { stacks, functions, .. } = self.processor.books();
+                stacks.select_thread(thread.0);
+                stacks.leave_handler(functions.target(pc), sp);
             }
             Event::ForkedChild => {
                 let forking = self.last_thread;
                 self.end_threads(|id| id != forking);
-                self.core.stacks.clear_counts();
+                self.processor.books().stacks.clear_counts();
                 self.parts.enter_child();
                 self.is_forked_child = true;
                 self.details.threads = 1;
@@ -215,10 +178,14 @@ impl<'a> Session<'a> {
                 self.details.threads -= 1;
             }
             Event::LeavingForHostProgram { program, reason } => self.save_before_leaving(&program, reason),
-            Event::PerfMap(_) => {}
+            Event::PerfMap(path) => {
+                if let Err(warning) = self.processor.books().functions.follow_perf_map(&path) {
+                    self.warn(warning);
+                }
+            }
             Event::Idle { cycles } => {
-                self.core.cycles += cycles;
-                self.core.stacks.charge(self.threads[&self.last_thread].pc, cycles);
+                self.processor.idle(cycles);
+                self.processor.books().stacks.charge(self.threads[&self.last_thread].pc, cycles);
             }
             Event::Warning(warning) => self.warn(warning),
             Event::NotRepeatable(reason) => {
@@ -227,9 +194,12 @@ impl<'a> Session<'a> {
             }
             Event::Crashed { thread, exception } => {
                 let Position { pc, sp } = self.threads[&thread];
-                self.unsupported = self.warn_if_unsupported(exception, pc);
-                if self.unsupported.is_none() {
-                    let warning = diagnosis::crash(exception, &self.place(pc), self.core.xlen.address(sp));
+                self.unsupported = self.processor.unsupported(exception, pc, self.world.memory());
+                if let Some(warning) = self.unsupported.clone() {
+                    self.warn(warning);
+                } else {
+                    let place = diagnosis::place(pc, self.processor.books().functions);
+                    let warning = diagnosis::crash(exception, &place, self.world.isa().xlen().address(sp));
                     // First, since the summary has room for only a few.
                     self.details.warnings.insert(0, warning);
                 }
@@ -239,34 +209,21 @@ impl<'a> Session<'a> {
 
     /// Notes where the world has put a thread.
     fn observe(&mut self, thread: ThreadId) -> Position {
-        let hart = self.world.hart(thread);
-        let position = Position { pc: hart.pc, sp: hart.x[SP] };
+        let (pc, sp) = self.world.position(thread);
+        let position = Position { pc, sp };
         self.threads.insert(thread, position);
         position
     }
 
     fn end_threads(&mut self, chosen: impl Fn(ThreadId) -> bool) {
         for (thread, _) in self.threads.extract_if(|&thread, _| chosen(thread)) {
-            self.core.stacks.end_thread(thread.0);
-        }
-    }
-
-    fn revalidate(&mut self, range: &Range<u64>) {
-        if self.core.blocks.revalidate(range, self.world.memory()) {
-            self.executor.flush(&mut self.core);
-        }
-    }
-
-    fn forget_code(&mut self, range: &Range<u64>) {
-        if self.core.blocks.forget(range) {
-            self.executor.flush(&mut self.core);
+            self.processor.books().stacks.end_thread(thread.0);
         }
     }
 
     fn unmap(&mut self, range: Range<u64>) {
-        self.forget_code(&range);
-        self.core.functions.unmap(range);
-        self.core.stacks.forget_links();
+        self.processor.forget(&range);
+        self.processor.books().functions.unmap(range);
     }
 
     /// The host process is about to become another program, so nobody will be left to save the profile.
@@ -286,23 +243,13 @@ impl<'a> Session<'a> {
     }
 
     fn profile(&mut self) -> Profile {
-        let Core { blocks, stacks, functions, triggers, .. } = &mut *self.core;
+        let Books { functions, triggers, .. } = self.processor.books();
         let mut details = self.details.clone();
         details.host_seconds = self.started.elapsed().as_secs_f64();
         if !self.is_forked_child {
             details.warnings.extend(triggers.warnings(functions));
         }
-        assemble::profile(blocks, stacks, functions, self.options.is_paged(), details)
-    }
-
-    fn warn_if_unsupported(&mut self, exception: Exception, pc: u64) -> Option<String> {
-        let warning = diagnosis::unsupported(exception, self.core.xlen, || self.place(pc))?;
-        self.warn(warning.clone());
-        Some(warning)
-    }
-
-    fn place(&mut self, pc: u64) -> String {
-        format!("at {pc:#x} in {}", self.core.functions.describe(pc))
+        self.processor.profile(details)
     }
 
     fn warn(&mut self, warning: String) {

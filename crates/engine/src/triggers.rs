@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use whyslow_isa::riscv::Insn;
+use whyslow_isa::Isa;
 use whyslow_stacks::Stacks;
 
 use crate::functions::FunctionMap;
@@ -17,7 +17,7 @@ pub enum Trigger {
     Address(u64),
     /// The first boundary between blocks at or after this modelled cycle.
     Cycle(u64),
-    /// Any instruction whose bits under `mask` equal `value`.
+    /// Any instruction whose first four bytes, read as a little-endian number, equal `value` under `mask`.
     Instruction { value: u32, mask: u32 },
 }
 
@@ -54,10 +54,7 @@ impl FromStr for Trigger {
     fn from_str(text: &str) -> Result<Self, TriggerError> {
         match text.split_once(':').ok_or(TriggerError::Form)? {
             ("func", name) if !name.is_empty() => Ok(Self::Function(name.to_owned())),
-            ("pc", address) => match number(address)? {
-                address if address % 2 == 0 => Ok(Self::Address(address)),
-                address => Err(TriggerError::OddAddress(address)),
-            },
+            ("pc", address) => number(address).map(Self::Address),
             ("cycle", cycle) => number(cycle).map(Self::Cycle),
             ("insn", pattern) => {
                 let (value, mask) = pattern.split_once('/').ok_or(TriggerError::Form)?;
@@ -122,9 +119,9 @@ impl Watch {
         self.was_found |= !self.addresses.is_empty();
     }
 
-    fn matches(&self, pc: u64, insn: &Insn) -> bool {
+    fn matches(&self, pc: u64, bits: u32) -> bool {
         match self.trigger {
-            Trigger::Instruction { value, mask } => insn.bits & mask == value,
+            Trigger::Instruction { value, mask } => bits & mask == value,
             _ => self.addresses.binary_search(&pc).is_ok(),
         }
     }
@@ -185,8 +182,16 @@ impl Triggers {
         self.start.iter_mut().chain(&mut self.stop).for_each(|watch| watch.resolve(functions));
     }
 
-    /// Refuses an unknown function before the run, unless a dynamic loader may yet bring it in.
-    pub fn check(&self, functions: &FunctionMap) -> Result<(), TriggerError> {
+    /// Refuses what can never fire. An unknown function passes if a dynamic loader may yet bring it in.
+    pub fn check(&self, functions: &FunctionMap, isa: Isa) -> Result<(), TriggerError> {
+        for watch in self.watches() {
+            if let Trigger::Address(address) = watch.trigger
+                && address % 2 == 1
+                && isa != Isa::X86_64
+            {
+                return Err(TriggerError::OddAddress(address));
+            }
+        }
         if functions.modules().len() > 1 {
             return Ok(());
         }
@@ -194,8 +199,8 @@ impl Triggers {
     }
 
     #[inline]
-    pub fn mark(&self, pc: u64, insn: &Insn) -> Option<Mark> {
-        let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, insn));
+    pub fn mark(&self, pc: u64, bits: u32) -> Option<Mark> {
+        let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, bits));
         let mark = Mark { start: matches(&self.start), stop: matches(&self.stop) };
         (mark.start || mark.stop).then_some(mark)
     }
@@ -267,13 +272,20 @@ mod tests {
     }
 
     #[test]
+    fn only_x86_has_instructions_at_odd_addresses() {
+        let triggers = Triggers::new(Some(Trigger::Address(0x11)), None);
+        let check = |isa| triggers.check(&FunctionMap::new(), isa);
+        assert!(check(Isa::Rv64).unwrap_err().to_string().contains("odd address"));
+        assert!(check(Isa::X86_64).is_ok());
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (text, expected) in [
             ("main", "func:NAME"),
             ("func:", "func:NAME"),
             ("insn:0x13", "VALUE/MASK"),
             ("pc:10a4", "after 0x"),
-            ("pc:0x11", "odd address"),
             ("cycle:-1", "64-bit number"),
             ("insn:0x100000000/1", "32-bit number"),
             ("insn:0x13/0x3", "outside the mask"),

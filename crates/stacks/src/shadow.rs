@@ -9,8 +9,8 @@ const CAPACITY: usize = 1 << 19;
 /// Room below the limit for translated code, which uses the shadow stack as its host stack.
 const HOST_BYTES: usize = 256 << 10;
 
-/// Set in a return address to make the inline test of a return miss. No real one is odd.
-pub(crate) const DETOUR: u64 = 1;
+/// Set in a return address to make the inline test of a return miss. No real one is that high.
+pub(crate) const DETOUR: u64 = 1 << 62;
 
 // Return addresses of frames that no call pushed. No code lives this high.
 /// The bottom of a stack. Its `sp` is the one that the stack started with.

@@ -231,6 +231,16 @@ impl Stacks {
         matched
     }
 
+    /// Where the innermost call will return to. If there is none, an address that no code has.
+    pub fn return_address(&mut self) -> u64 {
+        self.thread.frames()[0].return_address & !DETOUR
+    }
+
+    /// The stack pointer at the innermost call.
+    pub fn frame_sp(&mut self) -> u64 {
+        self.thread.frames()[0].sp
+    }
+
     /// Control is at `target` though no instruction took it there. The frame stays.
     pub fn relocate(&mut self, target: Target) {
         if target.function != self.function() {

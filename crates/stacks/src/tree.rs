@@ -8,7 +8,7 @@ use crate::{FunctionId, Site, Target};
 
 /// What a context or an edge costs in tables, roughly.
 const RECORD_BYTES: usize = 96;
-/// In the target slot of an empty indirect link. No instruction has an odd address.
+/// In the target slot of an empty indirect link. No instruction lies in the first page.
 const NO_TARGET: u64 = 1;
 
 /// A function together with the chain of call sites that led to it. Callers have lower numbers.

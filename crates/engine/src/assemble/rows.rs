@@ -1,10 +1,9 @@
 //! Chooses which tallies get a row per instruction, and finds the instructions that those rows need.
 
-use whyslow_isa::riscv::Insn;
 use whyslow_stacks::{ContextId, FunctionId, Stacks, Tally};
 
+use crate::costs::Executed;
 use crate::functions::FunctionMap;
-use crate::riscv::block::Blocks;
 
 /// Pairs of a context and an instruction that a profile may hold. This bounds the memory that it takes.
 const MAX_ROWS: usize = 500_000;
@@ -17,30 +16,29 @@ pub struct Source<'a> {
 }
 
 /// The instructions of a function that have a row in some context, by address.
-pub struct Listing {
+pub struct Listing<Insn> {
     pub function: FunctionId,
     pub insns: Vec<(u64, Insn)>,
 }
 
-pub struct Rows<'a> {
+pub struct Rows<'a, Insn> {
     /// Callers come first.
     pub sources: Vec<Source<'a>>,
     /// In the order in which `sources` first need them.
-    pub listings: Vec<Listing>,
+    pub listings: Vec<Listing<Insn>>,
     /// No fewer than there are.
     pub count: usize,
     /// The share of all cycles that is in summarised tallies, if there are any.
     pub summarised: Option<f64>,
 }
 
-impl<'a> Rows<'a> {
-    pub fn choose(blocks: &Blocks, stacks: &'a Stacks, functions: &FunctionMap) -> Self {
+impl<'a, Insn> Rows<'a, Insn> {
+    pub fn choose<E: Executed<Insn = Insn>>(blocks: &E, stacks: &'a Stacks, functions: &FunctionMap) -> Self {
         let (mut sources, mut count) = (Vec::new(), 0);
         for function in functions.ids() {
             let code: Vec<_> = blocks.of_function(function).collect();
             for tally in stacks.tallies(function) {
-                let ran = code.iter().filter(|block| block.may_have_run(tally.counters));
-                count += ran.map(|block| block.insns.len()).sum::<usize>();
+                count += code.iter().map(|block| E::rows(block, tally.counters)).sum::<usize>();
                 sources.push(Source { function, tally, is_summarised: false });
             }
         }
@@ -56,7 +54,7 @@ impl<'a> Rows<'a> {
 }
 
 /// For the sources of one function: the first context that has rows, and what all of them need.
-fn listing(blocks: &Blocks, sources: &[Source]) -> Option<(ContextId, Listing)> {
+fn listing<E: Executed>(blocks: &E, sources: &[Source]) -> Option<(ContextId, Listing<E::Insn>)> {
     let detailed = || sources.iter().filter(|source| !source.is_summarised).map(|source| &source.tally);
     let first = detailed().map(|tally| tally.context).min()?;
     // Costs are linear in the counters, so their sum shows what costs anything. The links among them are not read.
@@ -72,7 +70,7 @@ fn listing(blocks: &Blocks, sources: &[Source]) -> Option<(ContextId, Listing)> 
 }
 
 /// Brings the rows down to [`MAX_ROWS`], and returns the share of cycles that loses its lines, if any does.
-fn summarise_cheapest(blocks: &Blocks, sources: &mut [Source]) -> Option<f64> {
+fn summarise_cheapest(blocks: &impl Executed, sources: &mut [Source]) -> Option<f64> {
     let size = |source: &Source| {
         let (mut cycles, mut rows) = (0, 0);
         blocks.for_each_cost(blocks.of_function(source.function), source.tally.counters, |_, _, costs| {

@@ -176,7 +176,7 @@ struct Code {
 
 /// Every block planned so far. One whose code has changed is no longer found, but keeps its counts.
 pub struct Blocks {
-    machine: Machine,
+    pub machine: Machine,
     xlen: Xlen,
     /// Present for the sides of the memory model that want probes.
     data_line_shift: Option<u32>,
@@ -188,7 +188,7 @@ pub struct Blocks {
     pages: CodePages,
     /// By a hash of what a block was planned from. Code that comes back gets its old block, and takes no more memory.
     by_content: FxHashMap<u64, BlockId>,
-    by_function: FxHashMap<FunctionId, Vec<BlockId>>,
+    pub by_function: FxHashMap<FunctionId, Vec<BlockId>>,
 }
 
 impl Index<BlockId> for Blocks {
@@ -213,15 +213,6 @@ impl Blocks {
             by_content: FxHashMap::default(),
             by_function: FxHashMap::default(),
         }
-    }
-
-    pub fn machine(&self) -> &Machine {
-        &self.machine
-    }
-
-    /// Every block that was ever planned in `function`.
-    pub fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Block> {
-        self.by_function.get(&function).into_iter().flatten().map(|&id| &self[id])
     }
 
     /// The block at `pc` for these hazards, if [`Blocks::get`] would not have to plan one.
@@ -323,7 +314,7 @@ impl Blocks {
         let first = decode_at(pc, self.xlen, memory)?;
         let function = around.functions.target(pc).function;
         let function_range = around.functions.range(pc);
-        let mark = around.triggers.mark(pc, &first);
+        let mark = around.triggers.mark(pc, first.bits);
         let needs_rust = mark.is_some() || always_stops(&first);
         let mut insns = vec![first];
         let mut ops = vec![first.op()];
@@ -334,7 +325,7 @@ impl Blocks {
             }
             // What cannot be decoded faults only if it is reached, as the start of the next block.
             let Ok(insn) = decode_at(end, self.xlen, memory) else { break };
-            if always_stops(&insn) || around.triggers.mark(end, &insn).is_some() {
+            if always_stops(&insn) || around.triggers.mark(end, insn.bits).is_some() {
                 break;
             }
             end += u64::from(insn.len);

@@ -1,41 +1,44 @@
 //! Multiplies a block's counters by its plan, giving the cost of each instruction.
 
 use whyslow_isa::Control;
-use whyslow_isa::riscv::Insn;
-use whyslow_machine::Predictor;
+use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_machine::runtime::Misses;
+use whyslow_machine::{Machine, Predictor};
+use whyslow_stacks::FunctionId;
 
 use super::block::{Block, Blocks};
+use crate::costs::{CallSite, Costs, Executed, misses_at};
+use crate::functions::FunctionMap;
 
-/// What one instruction cost in one calling context.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Costs {
-    pub cycles: u64,
-    pub instructions: u64,
-    pub loads: u64,
-    pub stores: u64,
-    /// Conditional branches.
-    pub branches: u64,
-    /// Wrong directions, wrong targets, and the instruction misses that the core treats as one.
-    pub branch_misses: u64,
-    pub l1i_misses: u64,
-    pub l1d_misses: u64,
-    pub llc_misses: u64,
-    pub dtlb_misses: u64,
-}
+impl Executed for Blocks {
+    type Block = Block;
+    type Insn = Insn;
 
-impl Blocks {
-    /// Visits the instructions of `code` that cost anything in one tally of its function. An address comes up once for
-    /// each block that holds it.
-    pub fn for_each_cost<'a>(
-        &self,
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Block> {
+        self.by_function.get(&function).into_iter().flatten().map(|&id| &self[id])
+    }
+
+    fn start(block: &Block) -> u64 {
+        block.pc
+    }
+
+    fn rows(block: &Block, tally: &[u64]) -> usize {
+        if block.may_have_run(tally) { block.insns.len() } else { 0 }
+    }
+
+    fn for_each_cost<'a>(
+        &'a self,
         code: impl Iterator<Item = &'a Block>,
         tally: &[u64],
         mut visit: impl FnMut(u64, &Insn, &Costs),
     ) {
         let mut costs = Vec::new();
         for block in code.filter(|block| block.may_have_run(tally)) {
-            block.costs(tally, &self.machine().predictor, &mut costs);
+            block.costs(tally, &self.machine.predictor, &mut costs);
             let mut address = block.pc;
             for (insn, cost) in block.insns.iter().zip(&costs) {
                 if cost.instructions > 0 || *cost != Costs::default() {
@@ -44,6 +47,26 @@ impl Blocks {
                 address += u64::from(insn.len);
             }
         }
+    }
+
+    fn call_sites(&self, function: FunctionId, functions: &FunctionMap) -> Vec<CallSite> {
+        let call = |block: &Block| {
+            let pc = block.last_pc();
+            let (target, is_tail) = (pc.wrapping_add_signed(block.last().imm.into()), block.control != Control::Call);
+            if is_tail && block.function_range.contains(&target) {
+                return None;
+            }
+            let target = functions.seen_from(function, target)?;
+            let is_call = !is_tail || (target.is_entry && target.function != function);
+            let slots = block.taken.foreseen..block.taken.mispredicts() + 1;
+            is_call.then_some(CallSite { pc, slots, callee: target.function, is_tail })
+        };
+        let is_direct = |block: &&Block| matches!(block.last().kind, Kind::Jal | Kind::Branch(_));
+        self.of_function(function).filter(is_direct).filter_map(call).collect()
+    }
+
+    fn disassemble(insn: &Insn, address: u64) -> String {
+        riscv::disassemble(insn, address)
     }
 }
 
@@ -62,7 +85,6 @@ impl Block {
     /// Fills `costs` with one entry per instruction.
     fn costs(&self, tally: &[u64], predictor: &Predictor, costs: &mut Vec<Costs>) {
         let at = |slot: u32| tally[slot as usize];
-        let misses = |slot: u32| [at(slot), at(slot + 1), at(slot + 2), at(slot + 3)];
         let fell = if self.can_fall() { self.not_taken.runs(tally) } else { 0 };
         let jumped = if self.can_jump() { self.taken.runs(tally) } else { 0 };
         costs.clear();
@@ -101,22 +123,14 @@ impl Block {
             costs[variable.op].cycles += at(slot);
         }
         for probe in &self.probes {
-            let [first_level, last_level, tlb, cycles] = misses(probe.slot);
-            let cost = &mut costs[probe.op];
-            cost.l1d_misses += first_level;
-            cost.llc_misses += last_level;
-            cost.dtlb_misses += tlb;
-            cost.cycles += cycles;
+            costs[probe.op].add_data_misses(misses_at(tally, probe.slot));
         }
         for &(address, slot) in &self.lines {
-            let [first_level, last_level, _, cycles] = misses(slot);
-            let cost = &mut costs[self.op_at(address)];
-            cost.l1i_misses += first_level;
+            let (cost, misses) = (&mut costs[self.op_at(address)], misses_at(tally, slot));
+            cost.add_fetch_misses(misses);
             if predictor.fetch_miss_redirects {
-                cost.branch_misses += if address == self.pc { at(slot + Misses::SLOTS) } else { first_level };
+                cost.branch_misses += if address == self.pc { at(slot + Misses::SLOTS) } else { misses.first_level };
             }
-            cost.llc_misses += last_level;
-            cost.cycles += cycles;
         }
     }
 }

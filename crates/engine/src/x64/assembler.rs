@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
-use super::LowMemory;
+use super::{NearMemory, Placement};
 
-const SECTION_BYTES: u32 = 32 << 20;
+const JUMP_BYTES: u32 = 5;
 /// More than the longest block and its edge can take in either section.
 const HEADROOM: u32 = 64 << 10;
 
@@ -50,7 +50,8 @@ pub(crate) fn at(base: Register, offset: i32) -> MemoryOperand {
 
 /// `[base + index * scale + offset]`
 pub(crate) fn indexed(base: Register, index: Register, scale: u32, offset: i32) -> MemoryOperand {
-    let size = if base == Register::None { 8 } else { u32::from(offset != 0) };
+    let whole = if index.is_gpr32() { 4 } else { 8 };
+    let size = if base == Register::None { whole } else { u32::from(offset != 0) };
     MemoryOperand::with_base_index_scale_displ_size(base, index, scale, offset.into(), size)
 }
 
@@ -71,31 +72,44 @@ impl Jump {
         self.end
     }
 
+    pub fn start(self) -> u32 {
+        self.end - JUMP_BYTES - u32::from(!self.is_unconditional())
+    }
+
+    pub fn code(self) -> Code {
+        self.code
+    }
+
     pub fn is_unconditional(self) -> bool {
         self.code == Code::Jmp_rel32_64
     }
 }
 
 pub(crate) struct Assembler {
-    memory: LowMemory,
+    memory: NearMemory,
+    section_bytes: u32,
     encoder: Encoder,
     cursors: [u32; 2],
     section: Section,
 }
 
 impl Assembler {
-    pub fn new() -> io::Result<Self> {
-        let memory = LowMemory::code(2 * SECTION_BYTES)?;
-        let cursors = [memory.start(), memory.start() + SECTION_BYTES];
-        Ok(Self { memory, encoder: Encoder::new(64), cursors, section: Section::Hot })
+    pub fn new(section_bytes: u32, placement: Placement) -> io::Result<Self> {
+        let memory = NearMemory::code(2 * section_bytes, placement)?;
+        let cursors = [memory.start(), memory.start() + section_bytes];
+        Ok(Self { memory, section_bytes, encoder: Encoder::new(64), cursors, section: Section::Hot })
     }
 
     pub fn range(&self) -> Range<u32> {
         self.memory.start()..self.memory.end()
     }
 
+    pub fn host_address(&self, address: u32) -> usize {
+        self.memory.host_address(address)
+    }
+
     pub fn is_nearly_full(&self) -> bool {
-        self.cursors[0] + HEADROOM > self.memory.start() + SECTION_BYTES
+        self.cursors[0] + HEADROOM > self.memory.start() + self.section_bytes
             || self.cursors[1] + HEADROOM > self.memory.end()
     }
 
@@ -118,14 +132,24 @@ impl Assembler {
     }
 
     fn put(&mut self, instruction: Result<Instruction, IcedError>) {
-        let here = self.here();
         let instruction = instruction.expect("the translator pairs each opcode with its operands");
-        self.encoder.encode(&instruction, here.into()).expect("the translator emits only encodable instructions");
+        self.instruction(&instruction).expect("the translator emits only encodable instructions");
+    }
+
+    pub fn instruction(&mut self, instruction: &Instruction) -> Result<(), IcedError> {
+        let encoded = self.encoder.encode(instruction, self.here().into());
         let mut bytes = self.encoder.take_buffer();
-        self.memory.write(here, &bytes);
-        self.cursors[self.section as usize] += bytes.len() as u32;
+        if encoded.is_ok() {
+            self.bytes(&bytes);
+        }
         bytes.clear();
         self.encoder.set_buffer(bytes);
+        encoded.map(drop)
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.memory.write(self.here(), bytes);
+        self.cursors[self.section as usize] += bytes.len() as u32;
     }
 
     pub fn op0(&mut self, code: Code) {
@@ -176,7 +200,7 @@ impl Assembler {
     /// Loads a constant in the fewest bytes, leaving the flags alone.
     pub fn constant(&mut self, register: Register, value: u64) {
         if let Ok(small) = u32::try_from(value) {
-            self.put(Instruction::with2(Code::Mov_r32_imm32, Register::EAX + register_number(register), small));
+            self.put(Instruction::with2(Code::Mov_r32_imm32, resized(register, 4), small));
         } else if let Ok(negative) = i32::try_from(value as i64) {
             self.op2(Code::Mov_rm64_imm32, register, negative);
         } else {
@@ -198,8 +222,16 @@ impl Assembler {
         self.memory.write(jump.end - 4, &target.wrapping_sub(jump.end).to_le_bytes());
     }
 
-    pub fn patch_byte(&mut self, address: u32, value: u8) {
-        self.memory.write(address, &[value]);
+    /// Overwrites the code at `address` with a jump. Returns that jump, and the bytes that it replaced.
+    pub fn divert(&mut self, address: u32, target: u32) -> (Jump, [u8; JUMP_BYTES as usize]) {
+        let (jump, old) = (Jump { end: address + JUMP_BYTES, code: Code::Jmp_rel32_64 }, self.memory.read(address));
+        self.patch(address, &[0xe9]);
+        self.aim(jump, target);
+        (jump, old)
+    }
+
+    pub fn patch(&mut self, address: u32, bytes: &[u8]) {
+        self.memory.write(address, bytes);
     }
 
     pub fn land(&mut self, jump: Jump) {
@@ -207,6 +239,14 @@ impl Assembler {
     }
 }
 
-fn register_number(register: Register) -> u32 {
-    register as u32 - Register::RAX as u32
+/// The low `bytes` of a 64-bit register.
+pub(crate) fn resized(register: Register, bytes: usize) -> Register {
+    let number = register.number() as u32;
+    match bytes {
+        1 if number < 4 => Register::AL + number,
+        1 => Register::SPL + (number - 4),
+        2 => Register::AX + number,
+        4 => Register::EAX + number,
+        _ => register,
+    }
 }

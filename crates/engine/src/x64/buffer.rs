@@ -1,25 +1,37 @@
-//! Memory below 2 GiB, which translated code can name with a 32-bit displacement.
+//! Memory whose bytes are named with 32 bits.
 
 use std::io;
 use std::ptr;
 
-/// Zeroed, lazily backed memory at a low address.
-pub(crate) struct LowMemory {
+/// Zeroed, lazily backed memory.
+pub(crate) struct NearMemory {
+    /// The host address that 0 stands for.
+    origin: usize,
     start: u32,
     len: u32,
 }
 
-impl LowMemory {
-    pub fn data(len: u32) -> io::Result<Self> {
-        Self::map(len, libc::PROT_READ | libc::PROT_WRITE)
+/// Where a [`NearMemory`] lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// Below 2 GiB, so that its addresses are the host's and fit in a displacement.
+    Low,
+    /// Out of the way of a guest that owns the low addresses. Its addresses are offsets.
+    High,
+}
+
+impl NearMemory {
+    pub fn data(len: u32, placement: Placement) -> io::Result<Self> {
+        Self::map(len, libc::PROT_READ | libc::PROT_WRITE, placement)
     }
 
-    pub fn code(len: u32) -> io::Result<Self> {
-        Self::map(len, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)
+    pub fn code(len: u32, placement: Placement) -> io::Result<Self> {
+        Self::map(len, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, placement)
     }
 
-    fn map(len: u32, protection: i32) -> io::Result<Self> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_32BIT;
+    fn map(len: u32, protection: i32, placement: Placement) -> io::Result<Self> {
+        let low = if placement == Placement::Low { libc::MAP_32BIT } else { 0 };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | low;
         // SAFETY: a fresh anonymous mapping at an address of the kernel's choice overlaps nothing.
         let start = unsafe { libc::mmap(ptr::null_mut(), len as usize, protection, flags, -1, 0) };
         if start == libc::MAP_FAILED {
@@ -28,7 +40,12 @@ impl LowMemory {
         // Translated code is large and scattered, so it misses the host's TLB on small pages.
         // SAFETY: advice on our own mapping changes no contents.
         unsafe { libc::madvise(start, len as usize, libc::MADV_HUGEPAGE) };
-        Ok(Self { start: start as u32, len })
+        let origin = if placement == Placement::Low { 0 } else { start as usize };
+        Ok(Self { origin, start: (start as usize - origin) as u32, len })
+    }
+
+    pub fn host_address(&self, address: u32) -> usize {
+        self.origin + address as usize
     }
 
     pub fn start(&self) -> u32 {
@@ -42,26 +59,32 @@ impl LowMemory {
     pub fn write(&mut self, address: u32, bytes: &[u8]) {
         assert!(address >= self.start && address as usize + bytes.len() <= self.end() as usize);
         // SAFETY: the range was just checked to lie in our mapping, and no translated code runs meanwhile.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as usize as *mut u8, bytes.len()) };
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.host_address(address) as *mut u8, bytes.len()) };
+    }
+
+    pub fn read<const N: usize>(&self, address: u32) -> [u8; N] {
+        assert!(address >= self.start && address as usize + N <= self.end() as usize);
+        // SAFETY: the range was just checked to lie in our mapping.
+        unsafe { ptr::read(self.host_address(address) as *const [u8; N]) }
     }
 }
 
-impl Drop for LowMemory {
+impl Drop for NearMemory {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and its users are dropped with it.
-        unsafe { libc::munmap(self.start as usize as *mut libc::c_void, self.len as usize) };
+        unsafe { libc::munmap(self.host_address(self.start) as *mut libc::c_void, self.len as usize) };
     }
 }
 
 /// Constants and variables for generated routines.
 pub(crate) struct Variables {
-    memory: LowMemory,
+    memory: NearMemory,
     next: u32,
 }
 
 impl Variables {
     pub fn new() -> io::Result<Self> {
-        let memory = LowMemory::data(256 << 10)?;
+        let memory = NearMemory::data(256 << 10, Placement::Low)?;
         Ok(Self { next: memory.start(), memory })
     }
 

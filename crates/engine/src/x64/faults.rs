@@ -29,18 +29,21 @@ thread_local! {
 /// `flags_watched` is the address of a byte that outlives the code.
 pub(crate) fn catch(code: Range<u32>, recovery: u32, flags_watched: u32) {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE] {
-            // SAFETY: the action is fully initialised, and the handler is async-signal-safe.
-            unsafe {
-                let mut action: libc::sigaction = mem::zeroed();
-                action.sa_sigaction = on_fault as *const () as usize;
-                action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-                libc::sigaction(signal, &action, ptr::null_mut());
-            }
-        }
-    });
+    INSTALL.call_once(|| install(&[libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE], on_fault));
     CATCHER.set(Catcher { start: code.start, end: code.end, recovery, flags_watched });
+}
+
+/// `handler` must be async-signal-safe.
+pub(crate) fn install(signals: &[i32], handler: extern "C" fn(i32, *mut libc::siginfo_t, *mut libc::c_void)) {
+    for &signal in signals {
+        // SAFETY: the action is fully initialised, and the handler is async-signal-safe.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            action.sa_sigaction = handler as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
 }
 
 /// Says whether the caller, if it `wishes`, should unmask floating-point exceptions. If so, the byte given to [`catch`]

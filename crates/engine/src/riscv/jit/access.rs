@@ -12,8 +12,8 @@ use whyslow_isa::riscv::{Insn, Precision};
 use super::emitter::Emitter;
 use super::float::result_register;
 use super::layout::Width::{self, Full};
-use super::layout::{GUEST_MEMORY, data_state, low, pinned, slot};
-use crate::x64::{absolute, at, indexed};
+use super::layout::{GUEST_MEMORY, data_state, pinned, slot};
+use crate::x64::{absolute, at, indexed, resized};
 
 impl Emitter<'_> {
     pub(super) fn load_integer(&mut self, bytes: u8, signed: bool, insn: &Insn) {
@@ -23,9 +23,9 @@ impl Emitter<'_> {
             (1, true) => (Movsx_r64_rm8, result),
             (2, true) => (Movsx_r64_rm16, result),
             (4, true) => (Movsxd_r64_rm32, result),
-            (1, false) => (Movzx_r32_rm8, low(result, 4)),
-            (2, false) => (Movzx_r32_rm16, low(result, 4)),
-            (4, false) => (Mov_r32_rm32, low(result, 4)),
+            (1, false) => (Movzx_r32_rm8, resized(result, 4)),
+            (2, false) => (Movzx_r32_rm16, resized(result, 4)),
+            (4, false) => (Mov_r32_rm32, resized(result, 4)),
             _ => (Mov_r64_rm64, result),
         };
         self.may_fault();
@@ -43,7 +43,7 @@ impl Emitter<'_> {
             _ => Mov_rm64_r64,
         };
         self.may_fault();
-        self.asm.op2(code, destination, low(value, bytes));
+        self.asm.op2(code, destination, resized(value, bytes.into()));
     }
 
     pub(super) fn load_float(&mut self, precision: Precision, insn: &Insn) {

@@ -9,11 +9,11 @@ use whyslow_isa::riscv::{Insn, Kind, Precision};
 use whyslow_machine::Variable;
 
 use super::layout::Width::{self, Full, Word};
-use super::layout::{core_field, float, home, low, pinned, slot, stored};
+use super::layout::{core_field, float, home, pinned, slot, stored};
 use super::{Cache, Exit};
 use crate::riscv::Core;
 use crate::riscv::block::{Block, BlockId};
-use crate::x64::{Assembler, Jump, Operand, Section, indexed};
+use crate::x64::{Assembler, Jump, Operand, Section, indexed, resized};
 
 pub(super) struct Emitter<'a> {
     pub asm: &'a mut Assembler,
@@ -271,7 +271,7 @@ impl<'a> Emitter<'a> {
     pub fn commit(&mut self, rd: u8, value: Register, width: Width) {
         let host = pinned(rd).unwrap_or(value);
         if width == Word {
-            self.asm.op2(Movsxd_r64_rm32, host, low(value, 4));
+            self.asm.op2(Movsxd_r64_rm32, host, resized(value, 4));
         } else if host != value {
             self.asm.op2(Mov_r64_rm64, host, value);
         }

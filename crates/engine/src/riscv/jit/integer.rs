@@ -7,8 +7,8 @@ use whyslow_isa::riscv::{Insn, IntOp, Kind, UnaryOp};
 
 use super::emitter::Emitter;
 use super::layout::Width::{self, Full, Word};
-use super::layout::{home, low, pinned, stored};
-use crate::x64::{at, indexed};
+use super::layout::{home, pinned, stored};
+use crate::x64::{at, indexed, resized};
 
 /// The 32-bit and the 64-bit form of a host instruction.
 type Forms = (Code, Code);
@@ -143,8 +143,8 @@ impl Emitter<'_> {
             },
             And if imm == 0xff => {
                 let result = pinned(rd).unwrap_or(RAX);
-                let source = pinned(rs1).map_or(home(rs1, Full), |source| low(source, 1).into());
-                self.asm.op2(Movzx_r32_rm8, low(result, 4), source);
+                let source = pinned(rs1).map_or(home(rs1, Full), |source| resized(source, 1).into());
+                self.asm.op2(Movzx_r32_rm8, resized(result, 4), source);
                 self.commit(rd, result, Full);
             }
             And => self.with_immediate((And_rm32_imm32, sized(And_rm64_imm8, And_rm64_imm32)), insn, Full),
@@ -158,7 +158,7 @@ impl Emitter<'_> {
             Srl | Srlw if width == Word && imm > 0 => {
                 let result = pinned(rd).unwrap_or(RAX);
                 self.load(result, rs1, Full);
-                self.asm.op2(Shr_rm32_imm8, low(result, 4), imm);
+                self.asm.op2(Shr_rm32_imm8, resized(result, 4), imm);
                 self.commit(rd, result, Full);
             }
             Sll | Sllw => self.with_immediate((Shl_rm32_imm8, Shl_rm64_imm8), insn, width),
@@ -171,11 +171,11 @@ impl Emitter<'_> {
             SllUw | Bext => {
                 let result = pinned(rd).unwrap_or(RAX);
                 if op == SllUw {
-                    self.asm.op2(Mov_r32_rm32, low(result, 4), home(rs1, Word));
+                    self.asm.op2(Mov_r32_rm32, resized(result, 4), home(rs1, Word));
                     self.asm.op2(Shl_rm64_imm8, result, imm);
                 } else {
                     self.asm.op3(VEX_Rorx_r64_rm64_imm8, result, home(rs1, Full), imm);
-                    self.asm.op2(And_rm32_imm8, low(result, 4), 1);
+                    self.asm.op2(And_rm32_imm8, resized(result, 4), 1);
                 }
                 self.commit(rd, result, Full);
             }
@@ -192,7 +192,8 @@ impl Emitter<'_> {
         use UnaryOp::*;
         let width = if matches!(op, Clzw | Ctzw | Cpopw) { Word } else { self.native_width() };
         let result = pinned(insn.rd).unwrap_or(RAX);
-        let narrow = |bytes| pinned(insn.rs1).map_or(home(insn.rs1, Full), |source| low(source, bytes).into());
+        let narrow =
+            |bytes: usize| pinned(insn.rs1).map_or(home(insn.rs1, Full), |source| resized(source, bytes).into());
         let mut count = |forms| self.asm.op2(form(forms, width), width.of(result), home(insn.rs1, width));
         match op {
             Clz | Clzw => count((Lzcnt_r32_rm32, Lzcnt_r64_rm64)),
@@ -234,17 +235,18 @@ impl Emitter<'_> {
                 self.set_constant(rd, base.wrapping_add(first.imm as u64).wrapping_add(second.imm as u64));
             }
             (Kind::Imm(Sll), Kind::Imm(Srl)) if chained && first.imm == 32 && second.imm < 32 => {
-                self.asm.op2(Mov_r32_rm32, low(result, 4), home(first.rs1, Word));
+                self.asm.op2(Mov_r32_rm32, resized(result, 4), home(first.rs1, Word));
                 self.asm.op2(Shl_rm64_imm8, result, 32 - second.imm);
                 self.commit(rd, result, Full);
             }
             (Kind::Imm(Sll), Kind::Imm(right @ (Srl | Sra))) if chained && matches!(first.imm, 32 | 48) => {
                 let bytes = (64 - first.imm) as u8 / 8;
-                let source = pinned(first.rs1).map_or(home(first.rs1, Full), |source| low(source, bytes).into());
+                let source =
+                    pinned(first.rs1).map_or(home(first.rs1, Full), |source| resized(source, bytes.into()).into());
                 match (right, bytes) {
                     _ if second.imm != first.imm => return false,
-                    (Srl, 4) => self.asm.op2(Mov_r32_rm32, low(result, 4), source),
-                    (Srl, _) => self.asm.op2(Movzx_r32_rm16, low(result, 4), source),
+                    (Srl, 4) => self.asm.op2(Mov_r32_rm32, resized(result, 4), source),
+                    (Srl, _) => self.asm.op2(Movzx_r32_rm16, resized(result, 4), source),
                     (_, 4) => self.asm.op2(Movsxd_r64_rm32, result, source),
                     _ => self.asm.op2(Movsx_r64_rm16, result, source),
                 }

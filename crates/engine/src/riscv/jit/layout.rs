@@ -8,7 +8,7 @@ use whyslow_guest::Hart;
 use whyslow_isa::riscv::Precision;
 
 use crate::riscv::Core;
-use crate::x64::{Operand, at};
+use crate::x64::{Operand, at, resized};
 
 /// Points into the [`Core`], at the middle of the integer registers, so that each is a one-byte offset away.
 pub const CORE: Register = Register::RBP;
@@ -57,19 +57,7 @@ impl Width {
     }
 
     pub fn of(self, register: Register) -> Register {
-        self.pick(low(register, 4), register)
-    }
-}
-
-/// The low `bytes` of a 64-bit host register.
-pub fn low(register: Register, bytes: u8) -> Register {
-    let number = register as u32 - Register::RAX as u32;
-    match bytes {
-        1 if number < 4 => Register::AL + number,
-        1 => Register::SPL + (number - 4),
-        2 => Register::AX + number,
-        4 => Register::EAX + number,
-        _ => register,
+        self.pick(resized(register, 4), register)
     }
 }
 

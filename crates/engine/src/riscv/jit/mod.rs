@@ -33,7 +33,9 @@ use self::targets::{Entry, TargetTable};
 use super::Core;
 use super::block::BlockId;
 use super::interpreter::{Flow, Probed, Stopped};
-use crate::x64::{Assembler, Section, Variables, faults};
+use crate::x64::{Assembler, Placement, Section, Variables, faults};
+
+const SECTION_BYTES: u32 = 32 << 20;
 
 /// A way from one block to another that is known at translation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,7 +104,7 @@ impl Jit {
 
     /// The JIT belongs to this core and to the calling thread. Fails if the host refuses executable memory.
     pub fn new(core: &mut Core) -> io::Result<Self> {
-        let mut asm = Assembler::new()?;
+        let mut asm = Assembler::new(SECTION_BYTES, Placement::Low)?;
         let mut variables = Variables::new()?;
         let routines = Routines::emit(&mut asm, &mut variables, core);
         faults::catch(asm.range(), routines.recover, routines.flags_watched);

@@ -50,7 +50,7 @@ impl ProbeSites {
             let misses_often = misses * ACCESSES_PER_MISS > core.blocks[site.block].runs(tally);
             if std::mem::replace(&mut site.is_branchless, misses_often) != misses_often {
                 let usual = if site.probe.write { model.store_threshold() } else { model.load_threshold() };
-                asm.patch_byte(site.threshold, if misses_often { u8::MAX } else { usual });
+                asm.patch(site.threshold, &[if misses_often { u8::MAX } else { usual }]);
             }
         }
     }

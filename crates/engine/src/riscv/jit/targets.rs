@@ -4,7 +4,7 @@ use std::io;
 
 use iced_x86::{MemoryOperand, Register};
 
-use crate::x64::{LowMemory, indexed};
+use crate::x64::{NearMemory, Placement, indexed};
 
 const ENTRIES: u32 = 1 << 16;
 
@@ -16,7 +16,7 @@ pub struct Entry {
 }
 
 pub struct TargetTable {
-    memory: LowMemory,
+    memory: NearMemory,
 }
 
 impl TargetTable {
@@ -24,7 +24,7 @@ impl TargetTable {
     pub const KEY_MASK: u32 = (ENTRIES - 1) << 1;
 
     pub fn new() -> io::Result<Self> {
-        let mut table = Self { memory: LowMemory::data(ENTRIES * size_of::<Entry>() as u32)? };
+        let mut table = Self { memory: NearMemory::data(ENTRIES * size_of::<Entry>() as u32, Placement::Low)? };
         table.forget(0);
         Ok(table)
     }

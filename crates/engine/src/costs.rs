@@ -1,0 +1,85 @@
+//! What a front end tells the assembly of a profile: the code that ran, and what each instruction of it cost.
+
+use std::ops::Range;
+
+use whyslow_machine::Machine;
+use whyslow_machine::runtime::Misses;
+use whyslow_stacks::FunctionId;
+
+use crate::functions::FunctionMap;
+
+/// What one instruction cost in one calling context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Costs {
+    pub cycles: u64,
+    pub instructions: u64,
+    pub loads: u64,
+    pub stores: u64,
+    /// Conditional branches.
+    pub branches: u64,
+    /// Wrong directions, wrong targets, and the instruction misses that the core treats as one.
+    pub branch_misses: u64,
+    pub l1i_misses: u64,
+    pub l1d_misses: u64,
+    pub llc_misses: u64,
+    pub dtlb_misses: u64,
+}
+
+impl Costs {
+    pub fn add_data_misses(&mut self, misses: Misses) {
+        self.l1d_misses += misses.first_level;
+        self.llc_misses += misses.last_level;
+        self.dtlb_misses += misses.tlb;
+        self.cycles += misses.cycles;
+    }
+
+    pub fn add_fetch_misses(&mut self, misses: Misses) {
+        self.l1i_misses += misses.first_level;
+        self.llc_misses += misses.last_level;
+        self.cycles += misses.cycles;
+    }
+}
+
+/// The [`Misses`] that start at `slot`.
+pub fn misses_at(tally: &[u64], slot: u32) -> Misses {
+    let [first_level, last_level, tlb, cycles] = std::array::from_fn(|index| tally[slot as usize + index]);
+    Misses { first_level, last_level, tlb, cycles }
+}
+
+/// A call or tail call that the front end counts itself.
+pub struct CallSite {
+    pub pc: u64,
+    /// The slots that add up to the times that it was made.
+    pub slots: Range<u32>,
+    pub callee: FunctionId,
+    pub is_tail: bool,
+}
+
+/// Every block that a front end has planned.
+pub trait Executed {
+    type Block;
+    type Insn: Copy + Sync;
+
+    fn machine(&self) -> &Machine;
+
+    fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Self::Block>;
+
+    fn start(block: &Self::Block) -> u64;
+
+    /// No fewer than the instructions of `block` that have a cost in `tally`.
+    fn rows(block: &Self::Block, tally: &[u64]) -> usize;
+
+    /// Visits the instructions of `code` that cost anything in one tally of its function. An address comes up once for
+    /// each block that holds it.
+    fn for_each_cost<'a>(
+        &'a self,
+        code: impl Iterator<Item = &'a Self::Block>,
+        tally: &[u64],
+        visit: impl FnMut(u64, &Self::Insn, &Costs),
+    );
+
+    /// A jump counts as a call only if it goes to the start of another function.
+    fn call_sites(&self, function: FunctionId, functions: &FunctionMap) -> Vec<CallSite>;
+
+    fn disassemble(insn: &Self::Insn, address: u64) -> String;
+}

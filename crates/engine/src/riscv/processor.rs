@@ -1,0 +1,136 @@
+//! A RISC-V core as a session sees it.
+
+use std::io;
+use std::ops::Range;
+
+use whyslow_guest::{Clock, Exception, Memory, ThreadId, World};
+use whyslow_isa::riscv::Kind;
+use whyslow_machine::Machine;
+use whyslow_profile::{Profile, RunDetails};
+
+use super::core::Core;
+use super::executor::Executor;
+use super::interpreter::{Flow, Stopped};
+use super::semantics::execute_in_world;
+use crate::processor::{Books, Processor};
+use crate::triggers::Triggers;
+use crate::{assemble, diagnosis};
+
+pub struct RiscV {
+    /// Boxed because translated code holds its address.
+    core: Box<Core>,
+    executor: Executor,
+    /// The thread that `core.hart` and `core.carry` were last used for.
+    last_thread: ThreadId,
+    stopped: Option<Stopped>,
+    paged: bool,
+    warnings: Vec<String>,
+}
+
+impl RiscV {
+    /// TLBs take part only if the program is `paged`. Fails if the host refuses memory.
+    pub fn new(
+        machine: &Machine,
+        world: &dyn World,
+        paged: bool,
+        triggers: Triggers,
+        interpret: bool,
+    ) -> io::Result<Self> {
+        let mut core = Box::new(Core::new(machine, world.isa().xlen(), paged, triggers)?);
+        core.live_cycles |= world.observes_cycles();
+        core.watched_line = world.watched_line();
+        let executor = Executor::new(&mut core, interpret)?;
+        Ok(Self { core, executor, last_thread: ThreadId::default(), stopped: None, paged, warnings: Vec::new() })
+    }
+}
+
+impl Processor for RiscV {
+    fn books(&mut self) -> Books<'_> {
+        let Core { stacks, functions, triggers, .. } = &mut *self.core;
+        Books { stacks, functions, triggers }
+    }
+
+    fn instructions(&self) -> u64 {
+        self.core.instructions()
+    }
+
+    fn cycles(&self) -> u64 {
+        self.core.cycles
+    }
+
+    fn idle(&mut self, cycles: u64) {
+        self.core.cycles += cycles;
+    }
+
+    fn run(&mut self, world: &mut dyn World, thread: ThreadId, instructions: u64) -> bool {
+        let core = &mut *self.core;
+        let hart = world.hart(thread);
+        if std::mem::replace(&mut self.last_thread, thread) != thread || hart.pc != core.hart.pc {
+            core.carry = Default::default();
+        }
+        core.hart.clone_from(hart);
+        core.begin_quantum(instructions);
+        self.stopped = if instructions > 0 {
+            self.executor.run(core, world.memory())
+        } else if let Flow::Stopped(stopped) = core.step(world.memory()) {
+            Some(stopped)
+        } else {
+            None
+        };
+        world.hart(thread).clone_from(&core.hart);
+        self.stopped.is_some()
+    }
+
+    fn complete(&mut self, world: &mut dyn World, thread: ThreadId, mut now: Clock) {
+        match self.stopped.take().expect("an instruction has stopped") {
+            Stopped::Undecodable(exception) => {
+                let warning = self.unsupported(exception, self.core.hart.pc, world.memory());
+                self.warnings.extend(warning);
+                world.exception(thread, exception, now);
+            }
+            Stopped::At { block: id, op } => {
+                let block = &self.core.blocks[id];
+                let insn = block.insns[op];
+                now.instructions += op as u64;
+                if world.observes_cycles() {
+                    now.cycles += block.cycles_before(op);
+                }
+                let retired = execute_in_world(&insn, thread, now, world);
+                self.core.count_stopped(id, op, retired);
+                if retired {
+                    self.core.hart.pc += u64::from(insn.len);
+                }
+                if insn.kind == Kind::FenceI {
+                    self.revalidate(&(0..u64::MAX), world.memory());
+                }
+            }
+        }
+    }
+
+    fn revalidate(&mut self, range: &Range<u64>, memory: &Memory) {
+        if self.core.blocks.revalidate(range, memory) {
+            self.executor.flush(&mut self.core);
+        }
+    }
+
+    fn forget(&mut self, range: &Range<u64>) {
+        if self.core.blocks.forget(range) {
+            self.executor.flush(&mut self.core);
+        }
+        // Links are kept by site, and other code may come to lie at their targets.
+        self.core.stacks.forget_links();
+    }
+
+    fn unsupported(&mut self, exception: Exception, pc: u64, _: &Memory) -> Option<String> {
+        diagnosis::unsupported(exception, self.core.xlen, || diagnosis::place(pc, &mut self.core.functions))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    fn profile(&mut self, details: RunDetails) -> Profile {
+        let Core { blocks, stacks, functions, .. } = &mut *self.core;
+        assemble::profile(blocks, stacks, functions, self.paged, details)
+    }
+}
