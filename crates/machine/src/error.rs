@@ -30,6 +30,10 @@ impl fmt::Display for Origin {
 pub enum Error {
     #[error("no machine is called `{name}`; use one of {shipped}, or the path of a TOML file")]
     UnknownMachine { name: String, shipped: String },
+    #[error("this computer has no description yet ({} is missing); run `whyslow machine calibrate` once", .0.display())]
+    NotCalibrated(PathBuf),
+    #[error("there is no folder for this computer's description; set HOME or XDG_CONFIG_HOME")]
+    NoConfigurationFolder,
     #[error("cannot read the machine file {}: {cause}; give the path of a TOML file saved as UTF-8", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{origin}: not valid TOML: {message}")]

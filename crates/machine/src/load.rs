@@ -1,7 +1,7 @@
 //! Finds a description by name or path.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use whyslow_isa::Isa;
 
@@ -11,19 +11,36 @@ use crate::{Error, Machine, schema};
 /// The name and text of each file in `machines/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
+/// The name of the calibrated description of this computer.
+const HOST: &str = "host";
+
 impl Machine {
-    /// Loads a shipped machine or a TOML file, then applies `KEY=VALUE` overrides in order.
+    /// Where this user keeps the description that is called `host`.
+    pub fn host_path() -> Result<PathBuf, Error> {
+        let chosen = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let folder = chosen.or_else(|| Some(env::home_dir()?.join(".config")));
+        Ok(folder.ok_or(Error::NoConfigurationFolder)?.join("whyslow/host.toml"))
+    }
+
+    /// Loads a shipped machine, `host` or a TOML file, then applies `KEY=VALUE` overrides in order.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, Error> {
         if let Some((name, text)) = SHIPPED.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
             return Self::parse(&format!("{name}.toml"), text, overrides);
         }
-        let path = Path::new(name_or_path);
+        let mut path = PathBuf::from(name_or_path);
+        if name_or_path.eq_ignore_ascii_case(HOST) {
+            match Self::host_path()? {
+                calibrated if calibrated.exists() => path = calibrated,
+                missing if !path.is_file() => return Err(Error::NotCalibrated(missing)),
+                _ => {}
+            }
+        }
         if !name_or_path.contains(['/', '.']) && !path.exists() {
             let shipped = Self::shipped_names().collect::<Vec<_>>().join(", ");
             return Err(Error::UnknownMachine { name: name_or_path.to_owned(), shipped });
         }
-        let text = fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
-        Self::parse(name_or_path, &text, overrides)
+        let text = fs::read_to_string(&path).map_err(|cause| Error::Unreadable { path: path.clone(), cause })?;
+        Self::parse(&path.to_string_lossy(), &text, overrides)
     }
 
     /// Reads a description from `text`. `file` names it in messages, and its stem names the machine.

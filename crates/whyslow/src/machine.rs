@@ -1,9 +1,13 @@
-//! `whyslow machine`: the shipped descriptions, and any description with its overrides applied.
+//! `whyslow machine`: the shipped descriptions, any description with its overrides applied, and this computer's.
 
-use std::io::{self, Write};
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::Subcommand;
 use whyslow_machine::Machine;
+
+use crate::output::{tell, to_stdout};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,15 +17,21 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the shipped machines
+    /// List the shipped machines, and `host` once it is calibrated
     List,
     /// Check a machine and print it as TOML, ready to save and edit
     Show {
-        /// A shipped name or the path of a TOML file
+        /// A shipped name, `host` or the path of a TOML file
         machine: String,
         /// Override a key, such as l1d.size=32K; KEY=absent removes a key or table
         #[arg(long = "set", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
+    },
+    /// Measure this computer, and save its description for `-m host`
+    Calibrate {
+        /// Save it here instead, for `-m FILE`
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
     },
 }
 
@@ -29,11 +39,31 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let text = match args.action {
         Action::List => list()?,
         Action::Show { machine, overrides } => Machine::load(&machine, &overrides)?.text,
+        Action::Calibrate { output } => calibrate(output)?,
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+    to_stdout(|out| out.write_all(text.as_bytes()))
+}
+
+fn calibrate(output: Option<PathBuf>) -> anyhow::Result<String> {
+    let (name, path) = match output {
+        Some(path) => (path.display().to_string(), path),
+        None => ("host".into(), Machine::host_path()?),
+    };
+    let cannot_write = || format!("cannot write {}; name another file with -o", path.display());
+    anyhow::ensure!(!path.is_dir(), cannot_write());
+    // Made first, so that a folder which cannot be written wastes none of the user's time.
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).with_context(cannot_write)?;
+
+    let calibration = whyslow_explore::calibrate(|what| tell(&format!("Measuring {what}...\n")))?;
+    if !calibration.unclear.is_empty() {
+        tell(&format!(
+            "whyslow: no clear reading for {}, so nothing there was changed; try again with less running\n",
+            calibration.unclear.join(", ")
+        ));
     }
+    fs::write(&path, &calibration.machine.text).with_context(cannot_write)?;
+    Ok(format!("{}\nSaved in {}. Use it with `whyslow run -m {name}`.\n", calibration.machine.summary, path.display()))
 }
 
 fn list() -> anyhow::Result<String> {
@@ -43,5 +73,6 @@ fn list() -> anyhow::Result<String> {
         let isa = format!("{}{}", machine.isa, if machine.is_default { " (default)" } else { "" }).to_lowercase();
         Ok(format!("{name:width$}  {isa:16}  {}\n", machine.summary))
     };
-    Machine::shipped_names().map(row).collect()
+    let host = Machine::host_path().is_ok_and(|path| path.exists()).then_some("host");
+    Machine::shipped_names().chain(host).map(row).collect()
 }

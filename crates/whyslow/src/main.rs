@@ -27,7 +27,7 @@ enum Command {
     Report(report::Args),
     /// Write a profile as a flame graph, or in another tool's format
     Export(export::Args),
-    /// List the shipped machines, or print one
+    /// List the machines, print one, or calibrate this computer
     Machine(machine::Args),
 }
 

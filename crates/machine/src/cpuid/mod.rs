@@ -5,6 +5,7 @@
 
 mod features;
 mod host;
+mod likeness;
 
 use iced_x86::CpuidFeature;
 

@@ -7,7 +7,7 @@ use crate::cpuid::{FEATURES, Feature, Features, Identity, Offer, Vendor};
 use crate::settings::Settings;
 
 /// What fits in the three leaves with its terminator.
-const MAX_BRAND: usize = 47;
+pub(crate) const MAX_BRAND: usize = 47;
 /// It stands for the five parts of AVX-512 that level 4 has.
 const AVX512: &str = "features.avx512";
 

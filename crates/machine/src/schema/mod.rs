@@ -7,6 +7,8 @@ mod pipeline;
 
 use whyslow_isa::Isa;
 
+pub(crate) use identity::MAX_BRAND;
+
 use crate::settings::{HERTZ, Settings};
 use crate::{Direction, Error, Machine, Predictor};
 
