@@ -90,14 +90,17 @@ classes! {
     VectorAlu = "vector_alu",
     VectorShift = "vector_shift",
     VectorMul = "vector_mul",
+    /// Keeps the low halves of products of 32 or 64 bits.
+    VectorMulLow = "vector_mul_low",
     /// Moves elements within 128-bit lanes.
     Shuffle = "shuffle",
     /// Moves elements across lanes.
     Permute = "permute",
     /// A vector or floating-point comparison that gives flags or a mask.
     VectorTest = "vector_test",
-    /// Conversion and rounding within vector registers.
+    /// Conversion within vector registers.
     FloatConvert = "float_convert",
+    FloatRound = "float_round",
     /// An approximate reciprocal or root.
     FloatEstimate = "float_estimate",
     /// Logic on mask registers.

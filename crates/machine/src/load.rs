@@ -60,13 +60,9 @@ impl Machine {
 
     /// The name of the shipped machine that runs programs of this instruction set unless the user chooses another.
     pub fn default_for(isa: Isa) -> Result<&'static str, Error> {
-        // Loading every description would slow each start.
-        for &(name, _) in SHIPPED.iter().filter(|(_, text)| text.contains("default = true")) {
-            let machine = Self::load(name, &[])?;
-            if machine.is_default && machine.isa == isa {
-                return Ok(name);
-            }
-        }
-        Err(Error::NoDefault(isa))
+        // Loading every description would slow each start. A test holds this to what loading finds.
+        let marks = [format!("isa = \"{isa}\"").to_lowercase(), "default = true".into()];
+        let is_marked = |text: &str| marks.iter().all(|mark| text.lines().any(|line| line == mark));
+        SHIPPED.iter().find(|(_, text)| is_marked(text)).map(|&(name, _)| name).ok_or(Error::NoDefault(isa))
     }
 }

@@ -77,7 +77,7 @@ impl OutOfOrder {
         slowest_cycle(&waits)
     }
 
-    /// The steady cost in whole cycles.
+    /// The steady cost in whole cycles, and at least one.
     pub(crate) fn plan(&self, ops: &[Op], loops: bool, branches: &Branches) -> Plan {
         let whole = |fractions: u32| (fractions + CYCLE_FRACTIONS / 2) / CYCLE_FRACTIONS;
         let mut elapsed = 0;
@@ -85,7 +85,10 @@ impl OutOfOrder {
             elapsed += cost;
             whole(elapsed) - whole(elapsed - cost)
         };
-        let cycles: Vec<u32> = self.steady_cost(ops, loops).into_iter().map(round).collect();
+        let mut cycles: Vec<u32> = self.steady_cost(ops, loops).into_iter().map(round).collect();
+        if let Some(last) = cycles.last_mut().filter(|_| whole(elapsed) == 0) {
+            *last = 1;
+        }
         let edge = |mispredict_penalty, target_miss_penalty| Edge {
             cycles: branches.taken,
             carry: Carry::default(),

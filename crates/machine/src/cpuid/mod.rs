@@ -233,3 +233,31 @@ fn outer_summary(cache: Option<Cache>, unit: u32, shift: u32) -> u32 {
         size << shift | ways << 12 | 1 << 8 | cache.line.min(128)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answers(cpuid: &Cpuid) -> Vec<[u32; 4]> {
+        let leaves = (0..0x30).chain(0x4000_0000..0x4000_0010).chain(EXTENDED..EXTENDED + 0x30);
+        leaves.flat_map(|leaf| [0, 1, 2, 3, 4, 5, 9, 63, u32::MAX].map(|subleaf| cpuid.query(leaf, subleaf))).collect()
+    }
+
+    #[test]
+    fn a_richer_host_changes_no_answer() {
+        let zen3 = Machine::load("zen3", &[]).unwrap();
+        let exact = Cpuid::on_host(&zen3, zen3.identity.features);
+        let richer = Cpuid::on_host(&zen3, Features::such_that(|_, _| true));
+        assert_eq!((answers(&exact), exact.cpuinfo()), (answers(&richer), richer.cpuinfo()));
+        assert!(exact.withheld().is_empty());
+    }
+
+    #[test]
+    fn a_poorer_host_is_reported_unless_it_only_lacks_a_hint() {
+        let skylake = Machine::load("skylake", &[]).unwrap();
+        let cpuid =
+            Cpuid::on_host(&skylake, Features::such_that(|feature, _| !["avx512f", "erms"].contains(&feature.name)));
+        assert_eq!(cpuid.withheld(), ["avx512f", "avx512dq", "avx512cd", "avx512bw", "avx512vl"]);
+        assert_eq!(cpuid.xcr0(), 7);
+    }
+}

@@ -3,6 +3,7 @@
 use toml_edit::Value;
 use whyslow_isa::Isa;
 
+use crate::Origin;
 use crate::cpuid::{FEATURES, Feature, Features, Identity, Offer, Vendor};
 use crate::settings::Settings;
 
@@ -35,29 +36,23 @@ pub(super) fn identity(s: &mut Settings, isa: Isa) -> Identity {
 fn features(s: &mut Settings) -> Features {
     let level = s.number_or("cpu.level", 1..=4, 1);
     let avx512 = asked(s, AVX512);
-    // Turning a feature off takes with it whatever builds on it.
-    let mut turned_off: Vec<&str> = Vec::new();
     Features::such_that(|feature, found| {
         let key = format!("features.{}", feature.name);
-        let own = asked(s, &key);
-        let asked = own.or(avx512.filter(|_| feature.offer == Offer::Level(4)));
-        if asked == Some(false) || feature.needs.is_some_and(|needed| turned_off.contains(&needed)) {
-            turned_off.push(feature.name);
-            if feature.offer == Offer::Level(1) {
-                s.reject(&key, &[], "true, as every x86-64 program relies on it");
-            }
-            return false;
-        }
-        if asked.is_some() && feature.offer == Offer::Never {
-            s.reject(&key, &[], "false, as whyslow cannot run it repeatably");
-        }
-        let wanted = asked.is_some() || matches!(feature.offer, Offer::Level(from) if from <= level);
+        let (key, asked) = match asked(s, &key) {
+            None if feature.offer == Offer::Level(4) => (AVX512, avx512),
+            own => (key.as_str(), own),
+        };
         let missing = feature.needs.filter(|needed| !found.has(needed));
-        if let Some(needed) = missing.filter(|_| wanted) {
-            let expected = format!("false, unless `{}` is true as well", switch_for(needed));
-            s.reject(if own.is_some() { &key } else { AVX512 }, &["cpu.level"], &expected);
+        match (asked, feature.offer, missing) {
+            (Some(false), Offer::Level(1), _) => s.reject(key, &[], "true, as every x86-64 program relies on it"),
+            (Some(true), Offer::Never, _) => s.reject(key, &[], "false, as whyslow cannot run it repeatably"),
+            // In a file it just goes with what it builds on, so that one override can take away AVX.
+            (Some(true), _, Some(needed)) if matches!(s.latest_origin(&[key]), Origin::Override(_)) => {
+                s.reject(key, &[], &format!("false, unless `{}` is true as well", switch_for(needed)));
+            }
+            _ => {}
         }
-        wanted && missing.is_none()
+        missing.is_none() && asked.unwrap_or(matches!(feature.offer, Offer::Level(from) if from <= level))
     })
 }
 
