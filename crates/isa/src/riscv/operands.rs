@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn records_stay_small() {
-        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 36));
+        assert_eq!((size_of::<Insn>(), size_of::<Op>()), (20, 32));
     }
 
     #[test]
