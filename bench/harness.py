@@ -1,5 +1,7 @@
 """What the benchmarks share: building, timing a command, and printing results."""
 
+import argparse
+import json
 import os
 import platform
 import subprocess
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+WORKLOADS = ["graph", "lua", "nbody", "sqlite", "zlib"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,22 @@ def measure(command: Sequence[str | Path]) -> Sample:
         return Sample(seconds, cpu_seconds, usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output.read())
 
 
+def race(commands: Sequence[Sequence[str | Path]], runs: int) -> list[Sample]:
+    """The fastest execution of each command. They take turns, so that a slow spell of the host slows them all."""
+    rounds = [[measure(command) for command in commands] for _ in range(runs)]
+    expected = rounds[0][0].output
+    for samples in rounds:
+        for command, sample in zip(commands, samples, strict=True):
+            if sample.output != expected:
+                sys.exit(f"`{' '.join(map(str, command))}` printed {sample.output!r}, not {expected!r}")
+    return [min(samples, key=lambda sample: sample.seconds) for samples in zip(*rounds, strict=True)]
+
+
+def read_totals(whyslow: Path, profile: Path) -> dict[str, int]:
+    """A profile's total of each metric."""
+    return dict(json.loads(measure([whyslow, "report", profile, "--json", "--limit", "1"]).output)["totals"])
+
+
 def print_table(rows: list[list[str]]) -> None:
     """Prints a Markdown table whose first row is its heading."""
     for row in [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *rows[1:]]:
@@ -67,6 +86,17 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def workload_parser(description: str, runs: int) -> argparse.ArgumentParser:
+    """The options of a benchmark that times the workloads."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--whyslow", type=Path, help="the binary to measure (default: build the release one)")
+    parser.add_argument("--workloads", type=Path, help="a directory of built workloads (default: build them)")
+    parser.add_argument("--runs", type=positive, default=runs, help=f"keep the best of this many (default: {runs})")
+    parser.add_argument("--scale", type=positive, default=10, help="each workload's argument (default: 10)")
+    parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all")
+    return parser
 
 
 def build_whyslow() -> Path:

@@ -2,7 +2,6 @@
 """Measures whyslow's speed and memory beside plain qemu-riscv64, prints Markdown, and fails if a target is missed."""
 
 import argparse
-import json
 import math
 import shutil
 import subprocess
@@ -12,9 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from harness import Sample, build_whyslow, build_workloads, describe_processor, measure, positive, print_table, verdict
+from harness import (
+    WORKLOADS,
+    Sample,
+    build_whyslow,
+    build_workloads,
+    describe_processor,
+    measure,
+    print_table,
+    race,
+    read_totals,
+    verdict,
+    workload_parser,
+)
 
-PROGRAMS = ["graph", "lua", "nbody", "sqlite", "zlib"]
 QEMU = "qemu-riscv64"
 COMPILER = "riscv64-linux-gnu-gcc"
 
@@ -46,19 +56,13 @@ class Comparison:
 
 
 def compare(whyslow: Path, scratch: Path, program: Path, scale: int, runs: int) -> Comparison:
-    """Alternates the two tools, so that a slow spell of the host slows both."""
+    """Runs one program under both tools."""
     print(f"running {program.name} {scale}", file=sys.stderr)
     profile = scratch / "profile.whyslow"
     guest: list[str | Path] = [program, str(scale)]
-    theirs, ours = [], []
-    for _ in range(runs):
-        theirs.append(measure([QEMU, *guest]))
-        ours.append(measure([whyslow, "run", "-m", "rocket", "--detail", "fast", "-o", profile, "--", *guest]))
-        if ours[-1].output != theirs[-1].output:
-            sys.exit(f"{program.name} printed {ours[-1].output!r}, but under QEMU {theirs[-1].output!r}")
-    report = json.loads(measure([whyslow, "report", profile, "--json", "--limit", "1"]).output)
-    qemu, fastest = (min(samples, key=lambda sample: sample.seconds) for samples in (theirs, ours))
-    return Comparison(qemu, fastest, report["totals"]["instructions"])
+    ours: list[str | Path] = [whyslow, "run", "-m", "rocket", "--detail", "fast", "-o", profile, "--"]
+    qemu, fastest = race([[QEMU, *guest], [*ours, *guest]], runs)
+    return Comparison(qemu, fastest, read_totals(whyslow, profile)["instructions"])
 
 
 def report_speed(results: dict[str, Comparison]) -> dict[str, bool]:
@@ -115,16 +119,11 @@ def describe_host() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     """Parses the command line."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--whyslow", type=Path, help="the binary to measure (default: build the release one)")
-    parser.add_argument("--workloads", type=Path, help="a directory of built RISC-V workloads (default: build them)")
-    parser.add_argument("--runs", type=positive, default=5, help="keep the best of this many (default: 5)")
-    parser.add_argument("--scale", type=positive, default=10, help="each workload's argument (default: 10)")
-    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS, help="default: all")
+    parser = workload_parser(__doc__, runs=5)
     parser.add_argument(
         "--longer",
         nargs="*",
-        choices=PROGRAMS,
+        choices=WORKLOADS,
         default=["lua", "sqlite"],
         help="those of the programs to run ten times as long as well, for memory (default: lua sqlite)",
     )

@@ -18,6 +18,7 @@ use std::process::Command;
 use program::{Program, Target};
 use serde_json::Value;
 use tools::{WHYSLOW, command_in, succeed};
+use values::seed;
 use whyslow_isa::Xlen;
 
 const RV32: Target = Target::BareMetal(Xlen::Rv32);
@@ -32,10 +33,6 @@ const VARIATIONS: [&str; 6] = [
     "memory.line=16 l1d.size=2K l1d.ways=16 l1d.replacement=lru dtlb.entries=2 itlb.entries=2 predictor.entries=16",
     "memory.line=256 l1d.ways=2 l1d.write=through l1d.replacement=lru predictor.counter_bits=2 predictor.return_stack=2",
 ];
-
-fn seed(salt: u64) -> u64 {
-    std::env::var("WHYSLOW_SEED").map_or(0, |seed| seed.parse::<u64>().expect("WHYSLOW_SEED is a number")) << 8 | salt
-}
 
 fn options(machine: &str, settings: &str) -> String {
     settings.split_whitespace().fold(format!("-m {machine}"), |options, setting| options + " --set " + setting)

@@ -3,6 +3,11 @@
 use fastrand::Rng;
 use whyslow_isa::riscv::{FloatOp, Precision};
 
+/// `salt` tells the programs of one `WHYSLOW_SEED` apart.
+pub fn seed(salt: u64) -> u64 {
+    std::env::var("WHYSLOW_SEED").map_or(0, |seed| seed.parse::<u64>().expect("WHYSLOW_SEED is a number")) << 8 | salt
+}
+
 /// Small numbers, powers of two and their neighbours, every magnitude, and halves that disagree.
 pub fn integer(rng: &mut Rng) -> u64 {
     let edge = [7, 8, 11, 15, 16, 24, 31, 31, 32, 32, 53, 63, 63][rng.usize(..13)];

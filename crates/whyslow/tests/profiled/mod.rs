@@ -87,7 +87,7 @@ impl Folder {
     }
 
     /// Takes the profile that a run left, and checks that its parts add up.
-    fn read_run(&self, output: Output) -> Run {
+    pub fn read_run(&self, output: Output) -> Run {
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         assert!(self.has_profile(), "no profile after {}: {stderr}", output.status);
         let stacks = text_of(&mut self.whyslow("export --format folded --metric instructions"));
