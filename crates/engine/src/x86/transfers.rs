@@ -15,7 +15,10 @@ const WORD: u64 = 8;
 impl Core {
     /// The block at `pc`, and what translating it takes if that has not been done. Tallies may move.
     fn block_at(&mut self, pc: u64, memory: &Memory) -> Result<(BlockId, Option<Fresh>), Exception> {
-        if let Some(id) = self.jit.find(pc) {
+        // A suspended block may belong to a function that is no longer there.
+        if let Some(id) = self.jit.find(pc)
+            && (!self.jit.is_suspended(id) || self.revive_or_retire(id, memory))
+        {
             return Ok((id, None));
         }
         self.drain();
@@ -113,16 +116,20 @@ impl Core {
 
     /// A block is entered whose code has changed, or may have.
     pub fn check_stale(&mut self, id: BlockId, memory: &Memory) -> Next {
-        let pc = self.blocks[id].pc;
-        self.jit.context().rip = pc;
-        let block = &self.blocks[id];
+        self.jit.context().rip = self.blocks[id].pc;
+        if self.revive_or_retire(id, memory) { Next::Head(id) } else { Next::Lookup }
+    }
+
+    /// Whether the block may run again.
+    fn revive_or_retire(&mut self, id: BlockId, memory: &Memory) -> bool {
+        let (block, pc) = (&self.blocks[id], self.blocks[id].pc);
         let is_same = memory.code(pc).is_some_and(|(code, is_writable)| {
             code.starts_with(&block.bytes) && (!is_writable || self.jit.checks_itself(id))
         });
-        if is_same && self.functions.target(pc).function == block.function && self.jit.revive(id, pc) {
-            return Next::Head(id);
+        let is_revived = is_same && self.functions.target(pc).function == block.function && self.jit.revive(id, pc);
+        if !is_revived {
+            self.jit.retire(id, pc);
         }
-        self.jit.retire(id, pc);
-        Next::Lookup
+        is_revived
     }
 }

@@ -192,6 +192,10 @@ impl Jit {
         self.edges[id.0 as usize]
     }
 
+    pub fn is_suspended(&self, id: BlockId) -> bool {
+        self.translations[id.0 as usize].suspended.is_some()
+    }
+
     pub fn checks_itself(&self, id: BlockId) -> bool {
         self.translations[id.0 as usize].checks_itself
     }
