@@ -23,7 +23,7 @@ impl Symbol {
     }
 }
 
-/// Sorted by address, and the aliases of one address best first.
+/// Sorted by address, with the best of the aliases of an address first.
 #[derive(Default)]
 pub(crate) struct SymbolTable {
     symbols: Vec<Symbol>,
@@ -52,7 +52,11 @@ impl SymbolTable {
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
             (symbol.size == 0, !symbol.is_function, name != "_start", underscores, symbol.binding, name.len(), name)
         };
-        table.symbols.sort_unstable_by(|a, b| a.address.cmp(&b.address).then_with(|| rank(a).cmp(&rank(b))));
+        table.symbols.sort_unstable_by_key(|symbol| symbol.address);
+        for aliases in table.symbols.chunk_by_mut(|a, b| a.address == b.address).filter(|aliases| aliases.len() > 1) {
+            let best = (0..aliases.len()).min_by_key(|&index| rank(&aliases[index]));
+            aliases.swap(0, best.unwrap_or(0));
+        }
         table
     }
 

@@ -1,6 +1,7 @@
 //! Where things are in a generated program. The runner gets these as macros.
 
-pub const CODE: u64 = 0x1000_0000;
+/// The code runs past 2 GiB, where an address no longer fits in an instruction.
+pub const CODE: u64 = 0x7fff_8000;
 /// Random bytes, which instructions read and write.
 pub const DATA: u64 = 0x2000_0000;
 pub const DATA_BYTES: u64 = 0x2000;
@@ -12,10 +13,10 @@ pub const OPERANDS: std::ops::Range<u64> = DATA + 0x400..DATA + 0xc00;
 pub const SCRATCH: u64 = DATA + DATA_BYTES;
 pub const SAVE_AREA: u64 = SCRATCH + 0x1000;
 /// A read-only page: 16 small 32-bit indices for gathers, and then 8 of 64 bits.
-pub const INDICES: u64 = DATA + 0x10_0000;
+pub const INDICES: u64 = 0x9000_0000;
 pub const UNMAPPED: u64 = 0x3000_0000;
-pub const FS_BASE: u64 = DATA - 0x1230;
-pub const GS_BASE: u64 = DATA - 0x45_6000;
+pub const FS_BASE: u64 = 0x1000_1230;
+pub const GS_BASE: u64 = 0x845_6000;
 
 /// Each case runs this often, since translated code takes other paths once it is linked.
 pub const ROUNDS: usize = 3;

@@ -32,7 +32,8 @@ fn check(name: &str, mut program: Program, writable: bool) {
     let command = |tool: &str, arguments: &str| command_in(&folder, tool, arguments.split_whitespace());
     let native = |arguments| succeed(&mut command(folder.join("program").to_str().unwrap(), arguments)).stdout;
     let (expected, steps) = (native(""), native("step"));
-    let run = command(WHYSLOW, "run --detail fast -o profile -- ./program").output().unwrap();
+    let run =
+        command(WHYSLOW, "run --detail fast --set features.avx512=true -o profile -- ./program").output().unwrap();
     let verdict = program.compare(&run.stdout, &expected).and_then(|()| {
         let report = succeed(&mut command(WHYSLOW, "report profile --json")).stdout;
         counts::compare(&program, &steps, &serde_json::from_slice(&report).unwrap())

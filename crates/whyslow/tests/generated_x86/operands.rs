@@ -102,13 +102,10 @@ pub fn aim(instruction: &mut Instruction, rng: &mut Rng, code: &mut Assembler) {
             _ => {}
         }
     }
-    if !instruction.is_stack_instruction() && rng.u8(..6) == 0 {
-        instruction.set_segment_prefix([FS, GS][rng.usize(..2)]);
-    }
+    // No `fs` or `gs` here, since whyslow refuses them on an implicit address.
     for access in InstructionInfoFactory::new().info(instruction).used_memory() {
         if access.base() != RSP {
-            let address = target(rng) - segment_base(access.segment());
-            code.set(access.base(), with_junk(address, access.base().is_gpr32(), rng));
+            code.set(access.base(), with_junk(target(rng), access.base().is_gpr32(), rng));
         }
     }
 }

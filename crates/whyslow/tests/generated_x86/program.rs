@@ -54,7 +54,7 @@ impl Program {
         self.labels.dedup();
         let mut source =
             format!(".section .generated, \"ax{}\"\ncode: .incbin \"code\"\n", if writable { "w" } else { "" });
-        source += ".globl code_end, lengths, random_words, first_extended, case_count, cases\ncode_end:\n";
+        source += ".globl code_end, lengths, random_words, first_extended, case_count, cases\n";
         for label in &self.labels {
             writeln!(source, ".set at_{label:x}, code + {}\n.type at_{label:x}, @function", label - CODE).unwrap();
         }
@@ -70,7 +70,13 @@ impl Program {
             fs::write(folder.join(name), bytes).unwrap();
             writeln!(source, "{name}: .incbin \"{name}\"").unwrap();
         }
-        writeln!(source, ".balign 8\ncase_count: .quad {}\ncases:", self.cases.len()).unwrap();
+        writeln!(
+            source,
+            ".balign 8\ncode_end: .quad {}\ncase_count: .quad {}\ncases:",
+            self.code.here(),
+            self.cases.len()
+        )
+        .unwrap();
         self.cases.iter().for_each(|(entry, flags)| writeln!(source, ".quad {entry}, {flags}").unwrap());
         fs::write(folder.join("code"), &self.code.bytes).unwrap();
         fs::write(folder.join("cases.s"), source).unwrap();

@@ -20,8 +20,8 @@ struct state {
 } __attribute__((aligned(64)));
 
 extern const struct { uint64_t entry, defined_flags; } cases[];
-extern const uint64_t case_count;
-extern const uint8_t lengths[], code_end[];
+extern const uint64_t case_count, code_end;
+extern const uint8_t lengths[];
 // Each case takes its registers and data from a different place in these.
 extern const uint64_t random_words[];
 extern const uint8_t first_extended[];
@@ -49,7 +49,7 @@ static void print(const void *bytes, size_t count) {
     if ((written = call(SYS_write, 1, (long)bytes, count, 0)) <= 0) call(SYS_exit_group, 2, 0, 0, 0);
 }
 
-static int is_generated(uint64_t address) { return address >= CODE && address < (uint64_t)code_end; }
+static int is_generated(uint64_t address) { return address >= CODE && address < code_end; }
 
 static void step_to(uint64_t rip) {
   if (trap_flag && is_generated(rip)) steps[step_count++] = rip;

@@ -55,7 +55,7 @@ impl<'a> Sequence<'a> {
     }
 
     pub fn body(&mut self, depth: u32) {
-        for _ in 0..self.rng.u32(..=2 + depth) {
+        for _ in 0..self.rng.u32(depth..=2 + depth) {
             match self.rng.u8(..if depth == 0 { 14 } else { 24 }) {
                 0..12 => self.any_instruction(),
                 12 => self.reload(),
