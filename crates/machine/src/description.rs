@@ -115,7 +115,7 @@ pub struct Tlb {
     pub ways: Option<u32>,
 }
 
-/// Watches the first level's data misses, and brings streams into the second level.
+/// Watches the first level's misses, and brings streams into the second level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Prefetcher {
     /// The pages whose last misses it remembers, a power of two.

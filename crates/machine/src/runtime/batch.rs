@@ -1,10 +1,23 @@
 //! The memory hierarchy, for a front end that logs its accesses and has them modelled later.
 
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    mod filter;
+    mod lanes;
+    mod lists;
+    mod lookups;
+    pub mod passes;
+    mod units;
+    mod wide_filter;
+}
+
 use std::io;
 
 use super::memory::MemoryModel;
 use super::stalls::{Misses, Served};
 use crate::description::Machine;
+#[cfg(target_arch = "x86_64")]
+use x86::passes::{Host, Passes};
 
 /// Addresses are taken modulo this, so that a line and its side fit 32 bits.
 pub(super) const SPAN: u64 = 1 << 37;
@@ -36,12 +49,30 @@ impl Record {
 }
 
 /// Gives the results of a [`MemoryModel`], however the accesses are cut into batches.
-pub struct BatchModel(MemoryModel);
+pub struct BatchModel(Method);
+
+enum Method {
+    #[cfg(target_arch = "x86_64")]
+    Passes(Box<Passes>),
+    /// For any machine on any host.
+    OneByOne(Box<MemoryModel>),
+}
 
 impl BatchModel {
     /// Fails if the host refuses the address space for the tables.
     pub fn new(machine: &Machine) -> io::Result<Self> {
-        MemoryModel::unprobed(machine).map(Self)
+        Self::all(machine).next().expect("one method fits every machine")
+    }
+
+    /// A model by each method that fits the machine and the host, from the fastest.
+    pub(super) fn all(machine: &Machine) -> impl Iterator<Item = io::Result<Self>> {
+        let methods = std::iter::once_with(|| MemoryModel::unprobed(machine).map(Box::new).map(Method::OneByOne));
+        #[cfg(target_arch = "x86_64")]
+        let methods = Host::available()
+            .filter_map(|unit| Passes::new(machine, unit).transpose())
+            .map(|passes| passes.map(Method::Passes))
+            .chain(methods);
+        methods.map(|method| method.map(Self))
     }
 
     /// Models the records in order, adds what each met to its site, and returns their stall cycles.
@@ -49,7 +80,12 @@ impl BatchModel {
     /// # Safety
     /// Each record's site must be a [`Misses`] that nothing else refers to meanwhile.
     pub unsafe fn drain(&mut self, records: &[Record]) -> u64 {
-        // SAFETY: the caller vouches for the sites.
+        #[cfg(target_arch = "x86_64")]
+        if let Method::Passes(passes) = &mut self.0 {
+            // SAFETY: the caller vouches for the sites.
+            return unsafe { passes.drain(records) };
+        }
+        // SAFETY: likewise.
         records.iter().map(|&record| u64::from(unsafe { self.access(record) }.stall)).sum()
     }
 
@@ -57,8 +93,16 @@ impl BatchModel {
     ///
     /// # Safety
     /// As for [`BatchModel::drain`].
+    #[inline]
     pub unsafe fn access(&mut self, record: Record) -> Served {
-        // SAFETY: the caller vouches for the site.
-        self.0.serve(record.address % SPAN, record.kind(), unsafe { &mut *record.misses() })
+        match &mut self.0 {
+            // SAFETY: the caller vouches for the site.
+            #[cfg(target_arch = "x86_64")]
+            Method::Passes(passes) => unsafe { passes.access(record) },
+            // SAFETY: likewise.
+            Method::OneByOne(model) => {
+                model.serve(record.address % SPAN, record.kind(), unsafe { &mut *record.misses() })
+            }
+        }
     }
 }

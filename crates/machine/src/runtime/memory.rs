@@ -55,7 +55,7 @@ pub(super) fn line_shift(machine: &Machine) -> u32 {
 /// Whether the machine has none of a large core's means against misses, so that each costs its whole penalty.
 fn is_plain(machine: &Machine) -> bool {
     let has_ways = [machine.itlb, machine.dtlb, machine.l2tlb].iter().flatten().any(|tlb| tlb.ways.is_some());
-    !has_ways && machine.prefetcher.is_none()
+    !has_ways && machine.prefetcher.is_none() && machine.out_of_order.is_none()
 }
 
 /// If not, a store does to the caches what a load does.
@@ -240,10 +240,7 @@ impl Side {
                 if was_dirty {
                     outer.write(0, victim);
                 }
-                if let Some(streams) = &mut outer.streams
-                    && kind != Record::FETCH
-                    && streams.foresees(line.number() as u32)
-                {
+                if outer.streams.as_mut().is_some_and(|streams| streams.foresees(line.number() as u32)) {
                     outcome += FORESEEN;
                 }
             } else {

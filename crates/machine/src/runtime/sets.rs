@@ -4,7 +4,8 @@ use super::mapping::Mapping;
 use std::io;
 
 /// The tags in the narrowest vector.
-pub const NARROW: usize = 8;
+const NARROW: usize = 8;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// A line or page number above one bit that is set for instructions.
 pub type Key = u32;
@@ -23,8 +24,8 @@ pub struct Shape {
 /// Where a key's set is and how much of it counts. Arrays are indexed by the key's side.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    index_shift: u32,
-    index_masks: [u32; 2],
+    pub index_shift: u32,
+    pub index_masks: [u32; 2],
     /// The tags kept for each set. Those past its ways are merely older, and never count as hits.
     pub depth: usize,
     pub ways: [u32; 2],
@@ -34,14 +35,8 @@ impl Layout {
     /// The position of the set's first tag.
     #[inline(always)]
     pub fn start(&self, key: Key) -> u32 {
-        (key >> self.index_shift & by_side(self.index_masks, key)) << self.depth.trailing_zeros()
+        (key >> self.index_shift & self.index_masks[key as usize % 2]) << self.depth.trailing_zeros()
     }
-}
-
-/// A choice, where an index would keep loops from being vectorised.
-#[inline(always)]
-pub fn by_side([data, fetch]: [u32; 2], key: Key) -> u32 {
-    if key & 1 == 0 { data } else { fetch }
 }
 
 /// No tag is zero, so untouched memory is an empty cache.
@@ -70,6 +65,9 @@ impl Sets {
         let depth = (ways[0].max(ways[1]) as usize).next_power_of_two().max(NARROW);
         let sets = index_masks[0].max(index_masks[1]) as usize + 1;
         let tags = Mapping::new(sets * depth * size_of::<u32>())?;
+        if sets * depth * size_of::<u32>() >= HUGE_PAGE {
+            tags.prefer_huge_pages(HUGE_PAGE);
+        }
         Ok(Self { layout: Layout { index_shift, index_masks, depth, ways }, tags })
     }
 
@@ -88,7 +86,7 @@ impl Sets {
         for (way, held) in (0..).zip(set) {
             newer = std::mem::replace(held, newer);
             if newer == tag(key) {
-                return way < by_side(ways, key);
+                return way < ways[key as usize % 2];
             }
         }
         false

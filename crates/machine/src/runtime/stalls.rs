@@ -1,6 +1,7 @@
 //! What an access met, and what that costs.
 
 use super::batch::Record;
+use super::memory::line_shift;
 use crate::description::Machine;
 
 /// What the accesses of one place in the program have met.
@@ -103,7 +104,15 @@ fn price(machine: &Machine, outcome: Outcome) -> (Misses, Served) {
     (misses, Served { level, prefetched, tlb_cycles: tlb_cycles.try_into().unwrap_or(u16::MAX), stall })
 }
 
-/// The part of a latency that stalls the core.
-fn exposed(_machine: &Machine, _kind: u64, latency: u32, _from_memory: bool) -> u32 {
-    latency
+/// The part of a latency that stalls the core, for want of knowing what depends on the access.
+fn exposed(machine: &Machine, kind: u64, latency: u32, from_memory: bool) -> u32 {
+    let Some(core) = &machine.out_of_order else { return latency };
+    let waiting = match kind {
+        Record::FETCH => latency,
+        // Dispatch goes on until the window is full.
+        Record::LOAD => latency.saturating_sub(core.window / core.dispatch_width),
+        _ => 0,
+    };
+    let transfer = if from_memory { (1u32 << line_shift(machine)).div_ceil(core.memory_bytes_per_cycle) } else { 0 };
+    waiting.max(latency.div_ceil(core.outstanding_misses)).max(transfer)
 }

@@ -7,7 +7,7 @@ use super::stalls::{Outcome, TLB_MISS};
 use crate::description::{Machine, Tlb};
 
 /// The most lines that a side remembers having translated.
-pub const MAX_RECENT: u32 = 128;
+pub const MAX_RECENT: u32 = 64;
 
 pub struct TlbSets {
     pub first: Sets,

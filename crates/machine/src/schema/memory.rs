@@ -42,8 +42,8 @@ pub(super) fn caches(s: &mut Settings) -> Caches {
     if l2tlb.is_some() && itlb.or(dtlb).is_none() {
         s.reject("l2tlb", &[], "absent while there is neither `itlb` nor `dtlb`");
     }
-    // Removing a cache that it needs also takes the prefetcher away.
-    let prefetcher = s.optional("prefetcher", prefetcher).filter(|_| l1d.and(l2).is_some());
+    // Removing the cache that it fills also takes the prefetcher away.
+    let prefetcher = s.optional("prefetcher", prefetcher).filter(|_| l2.is_some());
     let outer = l2.into_iter().chain(l3).collect();
     Caches { l1i, l1d, outer, memory_latency, itlb, dtlb, l2tlb, prefetcher }
 }

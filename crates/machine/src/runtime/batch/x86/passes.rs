@@ -1,0 +1,264 @@
+//! A hierarchy of LRU caches, modelled one level at a time over a whole batch.
+//!
+//! No pass branches on what it finds. Each hands the accesses that it could not settle to the next as a dense list.
+
+use std::arch::x86_64::*;
+use std::io;
+
+use super::filter::Filter;
+use super::lanes::{Avx2, LANES};
+use super::lists::{CAPACITY, Column, List};
+use super::lookups::{Scratch, missed};
+use super::units::{Avx512, MAX_DEPTH, Unit};
+use super::wide_filter;
+use crate::description::{Cache, Machine, Replacement, Tlb};
+use crate::runtime::batch::{Record, SPAN};
+use crate::runtime::line_map::PAGE_SHIFT;
+use crate::runtime::memory::{line_shift, tracks_writes};
+use crate::runtime::prefetcher::Streams;
+use crate::runtime::sets::{self, Key, Sets, Shape};
+use crate::runtime::stalls::{CACHE_MISS, FORESEEN, Outcome, Served, Stalls, TLB_MISS};
+use crate::runtime::tlb_sets::{TlbSets, recent_lines};
+
+#[derive(Clone, Copy)]
+pub enum Host {
+    Avx2(Avx2),
+    Avx512(Avx512),
+}
+
+impl Host {
+    /// Those that the host has, from the widest.
+    pub fn available() -> impl Iterator<Item = Self> {
+        Avx512::detect().map(Self::Avx512).into_iter().chain(Avx2::detect().map(Self::Avx2))
+    }
+}
+
+impl Record {
+    #[inline(always)]
+    fn key(self, line_shift: u32) -> Key {
+        sets::key((self.address % SPAN) >> line_shift, self.site & Self::FETCH != 0)
+    }
+}
+
+pub struct Passes {
+    unit: Host,
+    line_shift: u32,
+    recent_lines: Filter,
+    recent_pages: Filter,
+    first: Sets,
+    outer: Vec<Sets>,
+    tlbs: Option<TlbSets>,
+    streams: Option<Streams>,
+    stalls: Box<Stalls>,
+    work: Box<Work>,
+}
+
+#[derive(Default)]
+struct Work {
+    /// The records that passed the filter. The places in `lists` and `outcomes` are theirs.
+    survivors: List,
+    outcomes: Column,
+    lists: [List; 2],
+    scratch: Scratch,
+    wide: wide_filter::Scratch,
+}
+
+impl Passes {
+    /// `None` if the machine is not of the kind that the passes model.
+    pub fn new(machine: &Machine, unit: Host) -> io::Result<Option<Box<Self>>> {
+        let (Some(l1d), Some(l1i)) = (machine.l1d, machine.l1i) else { return Ok(None) };
+        let fits = |ways: u32| ways as usize <= MAX_DEPTH;
+        let cache_fits = |cache: &Cache| cache.replacement == Replacement::Lru && fits(cache.ways);
+        let tlb_fits = |tlb: &Tlb| tlb.ways.is_some_and(fits);
+        let keys_fit = SPAN / u64::from(l1d.line) <= 1 << (Key::BITS - 1);
+        if tracks_writes(machine)
+            || !keys_fit
+            || ![l1d, l1i].iter().chain(&machine.outer).all(cache_fits)
+            || ![machine.dtlb, machine.itlb, machine.l2tlb].iter().flatten().all(tlb_fits)
+            || machine.dtlb.is_some() != machine.itlb.is_some()
+        {
+            return Ok(None);
+        }
+        let shape = |cache: &Cache| Shape { sets: cache.sets(), ways: cache.ways };
+        let tlb_sets = machine.dtlb.iter().chain(&machine.itlb).filter_map(|tlb| Some(tlb.entries / tlb.ways?));
+        let line_shift = line_shift(machine);
+        Ok(Some(Box::new(Self {
+            unit,
+            line_shift,
+            recent_lines: Filter::new(recent_lines(machine)),
+            recent_pages: Filter::new(tlb_sets.min().unwrap_or(1)),
+            first: Sets::split([shape(&l1d), shape(&l1i)])?,
+            outer: machine.outer.iter().map(|cache| Sets::shared(shape(cache))).collect::<io::Result<_>>()?,
+            tlbs: machine.dtlb.map(|_| TlbSets::new(machine)).transpose()?,
+            streams: machine.prefetcher.map(|prefetcher| Streams::new(prefetcher, line_shift)),
+            stalls: Stalls::new(machine),
+            work: Box::default(),
+        })))
+    }
+
+    /// # Safety
+    /// As for [`crate::runtime::BatchModel::drain`].
+    #[inline]
+    pub unsafe fn access(&mut self, record: Record) -> Served {
+        let key = record.key(self.line_shift);
+        if !self.recent_lines.passes(key) {
+            return Served::HIT;
+        }
+        let outcome = record.kind() as Outcome + self.look_up(key);
+        // SAFETY: the caller vouches for the site.
+        self.stalls.charge(outcome, unsafe { &mut *record.misses() })
+    }
+
+    fn look_up(&mut self, key: Key) -> Outcome {
+        let (mut outcome, page) = (0, page_of(key, self.line_shift));
+        if let Some(tlbs) = &mut self.tlbs
+            && self.recent_pages.passes(page)
+        {
+            outcome += tlbs.translate(page);
+        }
+        if !self.first.touch(key) {
+            let further = self.outer.iter_mut().map(|level| level.touch(key)).take_while(|hit| !hit).count();
+            outcome += CACHE_MISS * (1 + further as Outcome);
+            if self.streams.as_mut().is_some_and(|streams| streams.foresees(key >> 1)) {
+                outcome += FORESEEN;
+            }
+        }
+        outcome
+    }
+
+    /// # Safety
+    /// As for [`crate::runtime::BatchModel::drain`].
+    pub unsafe fn drain(&mut self, records: &[Record]) -> u64 {
+        let part = records.len().div_ceil(records.len().div_ceil(CAPACITY).max(1)).next_multiple_of(wide_filter::STEP);
+        let run = |records| match self.unit {
+            // SAFETY: the unit proves the host's features, and the caller vouches for the sites.
+            Host::Avx2(unit) => unsafe { self.run_avx2(unit, records) },
+            // SAFETY: likewise.
+            Host::Avx512(unit) => unsafe { self.run_avx512(unit, records) },
+        };
+        records.chunks(part.max(1)).map(run).sum()
+    }
+
+    #[target_feature(enable = "avx2,bmi1,popcnt")]
+    unsafe fn run_avx2(&mut self, unit: Avx2, records: &[Record]) -> u64 {
+        self.filter(unit.avx2(), records);
+        // SAFETY: the caller vouches for the sites.
+        unsafe { self.run(unit, records) }
+    }
+
+    #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
+    unsafe fn run_avx512(&mut self, unit: Avx512, records: &[Record]) -> u64 {
+        if self.line_shift == wide_filter::LINE_SHIFT {
+            let (Work { survivors, wide, .. }, (steps, rest)) = (&mut *self.work, records.as_chunks());
+            wide_filter::run(&mut self.recent_lines, steps, wide, survivors);
+            for (place, record) in (steps.as_flattened().len() as u32..).zip(rest) {
+                let key = record.key(self.line_shift);
+                (survivors.keys.0[survivors.length], survivors.places.0[survivors.length]) = (key, place);
+                survivors.length += usize::from(self.recent_lines.passes(key));
+            }
+        } else {
+            self.filter(unit.avx2(), records);
+        }
+        // SAFETY: the caller vouches for the sites.
+        unsafe { self.run(unit, records) }
+    }
+
+    #[inline(always)]
+    fn filter(&mut self, avx2: Avx2, records: &[Record]) {
+        let Work { survivors, scratch: Scratch { columns, .. }, .. } = &mut *self.work;
+        let (whole, rest) = records.as_chunks();
+        for (keys, records) in columns[0].vectors_mut(records.len()).iter_mut().zip(whole) {
+            avx2.keys(records, self.line_shift).store(keys);
+        }
+        for (key, record) in columns[0].0[whole.len() * LANES..].iter_mut().zip(rest) {
+            *key = record.key(self.line_shift);
+        }
+        self.recent_lines.run(avx2, columns, records.len(), survivors);
+    }
+
+    #[inline(always)]
+    unsafe fn run(&mut self, unit: impl Unit, records: &[Record]) -> u64 {
+        let Work { survivors, outcomes, lists: [list, next], scratch, .. } = &mut *self.work;
+        let (avx2, mut list, mut next) = (unit.avx2(), list, next);
+        let length = survivors.length;
+        let keys = survivors.keys.vectors(length);
+
+        scratch.touch_all::<false>(unit, &mut self.first, survivors);
+        let (found, ways) = (scratch.found.vectors(length), self.first.layout.ways);
+        let outcome_vectors = outcomes.vectors_mut(length);
+        list.select(
+            length,
+            #[inline(always)]
+            |at| {
+                let keys = avx2.load(&keys[at]);
+                let missed = missed(keys, avx2.load(&found[at]), ways);
+                (missed & u32::from(CACHE_MISS)).store(&mut outcome_vectors[at]);
+                (missed.bits(), keys, avx2.places(at))
+            },
+        );
+        if let Some(streams) = &mut self.streams {
+            scratch.foresee(avx2, streams, list, next);
+            note(next, FORESEEN, outcomes);
+        }
+        for level in &mut self.outer {
+            scratch.list_misses::<true>(unit, level, list, next);
+            note(next, CACHE_MISS, outcomes);
+            (list, next) = (next, list);
+        }
+        if let Some(TlbSets { first, second }) = &mut self.tlbs {
+            let page_shift = PAGE_SHIFT - self.line_shift;
+            for (pages, keys) in scratch.columns[0].vectors_mut(length).iter_mut().zip(keys) {
+                let keys = avx2.load(keys);
+                (keys >> page_shift & !1 | keys & 1).store(pages);
+            }
+            self.recent_pages.run(avx2, &mut scratch.columns, length, list);
+            for level in std::iter::once(first).chain(second) {
+                scratch.list_misses::<false>(unit, level, list, next);
+                note(next, TLB_MISS, outcomes);
+                (list, next) = (next, list);
+            }
+        }
+
+        let (outcomes, places) = (outcomes.vectors(length), survivors.places.vectors(length));
+        list.select(
+            length,
+            #[inline(always)]
+            |at| {
+                let outcomes = avx2.load(&outcomes[at]);
+                (outcomes.exceeds(avx2.splat(0)).bits(), outcomes, avx2.load(&places[at]))
+            },
+        );
+        // SAFETY: either unit has AVX2, and the caller vouches for the sites.
+        unsafe { charge(&self.stalls, list, records) }
+    }
+}
+
+/// Adds the outcomes that are the keys of `events` to their records' sites, and returns the stall cycles.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn charge(stalls: &Stalls, events: &List, records: &[Record]) -> u64 {
+    let mut total = _mm256_setzero_si256();
+    for (&outcome, &place) in events.keys.0[..events.length].iter().zip(&events.places.0) {
+        let record = records[place as usize];
+        let (site, misses) = (record.misses(), stalls.misses(outcome as Outcome + record.kind() as Outcome));
+        // SAFETY: a `Misses` is as large as a vector, and the caller vouches for the site.
+        unsafe {
+            let misses = _mm256_loadu_si256(std::ptr::from_ref(misses).cast());
+            _mm256_storeu_si256(site.cast(), _mm256_add_epi64(misses, _mm256_loadu_si256(site.cast())));
+            total = _mm256_add_epi64(total, misses);
+        }
+    }
+    _mm256_extract_epi64::<3>(total) as u64
+}
+
+#[inline(always)]
+fn note(list: &List, outcome: Outcome, outcomes: &mut Column) {
+    for &place in &list.places.0[..list.length] {
+        outcomes.0[place as usize] += u32::from(outcome);
+    }
+}
+
+#[inline(always)]
+fn page_of(line: Key, line_shift: u32) -> Key {
+    line >> (PAGE_SHIFT - line_shift) & !1 | line & 1
+}
