@@ -128,6 +128,11 @@ impl Settings {
         self.defect.map_or_else(|| Ok(self.document.to_string()), Err)
     }
 
+    /// Fails with the first defect so far, without looking for unknown keys.
+    pub fn stop_at_defect(&mut self) -> Result<(), Error> {
+        self.defect.take().map_or(Ok(()), Err)
+    }
+
     fn nearest(&self, key: &str) -> String {
         let key = key.to_lowercase();
         let likeness = |known: &&String| {

@@ -92,7 +92,10 @@ fn a_feature_that_cannot_be_had_is_told_why() {
         let message = load("zen3", &[assignment]).unwrap_err();
         assert!(message.starts_with(&format!("--set {assignment}: ")) && message.contains(expected), "{message}");
     }
-    assert!(load("rocket", &["features.avx=true"]).unwrap_err().contains("unless `isa` is \"x86-64\""));
+    for (name, assignment) in [("rocket", "features.avx=true"), ("zen3", "isa=rv64")] {
+        assert!(load(name, &[assignment]).unwrap_err().contains("unless `isa` is \"x86-64\""), "{name}");
+    }
+    assert!(load("zen3", &["isa=X86_64"]).is_ok());
 }
 
 #[test]

@@ -124,6 +124,7 @@ fn a_bad_key_is_told_what_would_do() {
     }
     for (name, assignment, expected) in [
         ("rocket", "out_of_order.window=64", "describes an in-order core"),
+        ("zen3", "isa=amd64", "must be one of"),
         ("rocket", "isa=x86-64", "an x86-64 core is out of order"),
         ("skylake", "predictor.history_bits=16", "must be at least 65536, to hold 16 bits of history"),
     ] {

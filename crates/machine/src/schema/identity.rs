@@ -1,7 +1,6 @@
 //! The keys that `cpuid` reports.
 
 use toml_edit::Value;
-use whyslow_isa::Isa;
 
 use crate::Origin;
 use crate::cpuid::{FEATURES, Feature, Features, Identity, Offer, Vendor};
@@ -12,12 +11,9 @@ pub(crate) const MAX_BRAND: usize = 47;
 /// It stands for the five parts of AVX-512 that level 4 has.
 const AVX512: &str = "features.avx512";
 
-pub(super) fn identity(s: &mut Settings, isa: Isa) -> Identity {
-    if isa != Isa::X86_64 {
-        let misplaced = ["cpu", "features"].into_iter().find(|table| s.has(table));
-        let Some(table) = misplaced else { return Identity::default() };
-        s.reject(table, &["isa"], "absent unless `isa` is \"x86-64\"");
-    }
+pub(super) const TABLES: [&str; 2] = ["cpu", "features"];
+
+pub(super) fn identity(s: &mut Settings) -> Identity {
     let is_brand = |text: &&str| text.len() <= MAX_BRAND && text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
     let brand = |s: &mut Settings, key: &str| {
         let expected = || format!("at most {MAX_BRAND} ASCII characters in quotes");

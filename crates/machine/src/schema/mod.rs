@@ -14,7 +14,7 @@ use crate::{Direction, Error, Machine, Predictor};
 
 pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Error> {
     let s = &mut settings;
-    let isa = s.choice("isa", &[("rv64", Isa::Rv64), ("rv32", Isa::Rv32), ("x86-64", Isa::X86_64)]);
+    let isa = isa(s)?;
     let xlen = isa.xlen();
     let is_out_of_order = is_out_of_order(s, isa)?;
     let mut predictor = if isa == Isa::X86_64 { x86_predictor(s) } else { predictor(s) };
@@ -43,9 +43,24 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         board: memory::board(s, xlen),
         out_of_order: is_out_of_order.then(|| out_of_order::core(s)),
         pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen) },
-        identity: identity::identity(s, isa),
+        identity: if isa == Isa::X86_64 { identity::identity(s) } else { Default::default() },
         text: settings.finish()?,
     })
+}
+
+/// It decides which keys exist, so a defect here is told at once.
+fn isa(s: &mut Settings) -> Result<Isa, Error> {
+    let isa =
+        s.choice("isa", &[("rv64", Isa::Rv64), ("rv32", Isa::Rv32), ("x86-64", Isa::X86_64), ("x86_64", Isa::X86_64)]);
+    let misplaced = identity::TABLES.into_iter().find(|table| isa != Isa::X86_64 && s.has(table));
+    if let Some(table) = misplaced {
+        s.reject(table, &["isa"], "absent unless `isa` is \"x86-64\"");
+    }
+    // Otherwise `isa` may be missing only because it is misspelt, which is better told.
+    if s.has("isa") || misplaced.is_some() {
+        s.stop_at_defect()?;
+    }
+    Ok(isa)
 }
 
 /// A mixture of the two kinds is told at once, or every key of one kind would be reported as unknown.
