@@ -29,6 +29,8 @@ pub enum Error {
         "the old profile has {old} and the new one {new}, so there is nothing to compare; record both the same way"
     )]
     NoCommonMetric { old: String, new: String },
+    #[error("{lacking} metric `{name}`; both have {shared}")]
+    UnsharedMetric { name: String, lacking: &'static str, shared: String },
 }
 
 /// What is wrong inside a damaged file.

@@ -25,11 +25,13 @@
 mod builder;
 mod category;
 mod children;
+pub mod diff;
 mod error;
 mod estimate;
 mod explanation;
 mod file;
 mod model;
+pub mod names;
 mod schema;
 mod tree;
 

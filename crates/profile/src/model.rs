@@ -211,7 +211,11 @@ impl Profile {
 
     /// Each node's cost together with its descendants', by [`NodeId::index`].
     pub fn subtree_costs(&self, metric: usize) -> Vec<u64> {
-        let mut costs = self.columns[metric].clone();
+        self.subtree_sums(self.columns[metric].clone())
+    }
+
+    /// As [`Self::subtree_costs`], for any number per node.
+    pub fn subtree_sums(&self, mut costs: Vec<u64>) -> Vec<u64> {
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if let Some(parent) = node.parent {
                 costs[parent.index()] += costs[index];

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use rustc_hash::FxBuildHasher;
-use whyslow_profile::Profile;
+use whyslow_profile::{NodeId, Profile};
 
 use crate::costs::INLINED;
 use crate::names::for_table;
@@ -18,34 +18,101 @@ const ROW: usize = 20;
 /// Frames with a smaller share are left out, which bounds the size of a row.
 const NARROWEST: f64 = 1e-4;
 
+/// What to draw, with callers above their callees.
+pub(crate) struct Graph<'a> {
+    /// With one node per stack of functions.
+    pub tree: &'a Profile,
+    /// Each node's own width, in any unit.
+    pub widths: Vec<u64>,
+    pub title: String,
+    pub caption: String,
+}
+
+/// How a frame appears.
+pub(crate) struct Look {
+    /// What its tooltip says after the name. The script takes the last colon for the end of the name.
+    pub cost: String,
+    pub fill: [u8; 3],
+}
+
 /// A box. Its edges are shares of the whole.
-struct Frame<'a> {
-    name: &'a str,
-    inlined: bool,
+struct Frame {
+    /// `None` for the one above the roots.
+    node: Option<NodeId>,
     depth: usize,
     left: f64,
     width: f64,
-    cost: u64,
 }
 
-/// Parents come before their children, and siblings are sorted by name so that two graphs can be compared.
-fn lay_out(profile: &Profile, metric: usize) -> Vec<Frame<'_>> {
-    let (costs, whole) = (profile.subtree_costs(metric), profile.total(metric));
-    let share = |cost| ratio(cost, whole).unwrap_or(0.0);
-    let name = |node| profile.function_name(profile.location_of(node).function);
-    let mut frames = vec![Frame { name: "all", inlined: false, depth: 0, left: 0.0, width: 1.0, cost: whole }];
-    // Where the next frame of each level starts.
-    let mut starts = vec![0];
-    for (node, depth) in profile.depth_first(name) {
-        let (start, cost) = (starts[depth], costs[node.index()]);
-        starts.truncate(depth);
-        starts.extend([start + cost, start]);
-        if share(cost) >= NARROWEST {
-            let (name, inlined) = (name(node), profile.location_of(node).inlined);
-            frames.push(Frame { name, inlined, depth: depth + 1, left: share(start), width: share(cost), cost });
-        }
+impl Graph<'_> {
+    fn name(&self, node: NodeId) -> &str {
+        self.tree.function_name(self.tree.location_of(node).function)
     }
-    frames
+
+    /// Parents come before their children, and siblings are sorted by name so that two graphs can be compared.
+    fn lay_out(&self) -> Vec<Frame> {
+        let (widths, whole) = (self.tree.subtree_sums(self.widths.clone()), self.widths.iter().sum());
+        let share = |width| ratio(width, whole).unwrap_or(0.0);
+        let mut frames = vec![Frame { node: None, depth: 0, left: 0.0, width: 1.0 }];
+        // Where the next frame of each level starts.
+        let mut starts = vec![0];
+        for (node, depth) in self.tree.depth_first(|node| self.name(node)) {
+            let (start, width) = (starts[depth], widths[node.index()]);
+            starts.truncate(depth);
+            starts.extend([start + width, start]);
+            if share(width) >= NARROWEST {
+                frames.push(Frame { node: Some(node), depth: depth + 1, left: share(start), width: share(width) });
+            }
+        }
+        frames
+    }
+
+    /// `look` is given each frame's node and its percentage of the width.
+    pub fn write(&self, look: impl Fn(Option<NodeId>, f64) -> Look, out: &mut dyn Write) -> io::Result<()> {
+        let frames = self.lay_out();
+        let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
+        let height = HEADER + rows * ROW + FOOTER;
+        let (title, caption) = (escape(&self.title), escape(&self.caption));
+        writeln!(
+            out,
+            r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">
+<title>{title}</title>
+<style>
+{style}</style>
+<rect id="background" width="100%" height="100%"/>
+<text id="heading" x="1%" y="30">{title}</text>
+<text id="caption" x="1%" y="52">{caption}</text>
+<svg id="frames" x="1%" y="{HEADER}" width="98%" height="{}">"#,
+            rows * ROW,
+            style = include_str!("flame.css"),
+        )?;
+        for frame in &frames {
+            let name = frame.node.map_or("all", |node| self.name(node));
+            let is_inlined = frame.node.is_some_and(|node| self.tree.location_of(node).inlined);
+            let (left, width) = (100.0 * frame.left, 100.0 * frame.width);
+            let Look { cost, fill: [red, green, blue] } = look(frame.node, width);
+            // Each frame is a viewport of its own, which clips its label at any zoom.
+            writeln!(
+                out,
+                concat!(
+                    r#"<svg x="{:.6}%" y="{}" width="{:.6}%" height="{}"{}><title>{}{}: {}</title>"#,
+                    r#"<rect width="100%" height="100%" rx="2" fill="{}"/><text x="5" y="14">{}</text></svg>"#
+                ),
+                left,
+                frame.depth * ROW,
+                width,
+                ROW,
+                if width < 2.0 { r#" class="narrow""# } else { "" },
+                escape(name),
+                if is_inlined { INLINED } else { "" },
+                escape(&cost),
+                format_args!("#{red:02x}{green:02x}{blue:02x}"),
+                escape(&for_table(name)),
+            )?;
+        }
+        writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame.js"))
+    }
 }
 
 fn escape(text: &str) -> String {
@@ -53,62 +120,33 @@ fn escape(text: &str) -> String {
 }
 
 /// Warm for a call and cool for inlining. A name always gets the same shade, so that the eye can follow it.
-fn fill(frame: &Frame) -> String {
-    let [first, second, ..] = FxBuildHasher.hash_one(frame.name).to_le_bytes();
-    let (red, green, blue) = match (frame.depth, frame.inlined) {
-        (0, _) => (222, 219, 213),
-        (_, true) => (140 + first / 8, 194 + second / 12, 222 + first / 12),
-        (_, false) => (244 + second / 24, 148 + first / 4, 92 + second / 7),
-    };
-    format!("#{red:02x}{green:02x}{blue:02x}")
+fn fill(tree: &Profile, node: NodeId) -> [u8; 3] {
+    let location = tree.location_of(node);
+    let [first, second, ..] = FxBuildHasher.hash_one(tree.function_name(location.function)).to_le_bytes();
+    if location.inlined {
+        [140 + first / 8, 194 + second / 12, 222 + first / 12]
+    } else {
+        [244 + second / 24, 148 + first / 4, 92 + second / 7]
+    }
 }
 
 /// Writes a flame graph of one metric, with callers above their callees.
 pub fn write_flame_graph(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
-    let profile = profile.without_lines();
-    let frames = lay_out(&profile, metric);
-    let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
-    let height = HEADER + rows * ROW + FOOTER;
-    let title = escape(&profile.run().map_or("Flame graph".to_owned(), title));
-    let whole = grouped(profile.total(metric));
-    let (unit, kind) = (escape(&profile.metrics()[metric].name), profile.metrics()[metric].kind.name());
-    writeln!(
-        out,
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">
-<title>{title}</title>
-<style>
-{style}</style>
-<rect id="background" width="100%" height="100%"/>
-<text id="heading" x="1%" y="30">{title}</text>
-<text id="caption" x="1%" y="52">{whole} {unit}, {kind}. Callers are above their callees; blue frames were inlined.</text>
-<svg id="frames" x="1%" y="{HEADER}" width="98%" height="{}">"#,
-        rows * ROW,
-        style = include_str!("flame.css"),
-    )?;
-    for frame in &frames {
-        // Each frame is a viewport of its own, which clips its label at any zoom.
-        let (name, mark) = (escape(frame.name), if frame.inlined { INLINED } else { "" });
-        let (left, width) = (100.0 * frame.left, 100.0 * frame.width);
-        writeln!(
-            out,
-            concat!(
-                r#"<svg x="{:.6}%" y="{}" width="{:.6}%" height="{}"{}><title>{}{}: {} {}, {:.2}%</title>"#,
-                r#"<rect width="100%" height="100%" rx="2" fill="{}"/><text x="5" y="14">{}</text></svg>"#
-            ),
-            left,
-            frame.depth * ROW,
-            width,
-            ROW,
-            if width < 2.0 { r#" class="narrow""# } else { "" },
-            name,
-            mark,
-            grouped(frame.cost),
-            unit,
-            width,
-            fill(frame),
-            escape(&for_table(frame.name)),
-        )?;
-    }
-    writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame.js"))
+    let tree = &profile.without_lines();
+    let (costs, whole) = (tree.subtree_costs(metric), tree.total(metric));
+    let (unit, kind) = (&tree.metrics()[metric].name, tree.metrics()[metric].kind.name());
+    let graph = Graph {
+        tree,
+        widths: tree.self_costs(metric).to_vec(),
+        title: tree.run().map_or("Flame graph".to_owned(), title),
+        caption: format!(
+            "{} {unit}, {kind}. Callers are above their callees; blue frames were inlined.",
+            grouped(whole)
+        ),
+    };
+    let look = |node: Option<NodeId>, percent: f64| Look {
+        cost: format!("{} {unit}, {percent:.2}%", grouped(node.map_or(whole, |node| costs[node.index()]))),
+        fill: node.map_or([222, 219, 213], |node| fill(tree, node)),
+    };
+    graph.write(look, out)
 }

@@ -10,13 +10,25 @@ use crate::costs::{self, Entries};
 use crate::views::split_at_limit;
 use crate::{Options, View};
 
-/// An object with a key per metric.
-struct PerMetric<'a, T>(&'a Profile, Vec<T>);
+/// An object whose keys keep their order.
+pub(crate) struct Object<K, V>(Vec<(K, V)>);
 
-impl<T: Serialize> Serialize for PerMetric<'_, T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.metrics().iter().map(|metric| &metric.name).zip(&self.1))
+impl<K, V> FromIterator<(K, V)> for Object<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
     }
+}
+
+impl<K: Serialize, V: Serialize> Serialize for Object<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+type PerMetric<'a, T> = Object<&'a str, T>;
+
+fn per_metric<T>(profile: &Profile, values: Vec<T>) -> PerMetric<'_, T> {
+    profile.metrics().iter().map(|metric| metric.name.as_str()).zip(values).collect()
 }
 
 #[derive(Serialize)]
@@ -39,7 +51,7 @@ enum Extra<'a> {
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+pub(crate) struct Run<'a> {
     command: &'a [String],
     machine: &'a str,
     clock_hz: u64,
@@ -111,7 +123,7 @@ struct Instruction<'a> {
 
 impl<'a> Run<'a> {
     /// Leaves out the host's time, so that a repeatable run always gives the same JSON.
-    fn new(run: &'a RunDetails) -> Self {
+    pub fn new(run: &'a RunDetails) -> Self {
         Self {
             command: &run.command,
             machine: &run.machine,
@@ -130,7 +142,7 @@ impl<'a> Run<'a> {
 
 impl<'a> Costs<'a> {
     fn new<Key>(profile: &'a Profile, row: &costs::Row<Key>) -> Self {
-        Self { own: PerMetric(profile, row.own.clone()), total: PerMetric(profile, row.total.clone()) }
+        Self { own: per_metric(profile, row.own.clone()), total: per_metric(profile, row.total.clone()) }
     }
 }
 
@@ -143,8 +155,8 @@ impl<'a> Place<'a> {
 /// Writes the totals and functions as JSON, and also the lines, stacks or instructions that the view asks for.
 pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let report = Report {
-        totals: PerMetric(profile, costs::totals(profile)),
-        metrics: PerMetric(profile, profile.metrics().iter().map(|metric| metric.kind.name()).collect()),
+        totals: per_metric(profile, costs::totals(profile)),
+        metrics: per_metric(profile, profile.metrics().iter().map(|metric| metric.kind.name()).collect()),
         run: profile.run().map(Run::new),
         functions: functions(profile, options),
         view: match &options.view {
@@ -154,7 +166,11 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
             View::Annotated(functions) => Some(Extra::Instructions(instructions(profile, functions))),
         },
     };
-    serde_json::to_writer_pretty(&mut *out, &report)?;
+    write_pretty(&report, out)
+}
+
+pub(crate) fn write_pretty(report: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, report)?;
     writeln!(out)
 }
 
@@ -193,8 +209,8 @@ fn stacks<'a>(profile: &'a Profile, options: &Options) -> Vec<Stack<'a>> {
         let mut frames: Vec<_> =
             tree.stack(id).map(|id| profile.function_name(tree.location_of(id).function)).collect();
         frames.reverse();
-        let own = PerMetric(profile, metrics.clone().map(|metric| tree.self_costs(metric)[id.index()]).collect());
-        let total = PerMetric(profile, subtrees.iter().map(|costs| costs[id.index()]).collect());
+        let own = per_metric(profile, metrics.clone().map(|metric| tree.self_costs(metric)[id.index()]).collect());
+        let total = per_metric(profile, subtrees.iter().map(|costs| costs[id.index()]).collect());
         Stack { frames, costs: Costs { own, total } }
     };
     split_at_limit(&nodes, options).0.iter().map(describe).collect()

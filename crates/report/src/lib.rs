@@ -13,6 +13,7 @@
 
 mod annotate;
 mod costs;
+mod diff;
 mod flame;
 mod json;
 mod lookup;
@@ -25,6 +26,7 @@ mod views;
 
 use std::path::PathBuf;
 
+pub use diff::{Comparison, DiffFormat};
 pub use flame::write_flame_graph;
 pub use json::write_json;
 pub use lookup::{Error, find_functions, find_metric};

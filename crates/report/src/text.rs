@@ -50,6 +50,12 @@ pub(crate) fn grouped(count: u64) -> String {
     digits
 }
 
+/// An estimate, rounded and [`grouped`].
+pub(crate) fn whole_number(value: f64) -> String {
+    let sign = if value.round() < 0.0 { "-" } else { "" };
+    sign.to_owned() + &grouped(value.abs().round() as u64)
+}
+
 /// A count with its noun: `1 call`, `2,000 calls`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

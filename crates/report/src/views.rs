@@ -80,7 +80,7 @@ impl<'a> Columns<'a> {
     }
 }
 
-fn footer(notes: &[String], colour: bool) -> String {
+pub(crate) fn footer(notes: &[String], colour: bool) -> String {
     let lines: String = notes.iter().map(|note| paint(note, DIM, colour) + "\n").collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }

@@ -1,13 +1,12 @@
 //! `whyslow export`
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use whyslow_profile::{DEFAULT_PATH, Profile};
 
-use crate::output::to_stdout;
+use crate::output::to_file_or_stdout;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,16 +45,8 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Format::Pprof => whyslow_formats::write_pprof,
         Format::Callgrind => whyslow_formats::write_callgrind,
     };
-    let Some(path) = args.output.filter(|path| path != Path::new("-")) else {
-        let garbles = args.format == Format::Pprof && io::stdout().is_terminal();
-        ensure!(!garbles, "the pprof format is binary; name a file with -o, or redirect the output");
-        return to_stdout(|out| write(&profile, metric, out));
-    };
-    let is_the_profile = fs::canonicalize(&path).is_ok_and(|path| fs::canonicalize(&args.file).ok() == Some(path));
-    ensure!(!is_the_profile, "{} is the profile itself; name another file with -o", path.display());
-    let written = File::create(&path).map(BufWriter::new).and_then(|mut out| {
-        write(&profile, metric, &mut out)?;
-        out.flush()
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let on_stdout = args.output.as_deref().is_none_or(|path| path == Path::new("-"));
+    let garbles = args.format == Format::Pprof && on_stdout && io::stdout().is_terminal();
+    ensure!(!garbles, "the pprof format is binary; name a file with -o, or redirect the output");
+    to_file_or_stdout(args.output.as_deref(), &[&args.file], |out| write(&profile, metric, out))
 }

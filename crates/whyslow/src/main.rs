@@ -1,5 +1,6 @@
 //! The command line: parse, call, print.
 
+mod diff;
 mod export;
 mod machine;
 mod output;
@@ -25,6 +26,8 @@ enum Command {
     Run(run::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
+    /// Compare two profiles by function and metric, and fail on a regression
+    Diff(diff::Args),
     /// Write a profile as a flame graph, or in another tool's format
     Export(export::Args),
     /// List the machines, print one, or calibrate this computer
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),
+        Command::Diff(args) => diff::main(args),
         Command::Export(args) => export::main(args),
         Command::Machine(args) => machine::main(args),
     };

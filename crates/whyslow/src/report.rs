@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use whyslow_profile::{DEFAULT_PATH, Profile};
 use whyslow_report::{Options, View, find_functions, find_metric, write_json, write_text};
 
-use crate::output::to_stdout;
+use crate::output::{has_colour, to_stdout};
 
 const ROWS_ON_A_TERMINAL: usize = 30;
 
@@ -55,7 +55,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         metric: find_metric(&profile, args.metric.as_deref())?,
         limit: args.limit.or((terminal && !args.json).then_some(ROWS_ON_A_TERMINAL)).filter(|&limit| limit > 0),
         source_directory: args.source_dir,
-        colour: anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
+        colour: has_colour(&io::stdout()),
     };
     let write = if args.json { write_json } else { write_text };
     to_stdout(|out| write(&profile, &options, out))

@@ -1,0 +1,86 @@
+//! `whyslow diff`
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use whyslow_profile::Profile;
+use whyslow_profile::diff::{Diff, Threshold};
+use whyslow_report::{Comparison, DiffFormat};
+
+use crate::output::{has_colour, tell, to_file_or_stdout};
+
+const ROWS_FOR_A_READER: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The profile to compare with
+    old: PathBuf,
+    /// The profile of the change
+    new: PathBuf,
+    /// Exit with status 1 if a total grew by more than this, as in instructions=1% or l1d_misses=5000; repeatable
+    #[arg(long, value_name = "METRIC=LIMIT")]
+    fail_above: Vec<Threshold>,
+    /// The metric to sort and draw by [default: that of the first --fail-above, or cycles]
+    #[arg(long, value_name = "M")]
+    metric: Option<String>,
+    /// Show at most N functions, or all if 0 [default: 20 in Markdown and on a terminal, otherwise all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// What to write [default: as the name of OUT suggests, or text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// Tables for a terminal
+    Text,
+    /// Tables for a pull request
+    #[value(alias = "md")]
+    Markdown,
+    /// Every function and metric
+    Json,
+    /// A differential flame graph
+    Svg,
+}
+
+impl Args {
+    fn format(&self) -> DiffFormat {
+        let suggested = || clap::ValueEnum::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
+        match self.format.or(self.json.then_some(Format::Json)).or_else(suggested) {
+            Some(Format::Text) | None => DiffFormat::Text,
+            Some(Format::Markdown) => DiffFormat::Markdown,
+            Some(Format::Json) => DiffFormat::Json,
+            Some(Format::Svg) => DiffFormat::Svg,
+        }
+    }
+}
+
+pub fn main(args: Args) -> anyhow::Result<()> {
+    let (old, new) = (Profile::load(&args.old)?, Profile::load(&args.new)?);
+    let diff = Diff::new(&old, &new)?;
+    let metrics = args.fail_above.iter().map(|threshold| Ok((diff.metric(&threshold.metric)?, threshold)));
+    let thresholds = metrics.collect::<anyhow::Result<Vec<_>>>()?;
+    let metric = match (&args.metric, thresholds.first()) {
+        (Some(name), _) => diff.metric(name)?,
+        (None, Some(&(metric, _))) => metric,
+        (None, None) => diff.metric("cycles").unwrap_or(0),
+    };
+    let (format, on_stdout) = (args.format(), args.output.is_none());
+    let on_terminal = format == DiffFormat::Text && on_stdout && io::stdout().is_terminal();
+    let default_limit = (on_terminal || format == DiffFormat::Markdown).then_some(ROWS_FOR_A_READER);
+    let limit = args.limit.or(default_limit).filter(|&limit| limit > 0);
+    let comparison =
+        Comparison { diff: &diff, metric, limit, thresholds, colour: on_stdout && has_colour(&io::stdout()) };
+    to_file_or_stdout(args.output.as_deref(), &[&args.old, &args.new], |out| comparison.write(format, out))?;
+    tell(&comparison.remarks(has_colour(&io::stderr())));
+    ensure!(!comparison.has_regressed(), "the new profile exceeds a limit of --fail-above");
+    Ok(())
+}

@@ -1,0 +1,5 @@
+#define APART __attribute__((noipa))
+
+extern volatile long sink;
+void left(void);
+void right(void);
