@@ -133,7 +133,8 @@ impl Breakdown {
         Some(Estimate { value: set.subsets().map(term).sum::<Option<f64>>()?, variance })
     }
 
-    fn absorb(&mut self, part: &Self) {
+    /// Adds an independent part.
+    pub fn absorb(&mut self, part: &Self) {
         self.cycles += part.cycles;
         add_all(&mut self.topdown, part.topdown.clone());
         add_all(&mut self.costs, part.costs.clone());

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use whyslow_profile::{FunctionId, Location, Profile, StringId};
+use rustc_hash::FxHashMap;
+use whyslow_profile::{Criticality, FunctionId, Location, Profile, StringId};
 
 use crate::costs::{self, Entries, Instruction, Line, Row};
+use crate::criticality::{self, Means};
 use crate::source::Sources;
 use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, base_name, compact, counted, grouped, heat, paint, percent, shorten};
@@ -17,8 +19,10 @@ const CONTEXT: u32 = 2;
 /// A function with more lines that ran starts with a list of its hottest.
 const SHORT_FUNCTION: usize = 25;
 const HOTTEST_LINES: usize = 8;
-/// The longest instruction. Executed ones further apart than this have others between them.
-const LONGEST_INSTRUCTION: u64 = 4;
+const SLACK_NOTES: [&str; 2] = [
+    "critical: how often any delay here would lengthen the run.",
+    "local, global: the cycles that could be lost before holding up another instruction, or the run.",
+];
 
 pub(crate) fn write(
     profile: &Profile,
@@ -52,6 +56,8 @@ struct Page<'a> {
     whole: u64,
     /// The metrics that explain the chosen one, and their headings.
     others: Vec<(usize, &'a str)>,
+    /// Empty if the profile has no graph.
+    criticality: FxHashMap<Line, Criticality>,
     sources: Sources<'a>,
     colour: bool,
 }
@@ -65,6 +71,7 @@ impl<'a> Page<'a> {
             metric: options.metric,
             whole: profile.total(options.metric),
             others: others.filter(|&(metric, _)| metric != options.metric).collect(),
+            criticality: criticality::by(profile, Line::of),
             sources: Sources::new(options.source_directory.as_deref()),
             colour: options.colour,
         }
@@ -85,17 +92,21 @@ impl<'a> Page<'a> {
             .map(|&(_, name)| name)
             .collect();
         let misses = if misses.is_empty() { String::new() } else { format!(" {}: misses.", misses.join(", ")) };
-        format!("{heading}\n{}\n", paint(&format!("Shares are of the whole run.{misses}"), DIM, self.colour))
+        let shares = format!("Shares are of the whole run.{misses}");
+        let notes =
+            [shares.as_str()].into_iter().chain(SLACK_NOTES.into_iter().filter(|_| !self.criticality.is_empty()));
+        notes.fold(heading + "\n", |heading, note| heading + &paint(note, DIM, self.colour) + "\n")
     }
 
     fn table(&self, text_heading: &str) -> Table {
         let leading = ["self", "total", &self.profile.metrics()[self.metric].name];
         let headings = leading.into_iter().chain(self.others.iter().map(|&(_, name)| name));
+        let headings = headings.chain(criticality::HEADINGS.into_iter().filter(|_| !self.criticality.is_empty()));
         Table::new(headings.map(str::to_owned).collect(), text_heading)
     }
 
     /// Zeros, and totals that only repeat the self cost, are left blank so that the rest stands out.
-    fn cells<Key>(&self, row: &Row<Key>) -> Vec<Cell> {
+    fn cells<Key>(&self, row: &Row<Key>, criticality: Option<Means>) -> Vec<Cell> {
         let (own, total) = (row.own[self.metric], row.total[self.metric]);
         let unless_zero = |count: u64, text: String| if count == 0 { String::new() } else { text };
         let mut cells = vec![
@@ -105,7 +116,12 @@ impl<'a> Page<'a> {
         ];
         let others = self.others.iter().map(|&(metric, _)| row.own[metric]);
         cells.extend(others.map(|count| Cell::plain(unless_zero(count, compact(count)))));
+        cells.extend(criticality.into_iter().flat_map(Means::cells));
         cells
+    }
+
+    fn line_cells(&self, line: &Row<Line>) -> Vec<Cell> {
+        self.cells(line, self.criticality.get(&line.key).and_then(Means::of))
     }
 
     fn hottest_lines(&mut self, lines: &[&Row<Line>]) -> String {
@@ -113,7 +129,7 @@ impl<'a> Page<'a> {
         for line in lines {
             let Line { file, number, .. } = line.key;
             let place = format!("{}:{number}  ", base_name(self.profile.string(file)));
-            table.push(self.cells(line), vec![Cell(place, DIM), Cell::plain(self.excerpt(file, number))]);
+            table.push(self.line_cells(line), vec![Cell(place, DIM), Cell::plain(self.excerpt(file, number))]);
         }
         table.render(self.colour)
     }
@@ -147,7 +163,7 @@ impl<'a> Page<'a> {
             if length.is_some() && previous.replace(number).is_some_and(|previous| previous + 1 < number) {
                 table.push(Vec::new(), vec![Cell(format!("{:>width$}", "⋮"), DIM)]);
             }
-            let numbers = costs.get(&number).map(|row| self.cells(row)).unwrap_or_default();
+            let numbers = costs.get(&number).map(|row| self.line_cells(row)).unwrap_or_default();
             let style = if costs.contains_key(&number) { PLAIN } else { DIM };
             let text = self.sources.line(path, number).unwrap_or_default().to_owned();
             table.push(numbers, vec![Cell(format!("{number:>width$}  "), DIM), Cell(text, style)]);
@@ -163,9 +179,11 @@ impl<'a> Page<'a> {
     fn assembly(&mut self, function: FunctionId) -> String {
         let mut table = self.table("instructions that ran");
         let mut previous: Option<&Location> = None;
+        // RISC-V has no instruction at an odd address.
+        let is_x86 = self.profile.locations().any(|(_, location)| location.address % 2 == 1);
         for instruction in costs::instructions(self.profile, function) {
             let here = instruction.innermost;
-            if previous.is_some_and(|previous| here.address.wrapping_sub(previous.address) > LONGEST_INSTRUCTION) {
+            if previous.is_some_and(|previous| self.has_gap(previous, here, is_x86)) {
                 table.push(Vec::new(), vec![Cell("  ⋮".to_owned(), DIM)]);
             }
             let place = |location: &Location| (location.function, location.file, location.line);
@@ -175,6 +193,19 @@ impl<'a> Page<'a> {
             self.push_instruction(&mut table, &instruction);
         }
         table.render(self.colour)
+    }
+
+    /// Whether there must be instructions between two that are listed. The profile does not hold their lengths.
+    fn has_gap(&self, previous: &Location, next: &Location, is_x86: bool) -> bool {
+        let text = |address| self.profile.instruction(self.profile.function(previous.function).module, address);
+        let longest = match text(previous.address).unwrap_or_default() {
+            _ if !is_x86 => 4,
+            "ret" => 2,
+            jump if jump.starts_with('j') && !jump.contains('[') => 6,
+            _ => 15,
+        };
+        next.address.wrapping_sub(previous.address) > longest
+            || (previous.address..next.address).skip(1).any(|address| text(address).is_some())
     }
 
     /// `graph.c:17  total += depth[node];`
@@ -201,7 +232,7 @@ impl<'a> Page<'a> {
         let text = instruction.text.unwrap_or_default();
         let indent = Cell::plain(" ".repeat(address.len() + text.len()));
         let first = [Cell(address, DIM), Cell::plain(text)].into_iter().chain(callees.next());
-        table.push(self.cells(&instruction.costs), first.collect());
+        table.push(self.cells(&instruction.costs, instruction.criticality), first.collect());
         callees.for_each(|callee| table.push(Vec::new(), vec![indent.clone(), callee]));
     }
 }

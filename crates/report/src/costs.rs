@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 pub(crate) use whyslow_profile::Row;
 use whyslow_profile::{FunctionId, Location, Profile, StringId};
 
+use crate::criticality::{self, Means};
+
 /// Functions, hottest first.
 pub(crate) fn by_function(profile: &Profile, metric: usize) -> Vec<Row<FunctionId>> {
     hottest_first(profile, metric, profile.gather(|location| location.function, |_| true))
@@ -51,6 +53,7 @@ pub(crate) struct Instruction<'a> {
     /// Its place in the innermost inlined function.
     pub innermost: &'a Location,
     pub calls: BTreeMap<FunctionId, u64>,
+    pub criticality: Option<Means>,
 }
 
 /// The instructions of a function and of what was inlined into it, by address.
@@ -69,11 +72,13 @@ pub(crate) fn instructions(profile: &Profile, function: FunctionId) -> Vec<Instr
             innermost.insert(key(location), (depth, location));
         }
     }
-    let mut found = BTreeMap::new();
+    let (mut found, sums) = (BTreeMap::new(), criticality::by(profile, key));
     for Row { key: (module, address), own, total } in profile.gather(key, |_| true) {
         if let Some(&(_, innermost)) = innermost.get(&(module, address)) {
             let (costs, text) = (Row { key: address, own, total }, profile.instruction(module, address));
-            found.insert((module, address), Instruction { costs, text, innermost, calls: BTreeMap::new() });
+            let criticality = sums.get(&(module, address)).and_then(Means::of);
+            found
+                .insert((module, address), Instruction { costs, text, innermost, calls: BTreeMap::new(), criticality });
         }
     }
     for call in profile.calls() {

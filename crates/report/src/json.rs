@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use whyslow_profile::{Exit, FunctionId, Profile, RunDetails, StringId};
 
 use crate::costs::{self, Entries};
+use crate::criticality::{self, Means};
 use crate::views::split_at_limit;
 use crate::{Options, View};
 
@@ -35,6 +36,8 @@ fn per_metric<T>(profile: &Profile, values: Vec<T>) -> PerMetric<'_, T> {
 struct Report<'a> {
     totals: PerMetric<'a, u64>,
     metrics: PerMetric<'a, &'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    margins: Option<PerMetric<'a, f64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<Run<'a>>,
     functions: Vec<Function<'a>>,
@@ -66,6 +69,8 @@ pub(crate) struct Run<'a> {
     inputs_fingerprint: String,
     threads: u32,
     processes: u32,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    idealised: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -76,7 +81,7 @@ struct Costs<'a> {
 }
 
 #[derive(Serialize)]
-struct Place<'a> {
+pub(crate) struct Place<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +99,8 @@ struct Function<'a> {
     calls: Option<u64>,
     #[serde(flatten)]
     costs: Costs<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    margins: Option<PerMetric<'a, f64>>,
 }
 
 #[derive(Serialize)]
@@ -103,6 +110,8 @@ struct Line<'a> {
     place: Place<'a>,
     #[serde(flatten)]
     costs: Costs<'a>,
+    #[serde(flatten)]
+    criticality: Option<Means>,
 }
 
 #[derive(Serialize)]
@@ -136,6 +145,7 @@ impl<'a> Run<'a> {
             inputs_fingerprint: format!("{:016x}", run.inputs_fingerprint),
             threads: run.threads,
             processes: run.processes,
+            idealised: &run.idealised,
         }
     }
 }
@@ -147,7 +157,7 @@ impl<'a> Costs<'a> {
 }
 
 impl<'a> Place<'a> {
-    fn new(profile: &'a Profile, file: StringId, line: u32) -> Self {
+    pub fn new(profile: &'a Profile, file: StringId, line: u32) -> Self {
         Self { file: (file != StringId::EMPTY).then(|| profile.string(file)), line: (line > 0).then_some(line) }
     }
 }
@@ -157,6 +167,7 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     let report = Report {
         totals: per_metric(profile, costs::totals(profile)),
         metrics: per_metric(profile, profile.metrics().iter().map(|metric| metric.kind.name()).collect()),
+        margins: margins(profile, None),
         run: profile.run().map(Run::new),
         functions: functions(profile, options),
         view: match &options.view {
@@ -174,6 +185,13 @@ pub(crate) fn write_pretty(report: &impl Serialize, out: &mut dyn Write) -> io::
     writeln!(out)
 }
 
+/// The half-widths of the 95% intervals of the totals or a function's self costs, if any metric has them.
+fn margins(profile: &Profile, function: Option<FunctionId>) -> Option<PerMetric<'_, f64>> {
+    let metrics = profile.metrics().iter().enumerate();
+    let margins = metrics.filter_map(|(index, metric)| Some((metric.name.as_str(), profile.margin(index, function)?)));
+    Some(margins.collect()).filter(|margins: &Object<_, _>| !margins.0.is_empty())
+}
+
 fn functions<'a>(profile: &'a Profile, options: &Options) -> Vec<Function<'a>> {
     let entries = Entries::of_functions(profile);
     let describe = |row: &costs::Row<FunctionId>| {
@@ -185,16 +203,19 @@ fn functions<'a>(profile: &'a Profile, options: &Options) -> Vec<Function<'a>> {
             inlined: entries.inlined,
             calls: entries.calls,
             costs: Costs::new(profile, row),
+            margins: margins(profile, Some(row.key)),
         }
     };
     split_at_limit(&costs::by_function(profile, options.metric), options).0.iter().map(describe).collect()
 }
 
 fn lines<'a>(profile: &'a Profile, options: &Options) -> Vec<Line<'a>> {
+    let criticality = criticality::by(profile, costs::Line::of);
     let describe = |row: &costs::Row<costs::Line>| Line {
         function: profile.function_name(row.key.function),
         place: Place::new(profile, row.key.file, row.key.number),
         costs: Costs::new(profile, row),
+        criticality: criticality.get(&row.key).and_then(Means::of),
     };
     split_at_limit(&costs::by_line(profile, options.metric), options).0.iter().map(describe).collect()
 }
@@ -217,14 +238,16 @@ fn stacks<'a>(profile: &'a Profile, options: &Options) -> Vec<Stack<'a>> {
 }
 
 fn instructions<'a>(profile: &'a Profile, functions: &[FunctionId]) -> Vec<Instruction<'a>> {
-    let describe = |costs::Instruction { costs, text, innermost, .. }: costs::Instruction<'a>| Instruction {
-        address: format!("{:#x}", costs.key),
-        text,
-        line: Line {
-            function: profile.function_name(innermost.function),
-            place: Place::new(profile, innermost.file, innermost.line),
-            costs: Costs::new(profile, &costs),
-        },
-    };
+    let describe =
+        |costs::Instruction { costs, text, innermost, criticality, .. }: costs::Instruction<'a>| Instruction {
+            address: format!("{:#x}", costs.key),
+            text,
+            line: Line {
+                function: profile.function_name(innermost.function),
+                place: Place::new(profile, innermost.file, innermost.line),
+                costs: Costs::new(profile, &costs),
+                criticality,
+            },
+        };
     functions.iter().flat_map(|&function| costs::instructions(profile, function)).map(describe).collect()
 }

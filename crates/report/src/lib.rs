@@ -1,7 +1,8 @@
-//! What people see of a profile: the summary, tables, annotated code, JSON and the flame graph.
+//! What people see of a profile: the summary, tables, annotated code, explanations, comparisons, JSON and flame graphs.
 //!
 //! Every function takes a [`Profile`](whyslow_profile::Profile) and returns text or writes it to a writer that the
-//! caller buffers. Only annotation reads anything else, namely source files. All views agree on three rules:
+//! caller buffers. Only annotation and explanation read anything else, namely source files.
+//! All views agree on three rules:
 //!
 //! - An inlined function is a function of its own, and its cost is part of its host's total, not of its host's self.
 //! - A total counts each stack once, so recursion never takes it past 100%.
@@ -13,7 +14,9 @@
 
 mod annotate;
 mod costs;
+mod criticality;
 mod diff;
+mod explain;
 mod flame;
 mod json;
 mod lookup;
@@ -27,6 +30,7 @@ mod views;
 use std::path::PathBuf;
 
 pub use diff::{Comparison, DiffFormat};
+pub use explain::Explainer;
 pub use flame::write_flame_graph;
 pub use json::write_json;
 pub use lookup::{Error, find_functions, find_metric};

@@ -15,6 +15,8 @@ pub enum Error {
     NoSuchMetric { name: String, available: Vec<String> },
     #[error("no function called `{name}` ran; {}", advice(nearest))]
     NoSuchFunction { name: String, nearest: Vec<String> },
+    #[error("this profile has no dependence graph to explain; make one with `{command}`")]
+    NoGraph { command: String },
 }
 
 fn advice(nearest: &[String]) -> String {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails};
 
-use crate::costs::{self, Entries};
+use crate::costs::{self, Entries, Row};
 use crate::lookup::find_functions;
-use crate::names;
 use crate::table::{Cell, Table};
 use crate::text::{self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, percent, quote, ratio, shorten};
+use crate::{explain, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -26,13 +26,14 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let entries = Entries::of_functions(profile);
     let has_ipc = costs::ipc(profile, &costs::totals(profile)).is_some();
 
-    let headings = ["self", "total", &profile.metrics()[metric].name].into_iter().chain(has_ipc.then_some("IPC"));
+    let headings = ["self", "total", &profile.metrics()[metric].name, ""].into_iter().chain(has_ipc.then_some("IPC"));
     let mut table = Table::new(headings.map(str::to_owned).collect(), "function");
     for row in rows.iter().take(worth_a_row.clamp(1, HOTTEST_FUNCTIONS)) {
         let mut numbers = vec![
             Cell(percent(row.own[metric], whole), heat(row.own[metric], whole)),
             Cell::plain(percent(row.total[metric], whole)),
             Cell::plain(grouped(row.own[metric])),
+            margin_cell(profile, metric, row),
         ];
         numbers.extend(costs::ipc(profile, &row.own).map(|ipc| Cell::plain(format!("{ipc:.2}"))));
         let mark = entries[row.key.index()].mark();
@@ -48,7 +49,18 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let file = if saved == DEFAULT_PATH { String::new() } else { format!(" {}", quote(&saved)) };
     let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
     summary += &table.render(colour);
+    if profile.explanation().is_some() {
+        let best = explain::best_fix(profile).map(|fix| format!("{}.\n", paint(&fix, PLAIN, colour)));
+        let command = paint(&format!("whyslow explain{file}"), BOLD, colour);
+        summary += &format!("\n{}What to fix, and why: {command}", best.unwrap_or_default());
+    }
     summary + &format!("\nSaved {}. Next: {}\n", paint(&saved, PLAIN, colour), paint(&next, BOLD, colour))
+}
+
+/// The 95% interval of a function's self cost. It is blank, and its column takes no room, unless that is estimated.
+pub(crate) fn margin_cell(profile: &Profile, metric: usize, row: &Row<FunctionId>) -> Cell {
+    let margin = profile.margin(metric, Some(row.key)).unwrap_or(0.0);
+    Cell(text::relative_margin(margin, row.own[metric] as f64).unwrap_or_default(), DIM)
 }
 
 /// A name for `--annotate` that finds `function`, and is short if it can be.
@@ -66,6 +78,7 @@ pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> Stri
         overview += &format!("{}\n", paint(&title(run), BOLD, colour));
     }
     overview += &totals(profile, colour);
+    overview.extend(explain::topdown_line(profile).map(|line| format!("  {line}\n")));
     if let Some(run) = profile.run() {
         for warning in run.warnings.iter().take(warnings) {
             overview += &format!("{} {}\n", paint("warning:", WARM, colour), paint(warning, PLAIN, colour));
@@ -92,6 +105,7 @@ pub(crate) fn title(run: &RunDetails) -> String {
             Exit::Code(code) => Some(format!("exit status {code}")),
             Exit::Signal(signal) => Some(format!("killed by signal {signal}")),
         }),
+        (!run.idealised.is_empty()).then(|| format!("as if without {}", run.idealised.join(", "))),
         (!run.repeatable).then(|| "not repeatable".to_owned()),
     ];
     let notes: Vec<_> = notes.into_iter().flatten().collect();
@@ -111,8 +125,10 @@ fn totals(profile: &Profile, colour: bool) -> String {
     let line = |&(metric, &total): &(&whyslow_profile::Metric, &u64)| {
         let kind = paint(&format!("{:9}", metric.kind.name()), DIM, colour);
         let rate = rate(profile, &totals, &metric.name, total).unwrap_or_default();
-        let line = format!("  {:name_width$}  {:>count_width$}  {kind} {rate}", metric.name, grouped(total));
-        format!("{}\n", line.trim_end())
+        let margin = profile.metric(&metric.name).and_then(|metric| profile.margin(metric, None)).unwrap_or(0.0);
+        let margin = text::relative_margin(margin, total as f64).map_or(String::new(), |margin| margin + ", ");
+        let line = format!("  {:name_width$}  {:>count_width$}  {kind} {margin}{rate}", metric.name, grouped(total));
+        format!("{}\n", line.trim_end_matches([' ', ',']))
     };
     shown.iter().map(line).collect()
 }

@@ -32,14 +32,14 @@ impl Table {
     pub fn render(&self, colour: bool) -> String {
         let width = |column: usize| {
             let cells = self.rows.iter().filter_map(|(numbers, _)| numbers.get(column));
-            cells.map(|cell| cell.0.len()).max().unwrap_or(0)
+            cells.map(|cell| cell.0.chars().count()).max().unwrap_or(0)
         };
         let widths: Vec<_> = (0..self.rows[0].0.len()).map(width).collect();
         let blank = Cell::plain("");
         let mut rendered = String::new();
         for (numbers, text) in &self.rows {
             let mut line = String::new();
-            for (column, &width) in widths.iter().enumerate() {
+            for (column, &width) in widths.iter().enumerate().filter(|&(_, &width)| width > 0) {
                 let Cell(number, style) = numbers.get(column).unwrap_or(&blank);
                 line += &format!("  {}", paint(&format!("{number:>width$}"), *style, colour));
             }

@@ -56,6 +56,16 @@ pub(crate) fn whole_number(value: f64) -> String {
     sign.to_owned() + &grouped(value.abs().round() as u64)
 }
 
+/// `±1.2%`, unless the value is exact or zero.
+pub(crate) fn relative_margin(margin: f64, value: f64) -> Option<String> {
+    let percent = 100.0 * margin / value;
+    (margin > 0.0 && value > 0.0).then(|| match percent {
+        ..0.995 => format!("±{:.2}%", percent.max(0.01)),
+        ..9.95 => format!("±{percent:.1}%"),
+        _ => format!("±{percent:.0}%"),
+    })
+}
+
 /// A count with its noun: `1 call`, `2,000 calls`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

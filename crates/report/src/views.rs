@@ -14,6 +14,8 @@ use crate::{Options, View, annotate, summary};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
+/// Right after the cost that it belongs to.
+const MARGIN_COLUMN: usize = 3;
 
 /// Writes a report for people.
 pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
@@ -23,7 +25,9 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         View::Stacks => stacks(&profile.without_lines(), options),
         View::Annotated(functions) => return annotate::write(profile, functions, options, out),
     };
-    write!(out, "{}{body}", summary::overview(profile, usize::MAX, options.colour))
+    write!(out, "{}{body}", summary::overview(profile, usize::MAX, options.colour))?;
+    let pointer = paint("`whyslow explain` says what to fix, and what each fix would buy.", DIM, options.colour);
+    if profile.explanation().is_some() { writeln!(out, "{pointer}") } else { Ok(()) }
 }
 
 /// The numbers that the function and line tables share: the chosen metric, then the rates that explain it.
@@ -100,11 +104,13 @@ fn functions(profile: &Profile, options: &Options) -> String {
 
     let has_calls = !profile.calls().is_empty();
     let mut headings = columns.headings();
+    headings.insert(MARGIN_COLUMN, String::new());
     headings.extend(has_calls.then(|| "calls".to_owned()));
     let mut table = Table::new(headings, "function");
     for row in shown {
         let entries = entries[row.key.index()];
         let mut numbers = columns.cells(row);
+        numbers.insert(MARGIN_COLUMN, summary::margin_cell(profile, options.metric, row));
         numbers.extend(entries.calls.map(|calls| Cell::plain(compact(calls))));
         let mut text =
             vec![Cell::plain(for_table(profile.function_name(row.key))), Cell(entries.mark().to_owned(), DIM)];

@@ -1,6 +1,7 @@
 //! The command line: parse, call, print.
 
 mod diff;
+mod explain;
 mod export;
 mod machine;
 mod output;
@@ -26,6 +27,8 @@ enum Command {
     Run(run::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
+    /// Say why the run took so long, and what each fix would buy
+    Explain(explain::Args),
     /// Compare two profiles by function and metric, and fail on a regression
     Diff(diff::Args),
     /// Write a profile as a flame graph, or in another tool's format
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),
+        Command::Explain(args) => explain::main(args),
         Command::Diff(args) => diff::main(args),
         Command::Export(args) => export::main(args),
         Command::Machine(args) => machine::main(args),

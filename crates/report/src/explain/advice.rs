@@ -1,0 +1,219 @@
+//! The part of an explanation that says what to do.
+
+use whyslow_profile::{Category, Extent, Fix, Location};
+
+use super::fixes::{Pair, Relation};
+use super::{Explainer, NOTABLE, Page, percent, points, share, wording};
+use crate::table::{Cell, Table};
+use crate::text::{BOLD, DIM, PLAIN, compact, paint, ratio, shorten};
+
+const MOST_PAIRS: usize = 4;
+const OTHER_FIXES: usize = 8;
+/// Of the run. A smaller saving would be shown as 0.0%.
+const SMALLEST_SHARE: f64 = 0.0005;
+const INDENT: &str = "   ";
+
+impl Explainer<'_> {
+    /// `at graph.c:17 in search`
+    pub(super) fn site(&self, fix: &Fix) -> String {
+        let location = self.location(fix.location);
+        let function = self.short_name(location.function);
+        match fix.extent {
+            Extent::Function => format!("in {function}"),
+            Extent::Instruction | Extent::Line => format!("at {} in {function}", self.place(location)),
+        }
+    }
+
+    pub(super) fn remedy(&self, fix: &Fix) -> String {
+        let instruction = self.instruction(self.location(fix.location));
+        let particular = instruction.and_then(|text| wording::remedy_for(fix.category, text));
+        wording::capitalised(particular.unwrap_or(wording::of(fix.category).remedy))
+    }
+
+    /// What the counts say of the place.
+    fn evidence(&self, fix: &Fix) -> Option<String> {
+        let (profile, here) = (self.profile, self.location(fix.location));
+        let is_covered = |other: &Location| {
+            other.function == here.function
+                && (fix.extent == Extent::Function || (other.file, other.line) == (here.file, here.line))
+                && (fix.extent != Extent::Instruction || other.address == here.address)
+        };
+        let nodes: Vec<_> = profile.nodes().filter(|(_, node)| is_covered(profile.location(node.location))).collect();
+        let count = |name| {
+            let costs = profile.self_costs(profile.metric(name)?);
+            Some(nodes.iter().map(|(id, _)| costs[id.index()]).sum::<u64>())
+        };
+        let rate =
+            |part: u64, whole: u64| Some(100.0 * ratio(part, whole)?).filter(|&rate| (1.0..=100.0).contains(&rate));
+        match fix.category {
+            Category::Bmisp => {
+                let branches = count("branches")?;
+                let rate = rate(count("branch_misses")?, branches)?;
+                Some(format!("About {rate:.0}% of the {} branches here go wrong.", compact(branches)))
+            }
+            Category::Dmiss => {
+                let accesses = count("loads")? + count("stores")?;
+                let misses = |metric| rate(count(metric)?, accesses);
+                let mut sentence =
+                    format!("Of {} accesses here, {:.0}% miss it", compact(accesses), misses("l1d_misses")?);
+                sentence.extend(misses("llc_misses").map(|rate| format!(", {rate:.0}% go all the way to memory")));
+                sentence.extend(misses("dtlb_misses").map(|rate| format!(", {rate:.0}% miss the TLB")));
+                Some(sentence + ".")
+            }
+            _ => None,
+        }
+    }
+}
+
+impl<'p> Page<'_, 'p> {
+    pub(super) fn advice(&mut self) {
+        let ranking = &self.of.ranking;
+        self.heading("What to fix");
+        if ranking.leading.is_empty() {
+            self.prose("", "No one place is worth a fix: the time is spread out, or goes to useful work.");
+        } else {
+            self.legend("Each prediction is for the whole run, with that one delay gone and all else as it is.");
+        }
+        for (position, &fix) in ranking.leading.iter().enumerate() {
+            self.text += if position > 0 { "\n" } else { "" };
+            self.fix(fix);
+        }
+        let is_leading = |pair: &&Pair| pair.fixes.iter().all(|fix| ranking.leading.contains(fix));
+        let sentences: Vec<_> = ranking.pairs.iter().filter(is_leading).filter_map(|it| self.relation(it)).collect();
+        for sentence in sentences.into_iter().take(MOST_PAIRS).chain(self.spread()) {
+            self.text += "\n";
+            self.prose("", &sentence);
+        }
+    }
+
+    fn fix(&mut self, index: usize) {
+        let (of, fix) = (self.of, &self.of.found.fixes[index]);
+        let (words, location) = (wording::of(fix.category), of.location(fix.location));
+        let label = format!("{}. ", of.ranking.number(index));
+        self.styled(&label, &format!("{} {}", wording::capitalised(words.name), of.site(fix)), BOLD);
+        self.excerpt("", location);
+        if let Some(caller) = self.own_code_above(fix) {
+            self.excerpt("reached from ", caller);
+        }
+        let gain = match of.ranking.needed_by(index) {
+            Some((other, pair)) => format!(
+                "{} together with fix {}; alone it saves {}",
+                of.gain(pair.saving),
+                of.ranking.number(other),
+                share(fix.saving, of.found.whole.cycles.value)
+            ),
+            None => of.gain(fix.saving),
+        };
+        let doubt = if fix.saving.value > 0.0 && !fix.saving.is_significant() { ", on few samples" } else { "" };
+        self.styled("   Gain: ", &format!("{gain}{doubt}."), BOLD);
+        self.prose("   Why:  ", format!("{} {}", words.meaning, of.evidence(fix).unwrap_or_default()).trim_end());
+        self.prose("   Try:  ", &of.remedy(fix));
+    }
+
+    /// The line's text if its file can be read, or else the instruction.
+    pub(super) fn code(&mut self, location: &Location) -> String {
+        let line = self.sources.line(self.of.profile.string(location.file), location.line);
+        shorten(line.map(str::trim).or(self.of.instruction(location)).unwrap_or_default(), 70)
+    }
+
+    fn excerpt(&mut self, label: &str, location: &Location) {
+        let place = paint(&format!("{label}{} |", self.of.place(location)), DIM, self.colour);
+        let line = format!("{INDENT}{place} {}", paint(&self.code(location), PLAIN, self.colour));
+        self.text += &(line.trim_end().to_owned() + "\n");
+    }
+
+    /// For a fix in a library, the nearest line of the user's own on its heaviest stack.
+    fn own_code_above(&mut self, fix: &Fix) -> Option<&'p Location> {
+        let profile = self.of.profile;
+        let nodes = profile.nodes().filter(|(_, node)| node.location == fix.location);
+        let (heaviest, _) = nodes.max_by_key(|(id, _)| profile.self_costs(profile.default_metric())[id.index()])?;
+        let mut is_own = |location: &Location| {
+            let path = profile.string(location.file);
+            !path.starts_with("/usr/") && !path.contains("/.cargo/") && self.sources.line(path, location.line).is_some()
+        };
+        let own = profile.stack(heaviest).find(|&node| is_own(profile.location_of(node)))?;
+        (own != heaviest).then(|| profile.location_of(own))
+    }
+
+    fn relation(&self, pair: &Pair) -> Option<String> {
+        let of = self.of;
+        let mut fixes = pair.fixes;
+        fixes.sort_by_key(|&fix| of.ranking.number(fix));
+        let [first, second] = fixes.map(|fix| of.ranking.number(fix));
+        let alone = fixes.map(|fix| of.found.fixes[fix].saving.value);
+        let [sum, both] = [alone[0] + alone[1], pair.saving.value].map(|it| percent(it, of.found.whole.cycles.value));
+        let (larger, smaller) = if alone[0] >= alone[1] { (first, second) } else { (second, first) };
+        let fixes = format!("Fixes {first} and {second}");
+        Some(match pair.relation {
+            Relation::Independent => return None,
+            Relation::OnlyTogether => format!(
+                "{fixes} pay only together (parallel). The two delays run side by side, so removing one leaves the \
+                 core waiting for the other. Both save {both}, where their own savings add up to {sum}."
+            ),
+            Relation::BetterTogether => {
+                format!("{fixes} pay more together (parallel): both save {both}, where their savings add up to {sum}.")
+            }
+            Relation::EitherIsEnough => format!(
+                "{fixes} remove the same cycles (serial), so either is enough: choose the easier. Both save {both}, \
+                 not {sum}."
+            ),
+            Relation::LargerIsEnough => {
+                format!("After fix {larger}, fix {smaller} adds little (serial): both save {both}, not {sum}.")
+            }
+            Relation::Overlapping => format!("{fixes} overlap (serial): both save {both}, not {sum}."),
+        })
+    }
+
+    /// Points out a cause that costs much more in all than the leading fixes would save.
+    fn spread(&self) -> Option<String> {
+        let Explainer { found, breakdown, ranking, .. } = self.of;
+        let leading = || ranking.leading.iter().map(|&fix| &found.fixes[fix]);
+        let best = leading().map(|fix| fix.saving.value).fold(0.0, f64::max);
+        let software = Category::ALL.into_iter().filter(|category| !category.is_hardware());
+        let costs = software.filter_map(|category| Some((category, breakdown.cost(category)?)));
+        let (category, cost) = costs.max_by(|first, second| first.1.value.total_cmp(&second.1.value))?;
+        let listed: f64 = leading().filter(|fix| fix.category == category).map(|fix| fix.saving.value).sum();
+        let is_paired = ranking.leading.iter().any(|&fix| ranking.needed_by(fix).is_some());
+        (!is_paired && cost.value > (2.0 * listed.max(best)).max(5.0 * NOTABLE * breakdown.cycles.value)).then(|| {
+            let (words, gain) = (wording::of(category), self.of.gain(cost));
+            format!(
+                "The largest cause is spread over many places: the {}. With all of it gone: {gain}. Try: {}",
+                words.name, words.remedy
+            )
+        })
+    }
+
+    pub(super) fn hardware(&mut self) {
+        let breakdown = &self.of.breakdown;
+        let mut costs: Vec<_> = (Category::ALL.into_iter().filter(|category| category.is_hardware()))
+            .filter_map(|category| Some((category, breakdown.cost(category)?)))
+            .filter(|(_, cost)| cost.value >= NOTABLE * breakdown.cycles.value)
+            .collect();
+        costs.sort_by(|first, second| second.1.value.total_cmp(&first.1.value));
+        self.heading("What only other hardware can change");
+        if costs.is_empty() {
+            self.prose("", "Neither a wider core nor a larger instruction window would save 1%.");
+        }
+        for (category, cost) in costs {
+            let (words, upgrade, gain) = (wording::of(category), wording::upgrade(category), self.of.gain(cost));
+            self.prose("- ", &format!("{upgrade}: {gain}. {} To need it less, {}", words.meaning, words.remedy));
+        }
+    }
+
+    pub(super) fn other_fixes(&mut self) {
+        let (of, cycles) = (self.of, self.of.found.whole.cycles.value);
+        let others = of.ranking.all[of.ranking.leading.len()..].iter().map(|&fix| &of.found.fixes[fix]);
+        let others: Vec<_> =
+            others.filter(|fix| fix.saving.value >= SMALLEST_SHARE * cycles).take(OTHER_FIXES).collect();
+        if others.is_empty() {
+            return;
+        }
+        let mut table = Table::new(["saves", ""].map(str::to_owned).into(), "without the");
+        for fix in others {
+            let numbers = vec![Cell::plain(percent(fix.saving.value, cycles)), Cell(points(fix.saving, cycles), DIM)];
+            table.push(numbers, vec![Cell::plain(format!("{} {}", wording::of(fix.category).name, of.site(fix)))]);
+        }
+        self.heading("Smaller fixes");
+        self.text += &table.render(self.colour);
+    }
+}

@@ -1,0 +1,35 @@
+//! `whyslow explain`
+
+use std::io;
+use std::path::PathBuf;
+
+use whyslow_profile::{DEFAULT_PATH, Profile};
+use whyslow_report::{Explainer, find_functions};
+
+use crate::output::{has_colour, to_stdout};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The profile to read
+    #[arg(default_value = DEFAULT_PATH)]
+    file: PathBuf,
+    /// Explain this function alone, with the code inlined into it
+    #[arg(long, value_name = "F")]
+    function: Option<String>,
+    /// Look for source files under this directory first
+    #[arg(long, value_name = "DIR")]
+    source_dir: Option<PathBuf>,
+    /// Print JSON, with every fix, function and line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args) -> anyhow::Result<()> {
+    let profile = Profile::load(&args.file)?;
+    let functions = args.function.map(|name| find_functions(&profile, &name)).transpose()?;
+    let explainer = Explainer::new(&profile, functions.unwrap_or_default())?;
+    to_stdout(|out| match args.json {
+        true => explainer.write_json(out),
+        false => explainer.write_text(args.source_dir.as_deref(), has_colour(&io::stdout()), out),
+    })
+}
