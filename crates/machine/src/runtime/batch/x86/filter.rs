@@ -7,7 +7,7 @@ use super::lists::{Column, List};
 use crate::runtime::sets::Key;
 use crate::runtime::tlb_sets::MAX_RECENT;
 
-const MAX_CLASSES: usize = 2 * MAX_RECENT as usize;
+pub const MAX_CLASSES: usize = 2 * MAX_RECENT as usize;
 
 #[repr(C, align(64))]
 pub struct Filter {

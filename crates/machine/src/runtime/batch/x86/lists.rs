@@ -3,7 +3,7 @@
 use super::lanes::{Avx2, LANES, Lanes};
 
 /// The most records that go through the passes together.
-pub const CAPACITY: usize = 2304;
+pub const CAPACITY: usize = 4608;
 /// A pass works in whole vectors and looks ahead, and ignores what it finds past the end.
 const SLACK: usize = 80;
 

@@ -58,6 +58,8 @@ struct Work {
     /// The records that passed the filter. The places in `lists` and `outcomes` are theirs.
     survivors: List,
     outcomes: Column,
+    /// The survivors that passed the filter of pages.
+    new_pages: List,
     lists: [List; 2],
     scratch: Scratch,
     wide: wide_filter::Scratch,
@@ -86,7 +88,7 @@ impl Passes {
             unit,
             line_shift,
             recent_lines: Filter::new(recent_lines(machine)),
-            recent_pages: Filter::new(tlb_sets.min().unwrap_or(1)),
+            recent_pages: Filter::new(tlb_sets.fold(wide_filter::STEP as u32 / 2, u32::min)),
             first: Sets::split([shape(&l1d), shape(&l1i)])?,
             outer: machine.outer.iter().map(|cache| Sets::shared(shape(cache))).collect::<io::Result<_>>()?,
             tlbs: machine.dtlb.map(|_| TlbSets::new(machine)).transpose()?,
@@ -141,7 +143,7 @@ impl Passes {
 
     #[target_feature(enable = "avx2,bmi1,popcnt")]
     unsafe fn run_avx2(&mut self, unit: Avx2, records: &[Record]) -> u64 {
-        self.filter(unit.avx2(), records);
+        self.filter(unit, records);
         // SAFETY: the caller vouches for the sites.
         unsafe { self.run(unit, records) }
     }
@@ -149,13 +151,9 @@ impl Passes {
     #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
     unsafe fn run_avx512(&mut self, unit: Avx512, records: &[Record]) -> u64 {
         if self.line_shift == wide_filter::LINE_SHIFT {
-            let (Work { survivors, wide, .. }, (steps, rest)) = (&mut *self.work, records.as_chunks());
-            wide_filter::run(&mut self.recent_lines, steps, wide, survivors);
-            for (place, record) in (steps.as_flattened().len() as u32..).zip(rest) {
-                let key = record.key(self.line_shift);
-                (survivors.keys.0[survivors.length], survivors.places.0[survivors.length]) = (key, place);
-                survivors.length += usize::from(self.recent_lines.passes(key));
-            }
+            let Work { survivors, new_pages, wide, .. } = &mut *self.work;
+            wide.filter_lines(&mut self.recent_lines, records, survivors);
+            wide.filter_pages(&mut self.recent_pages, survivors.length, new_pages);
         } else {
             self.filter(unit.avx2(), records);
         }
@@ -165,7 +163,7 @@ impl Passes {
 
     #[inline(always)]
     fn filter(&mut self, avx2: Avx2, records: &[Record]) {
-        let Work { survivors, scratch: Scratch { columns, .. }, .. } = &mut *self.work;
+        let Work { survivors, new_pages, scratch: Scratch { columns, .. }, .. } = &mut *self.work;
         let (whole, rest) = records.as_chunks();
         for (keys, records) in columns[0].vectors_mut(records.len()).iter_mut().zip(whole) {
             avx2.keys(records, self.line_shift).store(keys);
@@ -174,11 +172,17 @@ impl Passes {
             *key = record.key(self.line_shift);
         }
         self.recent_lines.run(avx2, columns, records.len(), survivors);
+        let (length, page_shift) = (survivors.length, PAGE_SHIFT - self.line_shift);
+        for (pages, keys) in columns[0].vectors_mut(length).iter_mut().zip(survivors.keys.vectors(length)) {
+            let keys = avx2.load(keys);
+            (keys >> page_shift & !1 | keys & 1).store(pages);
+        }
+        self.recent_pages.run(avx2, columns, length, new_pages);
     }
 
     #[inline(always)]
     unsafe fn run(&mut self, unit: impl Unit, records: &[Record]) -> u64 {
-        let Work { survivors, outcomes, lists: [list, next], scratch, .. } = &mut *self.work;
+        let Work { survivors, outcomes, new_pages, lists: [list, next], scratch, .. } = &mut *self.work;
         let (avx2, mut list, mut next) = (unit.avx2(), list, next);
         let length = survivors.length;
         let keys = survivors.keys.vectors(length);
@@ -206,12 +210,7 @@ impl Passes {
             (list, next) = (next, list);
         }
         if let Some(TlbSets { first, second }) = &mut self.tlbs {
-            let page_shift = PAGE_SHIFT - self.line_shift;
-            for (pages, keys) in scratch.columns[0].vectors_mut(length).iter_mut().zip(keys) {
-                let keys = avx2.load(keys);
-                (keys >> page_shift & !1 | keys & 1).store(pages);
-            }
-            self.recent_pages.run(avx2, &mut scratch.columns, length, list);
+            list = new_pages;
             for level in std::iter::once(first).chain(second) {
                 scratch.list_misses::<false>(unit, level, list, next);
                 note(next, TLB_MISS, outcomes);
@@ -237,14 +236,21 @@ impl Passes {
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn charge(stalls: &Stalls, events: &List, records: &[Record]) -> u64 {
-    let mut total = _mm256_setzero_si256();
+    // The sum of a site that misses again and again stays in a register, or each would wait for the last one's store.
+    static MASKS: [[i64; 4]; 2] = [[0; 4], [-1; 4]];
+    let (mut last_site, mut sum, mut total) = (std::ptr::null_mut(), _mm256_setzero_si256(), _mm256_setzero_si256());
+    let masks = std::hint::black_box(&MASKS);
     for (&outcome, &place) in events.keys.0[..events.length].iter().zip(&events.places.0) {
         let record = records[place as usize];
         let (site, misses) = (record.misses(), stalls.misses(outcome as Outcome + record.kind() as Outcome));
+        let is_repeat = std::mem::replace(&mut last_site, site) == site;
+        let stored = std::hint::select_unpredictable(is_repeat, masks.as_ptr().cast(), site.cast_const());
         // SAFETY: a `Misses` is as large as a vector, and the caller vouches for the site.
         unsafe {
             let misses = _mm256_loadu_si256(std::ptr::from_ref(misses).cast());
-            _mm256_storeu_si256(site.cast(), _mm256_add_epi64(misses, _mm256_loadu_si256(site.cast())));
+            let kept = _mm256_and_si256(sum, _mm256_loadu_si256(masks[usize::from(is_repeat)].as_ptr().cast()));
+            sum = _mm256_add_epi64(kept, _mm256_add_epi64(misses, _mm256_loadu_si256(stored.cast())));
+            _mm256_storeu_si256(site.cast(), sum);
             total = _mm256_add_epi64(total, misses);
         }
     }

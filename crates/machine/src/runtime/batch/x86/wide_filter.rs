@@ -7,16 +7,16 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::filter::Filter;
+use super::filter::{Filter, MAX_CLASSES};
 use super::lists::{CAPACITY, Column, List};
 use crate::runtime::Record;
+use crate::runtime::line_map::PAGE_SHIFT;
 
 pub const STEP: usize = 32;
 /// The only size of line that this handles.
 pub const LINE_SHIFT: u32 = 6;
 /// A class's mask is the AND of one for its low bits and one for the rest.
 const LOW_BITS: usize = 4;
-const CLASS_BITS: usize = 7;
 
 /// A constant vector, given the value of each element.
 macro_rules! vector {
@@ -36,8 +36,12 @@ macro_rules! vector {
 /// The low and the high halves of 32 keys.
 type Planes = [__m512i; 2];
 
-/// Each phase goes through this many steps at a time, since the host overlaps only short chains of instructions.
-const GROUP: usize = 24;
+/// Each of a step's three phases runs this many steps after the last, since the host overlaps only short chains.
+const LAG: usize = 2;
+const RING: usize = (2 * LAG + 1).next_power_of_two();
+
+/// Low halves, high halves and places.
+type Survivors = [Column<u16>; 3];
 
 #[derive(Clone, Copy)]
 struct Step {
@@ -47,12 +51,14 @@ struct Step {
     /// The same for each value of the low bits, and of the rest.
     by_low_bits: __m512i,
     by_high_bits: [i32; 8],
+    /// All but the last step have every record.
+    present: u32,
 }
 
 pub struct Scratch {
-    steps: [Step; GROUP],
-    /// The low halves, high halves and places of the survivors.
-    survivors: [Column<u16>; 3],
+    steps: [Step; RING],
+    lines: Survivors,
+    pages: Survivors,
 }
 
 impl Default for Scratch {
@@ -62,35 +68,87 @@ impl Default for Scratch {
     }
 }
 
-/// Lists the records that pass.
+impl Scratch {
+    /// Lists the records whose lines pass.
+    #[inline]
+    #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
+    pub fn filter_lines(&mut self, filter: &mut Filter, records: &[Record], out: &mut List) {
+        let (whole, rest) = records.as_chunks();
+        let mut last = [Record { address: 0, site: 0 }; STEP];
+        last[..rest.len()].copy_from_slice(rest);
+        let keys = |step: usize| {
+            let ahead = records.as_ptr().wrapping_add((step + AHEAD) * STEP);
+            for line in 0..8 {
+                if PF {
+                    _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(4 * line).cast());
+                }
+            }
+            planes(whole.get(step).unwrap_or(&last))
+        };
+        run::<{ MAX_CLASSES / STEP }>(filter, records.len(), keys, &mut self.steps, &mut self.lines, out);
+    }
+
+    /// Of the `length` records just listed, lists those whose pages pass a filter of at most [`STEP`] classes.
+    #[inline]
+    #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
+    pub fn filter_pages(&mut self, filter: &mut Filter, length: usize, out: &mut List) {
+        const SHIFT: i32 = (PAGE_SHIFT - LINE_SHIFT) as i32;
+        let keys = |step: usize| {
+            // SAFETY: both types are plain integers.
+            let load =
+                |half: usize| unsafe { transmute::<[u16; STEP], __m512i>(self.lines[half].0.as_chunks().0[step]) };
+            [
+                with_side(_mm512_shrdi_epi16::<SHIFT>(load(0), load(1)), load(0)),
+                _mm512_srli_epi16::<{ SHIFT as u32 }>(load(1)),
+            ]
+        };
+        run::<1>(filter, length, keys, &mut self.steps, &mut self.pages, out);
+    }
+}
+const AHEAD: usize = 6;
+const PF: bool = false;
+
+/// The table has `PARTS` vectors in each plane. `keys` gives those of a step.
 #[inline]
 #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
-pub fn run(filter: &mut Filter, records: &[[Record; STEP]], scratch: &mut Scratch, out: &mut List) {
-    assert!(records.len() * STEP <= CAPACITY);
-    // SAFETY: both types are plain integers.
-    let keys = unsafe { transmute::<[u32; 1 << CLASS_BITS], [[__m512i; 2]; 4]>(filter.last) };
-    let mut table = keys;
-    for (planes, [first, second]) in table.iter_mut().zip(keys) {
+fn run<const PARTS: usize>(
+    filter: &mut Filter,
+    count: usize,
+    keys: impl Fn(usize) -> Planes,
+    steps: &mut [Step; RING],
+    survivors: &mut Survivors,
+    out: &mut List,
+) {
+    assert!(count <= CAPACITY);
+    let saved = filter.last.as_mut_ptr().cast::<[[__m512i; 2]; PARTS]>();
+    // SAFETY: the filter is aligned, and has room for the most parts.
+    let mut table = unsafe { *saved };
+    for planes in &mut table {
+        let [first, second] = *planes;
         *planes = [narrow(first, second), _mm512_permutex2var_epi16(first, vector!(u16, |at| 2 * at + 1), second)];
     }
     let class_mask = _mm512_set1_epi16(filter.class_mask.into());
-    let (mut places, mut length) = (vector!(u16, |at| at), 0);
-    for group in records.chunks(GROUP) {
-        let steps = &mut scratch.steps[..group.len()];
-        for (step, records) in steps.iter_mut().zip(group) {
-            step.keys = planes(records);
+    let class_bits = (PARTS * STEP).ilog2() as usize;
+    let (mut places, mut length, total) = (vector!(u16, |at| at), 0, count.div_ceil(STEP));
+    for turn in 0..total + 2 * LAG {
+        if turn < total {
+            let step = &mut steps[turn % RING];
+            step.keys = keys(turn);
             step.by_bit = transpose(_mm512_and_si512(step.keys[0], class_mask));
         }
-        for step in steps.iter_mut() {
-            step.by_low_bits = matching(&step.by_bit[..LOW_BITS]);
-            let by_high_bits = _mm512_castsi512_si256(matching(&step.by_bit[LOW_BITS..CLASS_BITS]));
+        if let Some(index) = turn.checked_sub(LAG).filter(|&index| index < total) {
+            let step = &mut steps[index % RING];
+            step.present = u32::MAX >> ((index + 1) * STEP).saturating_sub(count);
+            step.by_low_bits = matching(u32::MAX, &step.by_bit[..LOW_BITS]);
+            let by_high_bits = _mm512_castsi512_si256(matching(step.present, &step.by_bit[LOW_BITS..class_bits]));
             // SAFETY: both types are plain integers.
             step.by_high_bits = unsafe { transmute::<__m256i, [i32; 8]>(by_high_bits) };
         }
-        for step in steps {
+        if let Some(index) = turn.checked_sub(2 * LAG) {
+            let step = &steps[index % RING];
             let passed = passing(&table, step, _mm512_and_si512(step.keys[0], class_mask));
             update(&mut table, step);
-            for (column, words) in scratch.survivors.iter_mut().zip([step.keys[0], step.keys[1], places]) {
+            for (column, words) in survivors.iter_mut().zip([step.keys[0], step.keys[1], places]) {
                 let kept = _mm512_mask_compress_epi16(words, passed, words);
                 // SAFETY: no more are kept than were seen, so the column's slack holds the vector.
                 unsafe { _mm512_storeu_si512(column.0.as_mut_ptr().add(length).cast(), kept) };
@@ -104,15 +162,14 @@ pub fn run(filter: &mut Filter, records: &[[Record; STEP]], scratch: &mut Scratc
         planes[0] = _mm512_permutex2var_epi16(low, vector!(u16, |at| at / 2 + at % 2 * STEP), high);
         planes[1] = _mm512_permutex2var_epi16(low, vector!(u16, |at| at / 2 + at % 2 * STEP + STEP / 2), high);
     }
-    // SAFETY: both types are plain integers.
-    filter.last = unsafe { transmute::<[[__m512i; 2]; 4], [u32; 1 << CLASS_BITS]>(table) };
+    // SAFETY: as above.
+    unsafe { *saved = table };
 
     for at in (0..length).step_by(STEP / 2) {
         // SAFETY: the columns' slack holds the last vector.
         unsafe {
-            let widen = |column: usize| {
-                _mm512_cvtepu16_epi32(_mm256_loadu_si256(scratch.survivors[column].0.as_ptr().add(at).cast()))
-            };
+            let widen =
+                |column: usize| _mm512_cvtepu16_epi32(_mm256_loadu_si256(survivors[column].0.as_ptr().add(at).cast()));
             let keys = _mm512_or_si512(widen(0), _mm512_slli_epi32::<16>(widen(1)));
             _mm512_storeu_si512(out.keys.0.as_mut_ptr().add(at).cast(), keys);
             _mm512_storeu_si512(out.places.0.as_mut_ptr().add(at).cast(), widen(2));
@@ -136,15 +193,26 @@ fn planes(records: &[Record; STEP]) -> Planes {
     let middle = _mm512_shuffle_i64x2::<0xdd>(early[0], late[0]);
     let top = _mm512_shuffle_i64x2::<0x88>(early[1], late[1]);
     const SHIFT: i32 = LINE_SHIFT as i32 - 1;
+    let low = with_side(_mm512_shrdi_epi16::<SHIFT>(bottom, middle), _mm512_srli_epi16::<9>(top));
+    [low, _mm512_shrdi_epi16::<SHIFT>(middle, top)]
+}
+
+/// Replaces the lowest bit of each.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn with_side(keys: __m512i, sides: __m512i) -> __m512i {
     const SELECT: i32 = 0xca;
-    let (line, side) = (_mm512_shrdi_epi16::<SHIFT>(bottom, middle), _mm512_srli_epi16::<9>(top));
-    [_mm512_ternarylogic_epi32::<SELECT>(_mm512_set1_epi16(1), side, line), _mm512_shrdi_epi16::<SHIFT>(middle, top)]
+    _mm512_ternarylogic_epi32::<SELECT>(_mm512_set1_epi16(1), sides, keys)
 }
 
 /// Returns a bit for each key that passes.
 #[inline]
 #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,gfni")]
-fn passing(table: &[Planes; 4], &Step { keys, by_low_bits, by_high_bits, .. }: &Step, classes: __m512i) -> u32 {
+fn passing<const PARTS: usize>(
+    table: &[Planes; PARTS],
+    &Step { keys, by_low_bits, by_high_bits, present, .. }: &Step,
+    classes: __m512i,
+) -> u32 {
     // SAFETY: both types are plain integers.
     let by_high_bits = _mm512_broadcast_i32x8(unsafe { transmute::<[i32; 8], __m256i>(by_high_bits) });
     let latest_before = |classes: __m512i, high_bits: __m512i, earlier: __m512i| {
@@ -158,17 +226,20 @@ fn passing(table: &[Planes; 4], &Step { keys, by_low_bits, by_high_bits, .. }: &
 
     let is_upper = _mm512_test_epi16_mask(classes, _mm512_set1_epi16(2 * STEP as i16));
     let held = |half: usize| {
+        if PARTS == 1 {
+            return _mm512_permutexvar_epi16(classes, table[0][half]);
+        }
         let lower = _mm512_permutex2var_epi16(table[0][half], classes, table[1][half]);
         _mm512_mask_blend_epi16(is_upper, lower, _mm512_permutex2var_epi16(table[2][half], classes, table[3][half]))
     };
     let [low, high] = pick([held(0), held(1)], _mm512_or_si512(even, _mm512_slli_epi32::<16>(odd)), keys);
     let difference = _mm512_or_si512(_mm512_xor_si512(low, keys[0]), _mm512_xor_si512(high, keys[1]));
-    _mm512_test_epi16_mask(difference, difference)
+    _mm512_mask_test_epi16_mask(present, difference, difference)
 }
 
 #[inline]
 #[target_feature(enable = "avx512cd,avx512bw")]
-fn update(table: &mut [Planes; 4], step: &Step) {
+fn update<const PARTS: usize>(table: &mut [Planes; PARTS], step: &Step) {
     // A broadcast from memory needs no shuffle unit, and the compiler would rather shuffle.
     let by_high_bits = std::hint::black_box(&step.by_high_bits);
     let latest =
@@ -190,11 +261,11 @@ fn transpose(classes: __m512i) -> [i32; 8] {
     unsafe { transmute::<__m256i, [i32; 8]>(by_bit) }
 }
 
-/// For each value of up to four bits, a mask of the records that have it.
+/// For each value of up to four bits, a mask of the records `among` these that have it.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn matching(by_bit: &[i32]) -> __m512i {
-    let mut masks = _mm512_set1_epi32(-1);
+fn matching(among: u32, by_bit: &[i32]) -> __m512i {
+    let mut masks = _mm512_set1_epi32(among as i32);
     for (&having, lanes_without) in by_bit.iter().zip([0x5555, 0x3333, 0x0f0f, 0x00ff]) {
         let agreeing = _mm512_xor_si512(_mm512_set1_epi32(having), _mm512_maskz_set1_epi32(lanes_without, -1));
         masks = _mm512_and_si512(masks, agreeing);
