@@ -1,7 +1,8 @@
 //! What only a running program reveals: misses and mispredictions.
 //!
-//! Both models keep their state where translated code can read it, so the common case costs a few host instructions
-//! and no call. The methods here are the reference for what that code must do.
+//! [`MemoryModel`] and [`Predictor`] keep their state where translated code can read it, so the common case costs a few
+//! host instructions and no call. Their methods are the reference for what that code must do. [`BatchModel`] is for
+//! code that only logs its accesses.
 
 mod batch;
 mod cache;

@@ -17,7 +17,7 @@ use super::memory::MemoryModel;
 use super::stalls::{Misses, Served};
 use crate::description::Machine;
 #[cfg(target_arch = "x86_64")]
-use x86::passes::{Host, Passes};
+use x86::passes::{FEWEST_FOR_PASSES, Host, Passes};
 
 /// Addresses are taken modulo this, so that a line and its side fit 32 bits.
 pub(super) const SPAN: u64 = 1 << 37;
@@ -81,7 +81,9 @@ impl BatchModel {
     /// Each record's site must be a [`Misses`] that nothing else refers to meanwhile.
     pub unsafe fn drain(&mut self, records: &[Record]) -> u64 {
         #[cfg(target_arch = "x86_64")]
-        if let Method::Passes(passes) = &mut self.0 {
+        if let Method::Passes(passes) = &mut self.0
+            && records.len() >= FEWEST_FOR_PASSES
+        {
             // SAFETY: the caller vouches for the sites.
             return unsafe { passes.drain(records) };
         }

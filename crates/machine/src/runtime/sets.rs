@@ -1,11 +1,12 @@
 //! Sets of 32-bit tags in true LRU order, laid out so that one vector holds a set.
 
-use super::mapping::Mapping;
 use std::io;
+
+use super::mapping::Mapping;
 
 /// The tags in the narrowest vector.
 const NARROW: usize = 8;
-const HUGE_PAGE: usize = 2 << 20;
+const LARGE_BYTES: usize = 128 << 10;
 
 /// A line or page number above one bit that is set for instructions.
 pub type Key = u32;
@@ -47,6 +48,8 @@ pub fn tag(key: Key) -> u32 {
 
 pub struct Sets {
     pub layout: Layout,
+    /// Whether the tags would crowd the host's second-level cache.
+    pub is_large: bool,
     tags: Mapping,
 }
 
@@ -64,11 +67,13 @@ impl Sets {
     fn new(index_shift: u32, index_masks: [u32; 2], ways: [u32; 2]) -> io::Result<Self> {
         let depth = (ways[0].max(ways[1]) as usize).next_power_of_two().max(NARROW);
         let sets = index_masks[0].max(index_masks[1]) as usize + 1;
-        let tags = Mapping::new(sets * depth * size_of::<u32>())?;
-        if sets * depth * size_of::<u32>() >= HUGE_PAGE {
-            tags.prefer_huge_pages(HUGE_PAGE);
+        let bytes = sets * depth * size_of::<u32>();
+        let tags = Mapping::new(bytes)?;
+        let is_large = bytes >= LARGE_BYTES;
+        if is_large {
+            tags.prefer_huge_pages(bytes);
         }
-        Ok(Self { layout: Layout { index_shift, index_masks, depth, ways }, tags })
+        Ok(Self { layout: Layout { index_shift, index_masks, depth, ways }, is_large, tags })
     }
 
     /// Set after set, each from its most recent tag.

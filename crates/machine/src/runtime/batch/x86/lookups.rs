@@ -8,8 +8,8 @@ use super::units::{MAX_DEPTH, Unit};
 use crate::runtime::prefetcher::{SPREAD, Streams, Trail};
 use crate::runtime::sets::{self, Sets};
 
-/// How many lookups ahead a set of an outer level is brought into the host's cache.
-const PREFETCH_DISTANCE: usize = 32;
+/// How many lookups ahead a set of a large table is brought into the host's cache.
+const PREFETCH_DISTANCE: usize = 64;
 
 #[derive(Default)]
 pub struct Scratch {
@@ -21,14 +21,8 @@ pub struct Scratch {
 impl Scratch {
     /// Looks up a list in one level.
     #[inline(always)]
-    pub fn list_misses<const IS_LARGE: bool>(
-        &mut self,
-        unit: impl Unit,
-        sets: &mut Sets,
-        list: &List,
-        misses: &mut List,
-    ) {
-        self.touch_all::<IS_LARGE>(unit, sets, list);
+    pub fn list_misses(&mut self, unit: impl Unit, sets: &mut Sets, list: &List, misses: &mut List) {
+        self.touch_all(unit, sets, list);
         let (avx2, found, ways) = (unit.avx2(), self.found.vectors(list.length), sets.layout.ways);
         let (keys, places) = (list.keys.vectors(list.length), list.places.vectors(list.length));
         misses.select(
@@ -43,7 +37,7 @@ impl Scratch {
 
     /// Leaves in `found` where each key was in its set.
     #[inline(always)]
-    pub fn touch_all<const IS_LARGE: bool>(&mut self, unit: impl Unit, sets: &mut Sets, list: &List) {
+    pub fn touch_all(&mut self, unit: impl Unit, sets: &mut Sets, list: &List) {
         let layout = sets.layout;
         list.derive(
             unit.avx2(),
@@ -54,9 +48,11 @@ impl Scratch {
                 [set << layout.depth.trailing_zeros(), keys | sets::tag(0)]
             },
         );
-        match layout.depth {
-            LANES => self.touch_each::<LANES, IS_LARGE>(unit, sets, list.length),
-            _ => self.touch_each::<MAX_DEPTH, IS_LARGE>(unit, sets, list.length),
+        match (layout.depth, sets.is_large) {
+            (LANES, false) => self.touch_each::<LANES, false>(unit, sets, list.length),
+            (LANES, true) => self.touch_each::<LANES, true>(unit, sets, list.length),
+            (_, false) => self.touch_each::<MAX_DEPTH, false>(unit, sets, list.length),
+            (_, true) => self.touch_each::<MAX_DEPTH, true>(unit, sets, list.length),
         }
     }
 

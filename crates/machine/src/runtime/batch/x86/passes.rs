@@ -20,6 +20,9 @@ use crate::runtime::sets::{self, Key, Sets, Shape};
 use crate::runtime::stalls::{CACHE_MISS, FORESEEN, Outcome, Served, Stalls, TLB_MISS};
 use crate::runtime::tlb_sets::{TlbSets, recent_lines};
 
+/// Fewer records go faster one by one.
+pub const FEWEST_FOR_PASSES: usize = 32;
+
 #[derive(Clone, Copy)]
 pub enum Host {
     Avx2(Avx2),
@@ -187,7 +190,7 @@ impl Passes {
         let length = survivors.length;
         let keys = survivors.keys.vectors(length);
 
-        scratch.touch_all::<false>(unit, &mut self.first, survivors);
+        scratch.touch_all(unit, &mut self.first, survivors);
         let (found, ways) = (scratch.found.vectors(length), self.first.layout.ways);
         let outcome_vectors = outcomes.vectors_mut(length);
         list.select(
@@ -205,14 +208,14 @@ impl Passes {
             note(next, FORESEEN, outcomes);
         }
         for level in &mut self.outer {
-            scratch.list_misses::<true>(unit, level, list, next);
+            scratch.list_misses(unit, level, list, next);
             note(next, CACHE_MISS, outcomes);
             (list, next) = (next, list);
         }
         if let Some(TlbSets { first, second }) = &mut self.tlbs {
             list = new_pages;
             for level in std::iter::once(first).chain(second) {
-                scratch.list_misses::<false>(unit, level, list, next);
+                scratch.list_misses(unit, level, list, next);
                 note(next, TLB_MISS, outcomes);
                 (list, next) = (next, list);
             }

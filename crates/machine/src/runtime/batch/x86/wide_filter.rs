@@ -38,6 +38,8 @@ type Planes = [__m512i; 2];
 
 /// Each of a step's three phases runs this many steps after the last, since the host overlaps only short chains.
 const LAG: usize = 2;
+/// The records of this many steps ahead are prefetched.
+const AHEAD: usize = 6;
 const RING: usize = (2 * LAG + 1).next_power_of_two();
 
 /// Low halves, high halves and places.
@@ -78,11 +80,7 @@ impl Scratch {
         last[..rest.len()].copy_from_slice(rest);
         let keys = |step: usize| {
             let ahead = records.as_ptr().wrapping_add((step + AHEAD) * STEP);
-            for line in 0..8 {
-                if PF {
-                    _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(4 * line).cast());
-                }
-            }
+            (0..STEP).step_by(4).for_each(|record| _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(record).cast()));
             planes(whole.get(step).unwrap_or(&last))
         };
         run::<{ MAX_CLASSES / STEP }>(filter, records.len(), keys, &mut self.steps, &mut self.lines, out);
@@ -105,8 +103,6 @@ impl Scratch {
         run::<1>(filter, length, keys, &mut self.steps, &mut self.pages, out);
     }
 }
-const AHEAD: usize = 6;
-const PF: bool = false;
 
 /// The table has `PARTS` vectors in each plane. `keys` gives those of a step.
 #[inline]
