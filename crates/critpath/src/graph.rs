@@ -86,13 +86,26 @@ impl Graph {
 
     /// Lowers straight-line code. `ideal` is idealised in it in every scenario.
     pub fn prepare(&mut self, instructions: &[Instruction], ideal: Categories) -> Block {
+        let group = self.group(ideal);
+        Block::new(&self.machine, instructions, group)
+    }
+
+    /// Replaces what is idealised in one instruction of a block.
+    pub fn idealise(&mut self, block: &mut Block, instruction: usize, ideal: Categories) {
+        let (parts, group) = (block.instructions[instruction], self.group(ideal));
+        block.nodes[parts.first_node as usize..=parts.last_node as usize]
+            .iter_mut()
+            .for_each(|node| node.group = group);
+    }
+
+    fn group(&mut self, ideal: Categories) -> u16 {
         let ideal = ideal | self.options.ideal;
         let group = self.groups.iter().position(|&group| group == ideal).unwrap_or_else(|| {
             self.evaluator.add_group(&self.scenarios.iter().map(|&set| set | ideal).collect::<Vec<_>>());
             self.groups.push(ideal);
             self.groups.len() - 1
         });
-        Block::new(&self.machine, instructions, group as u16)
+        group as u16
     }
 
     /// The instructions of warm-up that a window needs to fill even an idealised core.
@@ -195,6 +208,11 @@ impl Graph {
     /// The baseline's weighted cycles for each counter.
     pub fn cycles(&self) -> &[u64] {
         &self.ledger.cycles
+    }
+
+    /// The baseline's weighted cycles in one function.
+    pub fn cycles_of(&self, function: u32) -> u64 {
+        self.function_cycles.get(function as usize * self.scenarios.len()).copied().unwrap_or(0)
     }
 
     /// Each function's weighted share.

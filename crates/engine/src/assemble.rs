@@ -1,5 +1,7 @@
 //! Turns tallies into a [`Profile`]: names, lines, inlined frames, call counts and disassembly.
 
+mod cycles;
+mod explanation;
 mod rows;
 
 use std::rc::Rc;
@@ -8,16 +10,18 @@ use std::thread;
 
 use rustc_hash::FxHashMap;
 use whyslow_machine::Machine;
-use whyslow_profile::MetricKind::{Counted, Modelled};
+use whyslow_profile::MetricKind::{Counted, Estimated, Modelled};
 use whyslow_profile::{
     self as profile, Location, LocationId, Metric, MetricKind, NodeId, Profile, ProfileBuilder, RunDetails, StringId,
 };
 use whyslow_stacks::{Caller, ContextId, FunctionId, Stacks, Tally};
 use whyslow_symbols::SourceFrame;
 
+use self::cycles::Apportionment;
 use self::rows::{Listing, Rows, Source};
 use crate::costs::{Costs, Executed};
 use crate::functions::FunctionMap;
+use crate::windows::Windows;
 
 /// A metric, and where [`Costs`] holds it.
 type Column = (&'static str, MetricKind, fn(&Costs) -> u64);
@@ -54,17 +58,28 @@ pub fn profile(
     stacks: &mut Stacks,
     functions: &FunctionMap,
     paged: bool,
+    windows: Option<&mut Windows>,
     mut details: RunDetails,
 ) -> Profile {
     let indirect_calls = stacks.indirect_calls();
     let columns = columns(blocks.machine(), paged);
+    let mut metrics: Vec<_> = columns.iter().map(|&index| Metric::new(METRICS[index].0, METRICS[index].1)).collect();
+    let mut apportionment = Apportionment::default();
+    let findings = windows.map(|windows| {
+        let counted = cycles::counted(blocks, stacks, functions);
+        let mut findings = windows.findings(&counted, functions);
+        apportionment = Apportionment::new(blocks, stacks, &counted, &mut findings);
+        findings
+    });
+    if findings.as_ref().is_some_and(|findings| findings.is_estimated) {
+        metrics[0].kind = Estimated;
+    }
     let mut assembler = Assembler {
         blocks,
         stacks,
         functions,
-        builder: ProfileBuilder::new(
-            columns.iter().map(|&index| Metric::new(METRICS[index].0, METRICS[index].1)).collect(),
-        ),
+        builder: ProfileBuilder::new(metrics),
+        own_cycles: FxHashMap::default(),
         columns,
         names: FxHashMap::default(),
         places: FxHashMap::default(),
@@ -76,7 +91,7 @@ pub fn profile(
     // Inlining gives an instruction more than one location, and a row more than one node.
     let instructions: usize = rows.listings.iter().map(|listing| listing.insns.len()).sum();
     assembler.builder.reserve(2 * instructions, 2 * rows.count);
-    assembler.add_rows(&rows);
+    assembler.add_rows(&rows, &mut apportionment);
     assembler.add_direct_calls();
     for (caller, callee, count) in indirect_calls {
         assembler.add_calls(caller, callee, count);
@@ -86,6 +101,10 @@ pub fn profile(
     for (context, pc, cycles) in charges {
         let node = assembler.node(context, pc);
         assembler.add(node, &Costs { cycles, ..Costs::default() });
+    }
+
+    if let Some(findings) = findings {
+        assembler.explain(findings);
     }
 
     if stacks.lost_callers() {
@@ -141,6 +160,8 @@ struct Assembler<'a, E: Executed> {
     functions: &'a FunctionMap,
     builder: ProfileBuilder,
     columns: Vec<usize>,
+    /// By compiled function, and the innermost function of the rows.
+    own_cycles: FxHashMap<(FunctionId, profile::FunctionId), u64>,
     names: FxHashMap<FunctionId, profile::FunctionId>,
     code: FxHashMap<FunctionId, Rc<Code<'a, E::Block>>>,
     /// Of the call sites and entries that have no row.
@@ -153,7 +174,7 @@ struct Assembler<'a, E: Executed> {
 
 impl<'a, E: Executed> Assembler<'a, E> {
     /// Another thread reads the debug information meanwhile. It has ended when this returns, so forking stays safe.
-    fn add_rows(&mut self, rows: &Rows<E::Insn>) {
+    fn add_rows(&mut self, rows: &Rows<E::Insn>, apportionment: &mut Apportionment) {
         let functions = self.functions;
         let (sender, receiver) = mpsc::channel();
         let read = move || {
@@ -172,14 +193,15 @@ impl<'a, E: Executed> Assembler<'a, E> {
             }
             drop(read);
             for Source { function, tally, is_summarised } in &rows.sources {
+                let estimate = apportionment.within(*function, tally.context);
                 if *is_summarised {
-                    self.add_summary(*function, tally);
+                    self.add_summary(*function, tally, estimate);
                     continue;
                 }
                 if !self.code.contains_key(function) {
                     self.add_code(receiver.recv().expect("every function with rows has a listing"));
                 }
-                self.add_instructions(*function, tally);
+                self.add_instructions(*function, tally, estimate);
             }
             // The scope itself would not wait for the thread to be gone.
             if let Some(Err(panic)) = reader.map(thread::ScopedJoinHandle::join) {
@@ -204,7 +226,12 @@ impl<'a, E: Executed> Assembler<'a, E> {
         self.code.insert(function, Rc::new(Code { blocks, places }));
     }
 
-    fn add_instructions(&mut self, function: FunctionId, tally: &Tally) {
+    fn add_instructions(
+        &mut self,
+        function: FunctionId,
+        tally: &Tally,
+        mut estimate: impl FnMut(u64, &Costs) -> Costs,
+    ) {
         let code = Rc::clone(&self.code[&function]);
         let (mut parent, mut next) = (None, 0);
         self.blocks.for_each_cost(code.blocks.iter().copied(), tally.counters, |pc, _, costs| {
@@ -212,8 +239,10 @@ impl<'a, E: Executed> Assembler<'a, E> {
                 next = code.places.partition_point(|place| place.0 < pc);
             }
             let parent = *parent.get_or_insert_with(|| self.parent(tally.context));
-            let node = self.node_under(parent, &code.places[next].1);
-            self.add(node, costs);
+            let (place, costs) = (&code.places[next].1, estimate(pc, costs));
+            let node = self.node_under(parent, place);
+            self.add(node, &costs);
+            self.add_own_cycles(function, place[place.len() - 1], costs.cycles);
             next += 1;
         });
     }
@@ -240,17 +269,23 @@ impl<'a, E: Executed> Assembler<'a, E> {
     }
 
     /// Charges all of a tally to its function's entry.
-    fn add_summary(&mut self, function: FunctionId, tally: &Tally) {
+    fn add_summary(&mut self, function: FunctionId, tally: &Tally, mut estimate: impl FnMut(u64, &Costs) -> Costs) {
         let mut sums = vec![0; self.columns.len()];
-        self.blocks.for_each_cost(self.blocks.of_function(function), tally.counters, |_, _, costs| {
-            sums.iter_mut().zip(&self.columns).for_each(|(sum, &column)| *sum += METRICS[column].2(costs));
+        self.blocks.for_each_cost(self.blocks.of_function(function), tally.counters, |pc, _, costs| {
+            let costs = estimate(pc, costs);
+            sums.iter_mut().zip(&self.columns).for_each(|(sum, &column)| *sum += METRICS[column].2(&costs));
         });
         if sums.iter().any(|&sum| sum > 0) {
             let parent = self.parent(tally.context);
             let entry = self.place(function, self.functions.function(function).entry)[0];
             let node = self.builder.node(parent, entry);
             self.builder.add(node, &sums);
+            self.add_own_cycles(function, entry, sums[0]);
         }
+    }
+
+    fn add_own_cycles(&mut self, compiled: FunctionId, innermost: LocationId, cycles: u64) {
+        *self.own_cycles.entry((compiled, self.builder.location_at(innermost).function)).or_default() += cycles;
     }
 
     fn add(&mut self, node: NodeId, costs: &Costs) {

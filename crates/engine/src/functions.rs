@@ -191,6 +191,11 @@ impl FunctionMap {
         &self.modules
     }
 
+    /// The names of the functions in every module.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.modules.iter().flat_map(|module| module.image.function_names())
+    }
+
     /// The modules that are mapped now, each with one of its ranges.
     pub fn mapped(&self) -> impl Iterator<Item = (&Module, Range<u64>)> {
         self.mappings.iter().map(|(&start, span)| (&self.modules[span.owner], start..span.end))

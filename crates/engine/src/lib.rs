@@ -8,6 +8,9 @@
 //! x86-64 hosts with AVX2, BMI2 and FMA, blocks are translated along with their cache and predictor probes. Elsewhere
 //! an interpreter follows the same plans and gives the same numbers.
 //!
+//! Beyond [`Detail::Fast`], windows of the run also go through the dependence graph, which explains the cycles and, on
+//! an out-of-order core, supplies them.
+//!
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
 mod assemble;
@@ -19,6 +22,7 @@ mod processor;
 mod riscv;
 mod session;
 mod triggers;
+mod windows;
 #[cfg(target_arch = "x86_64")]
 mod x64;
 #[cfg(target_arch = "x86_64")]
@@ -40,6 +44,8 @@ use processor::Processor;
 use session::Session;
 use triggers::Triggers;
 pub use triggers::{Trigger, TriggerError};
+use windows::Windows;
+pub use windows::{Analysis, Detail, Ideal};
 
 /// What to run, and on what.
 pub struct Options {
@@ -50,6 +56,7 @@ pub struct Options {
     /// Where a dynamic program's loader and libraries are, if not in the cross toolchain's usual place.
     pub sysroot: Option<PathBuf>,
     pub machine: Machine,
+    pub analysis: Analysis,
     pub start: Option<Trigger>,
     pub stop: Option<Trigger>,
     /// Give a Linux program the true clock.
@@ -67,6 +74,8 @@ pub struct Outcome {
     pub status: ExitStatus,
     /// The cause and remedy, if the first process ended on an instruction that whyslow lacks.
     pub unsupported: Option<String>,
+    /// The complaint, if a function that was to be idealised turned out not to exist.
+    pub unknown_function: Option<String>,
 }
 
 /// Why a program could not be run.
@@ -82,12 +91,17 @@ pub enum Error {
     UnfitHost,
     #[error("x86-64 programs are always translated; leave out --interpret")]
     NoInterpreter,
+    #[error("--ideal needs the dependence graph; leave out --detail fast")]
+    IdealWithoutGraph,
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
 }
 
 /// Runs a program to its end. `progress` hears now and then how many instructions have retired.
 pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, Error> {
+    if options.analysis.detail == Detail::Fast && !options.analysis.ideal.is_empty() {
+        return Err(Error::IdealWithoutGraph);
+    }
     let world = options.start_world()?;
     Ok(Session::new(&options, world, options.details())?.run(progress))
 }
@@ -123,15 +137,16 @@ impl Options {
 
     fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {
         let triggers = Triggers::new(self.start.clone(), self.stop.clone());
+        let windows = Windows::new(&self.machine, &self.analysis);
         Ok(match world.isa() {
             Isa::Rv32 | Isa::Rv64 => {
-                let core = riscv::RiscV::new(&self.machine, world, self.is_paged(), triggers, self.interpret);
+                let core = riscv::RiscV::new(&self.machine, world, self.is_paged(), triggers, windows, self.interpret);
                 Box::new(core.map_err(Error::HostMemory)?)
             }
             Isa::X86_64 if self.interpret => return Err(Error::NoInterpreter),
             #[cfg(target_arch = "x86_64")]
             Isa::X86_64 if is_x86_feature_detected!("xsave") => {
-                Box::new(x86::Core::new(&self.machine, triggers).map_err(Error::HostMemory)?)
+                Box::new(x86::Core::new(&self.machine, triggers, windows).map_err(Error::HostMemory)?)
             }
             Isa::X86_64 => return Err(Error::UnfitHost),
         })
@@ -146,7 +161,8 @@ impl Options {
             machine: self.machine.name.clone(),
             machine_fingerprint: FxBuildHasher.hash_one(&self.machine.text),
             clock_hz: self.machine.clock_hz,
-            detail: "fast".into(),
+            detail: self.analysis.detail.name().into(),
+            idealised: self.analysis.ideal.iter().map(Ideal::to_string).collect(),
             repeatable: true,
             inputs_fingerprint: self.fingerprint(),
             processes: 1,

@@ -35,6 +35,9 @@ pub trait Processor {
     /// Lets the world complete the instruction that stopped, or take its exception.
     fn complete(&mut self, world: &mut dyn World, thread: ThreadId, now: Clock);
 
+    /// The process is now a forked child, whose profile starts here.
+    fn enter_child(&mut self);
+
     /// The code in `range` may have changed.
     fn revalidate(&mut self, range: &Range<u64>, memory: &Memory);
 

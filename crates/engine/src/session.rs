@@ -11,6 +11,7 @@ use whyslow_profile::{Exit, Profile, RunDetails};
 
 use crate::parts::Parts;
 use crate::processor::{Books, Processor};
+use crate::windows::unknown_function;
 use crate::{Error, Options, Outcome, diagnosis};
 
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
@@ -87,9 +88,12 @@ impl<'a> Session<'a> {
             self.parts.save(&profile);
             status.end_process();
         }
+        let profile = self.parts.merge_into(profile);
+        let unknown_function =
+            unknown_function(&self.options.analysis.ideal, self.processor.books().functions, &profile);
         // The process is about to end, and freeing every block, tally and line table would only delay that.
         std::mem::forget(self.processor);
-        Outcome { profile: self.parts.merge_into(profile), status, unsupported: self.unsupported }
+        Outcome { profile, status, unsupported: self.unsupported, unknown_function }
     }
 
     fn clock(&self) -> Clock {
@@ -165,7 +169,7 @@ impl<'a> Session<'a> {
             Event::ForkedChild => {
                 let forking = self.last_thread;
                 self.end_threads(|id| id != forking);
-                self.processor.books().stacks.clear_counts();
+                self.processor.enter_child();
                 self.parts.enter_child();
                 self.is_forked_child = true;
                 self.details.threads = 1;

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use whyslow_isa::Isa;
 use whyslow_stacks::Stacks;
 
+use crate::diagnosis::nearest_names;
 use crate::functions::FunctionMap;
 
 /// A moment in a run.
@@ -135,27 +136,13 @@ impl Watch {
 
     fn check(&self, functions: &FunctionMap) -> Result<(), TriggerError> {
         match &self.trigger {
-            Trigger::Function(name) if !self.was_found => {
-                Err(TriggerError::UnknownFunction { name: name.clone(), nearest: nearest_names(name, functions) })
-            }
+            Trigger::Function(name) if !self.was_found => Err(TriggerError::UnknownFunction {
+                name: name.clone(),
+                nearest: nearest_names(name, functions.names()),
+            }),
             _ => Ok(()),
         }
     }
-}
-
-fn nearest_names(wanted: &str, functions: &FunctionMap) -> Vec<String> {
-    const MIN_SIMILARITY: f64 = 0.5;
-    let similarity = |name: &str| {
-        // A method is often typed without its class or namespace.
-        let last = name.rsplit("::").next().unwrap_or(name);
-        strsim::normalized_damerau_levenshtein(wanted, name).max(strsim::normalized_damerau_levenshtein(wanted, last))
-    };
-    let names = functions.modules().iter().flat_map(|module| module.image.function_names());
-    let mut scored: Vec<_> =
-        names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= MIN_SIMILARITY).collect();
-    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    scored.dedup();
-    scored.into_iter().take(3).map(|(_, name)| name).collect()
 }
 
 /// The two triggers of a run. They act on all of a process's threads.

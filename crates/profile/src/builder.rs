@@ -84,6 +84,11 @@ impl ProfileBuilder {
         LocationId(intern(&mut self.locations, &mut self.profile.locations, location))
     }
 
+    /// A location that has been interned.
+    pub fn location_at(&self, id: LocationId) -> &Location {
+        self.profile.location(id)
+    }
+
     /// Interns the frame at `location` under `parent`, which is its call site or the frame it was inlined into.
     /// This is quickest if siblings come in the order in which their locations were interned.
     pub fn node(&mut self, parent: Option<NodeId>, location: LocationId) -> NodeId {

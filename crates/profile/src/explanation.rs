@@ -177,6 +177,11 @@ pub(crate) struct Renumbering<'a> {
 }
 
 impl Explanation {
+    /// Adds to a function's part. Several compiled functions may go by one name.
+    pub fn add_function(&mut self, function: FunctionId, part: Breakdown) {
+        self.functions.entry(function).and_modify(|whole| whole.absorb(&part)).or_insert(part);
+    }
+
     /// Adds the findings of an independent run.
     pub(crate) fn absorb(&mut self, part: &Self, ids: &Renumbering) {
         let (sampling, more) = (&mut self.sampling, part.sampling);

@@ -150,6 +150,21 @@ impl Stacks {
         self.tree.counters(self.current())
     }
 
+    /// The context of the current tally.
+    #[inline]
+    pub fn current_context(&self) -> ContextId {
+        self.tree.context_of(self.current())
+    }
+
+    /// The context of what was once [`Thread::tally`].
+    ///
+    /// # Safety
+    /// No tally may have moved since.
+    #[inline]
+    pub unsafe fn context_of(&self, tally: *mut u64) -> ContextId {
+        self.tree.context_of(Tree::id(tally))
+    }
+
     /// The function of the current tally.
     #[inline]
     pub fn function(&self) -> FunctionId {

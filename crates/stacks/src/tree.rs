@@ -157,6 +157,7 @@ impl Tree {
         self.record(id).function
     }
 
+    #[inline]
     pub(crate) fn context_of(&self, id: TallyId) -> ContextId {
         self.record(id).context
     }

@@ -8,7 +8,7 @@ use std::thread;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
-use whyslow_engine::{Options, Trigger};
+use whyslow_engine::{Analysis, Ideal, Options, Trigger};
 use whyslow_guest::elf;
 use whyslow_machine::Machine;
 
@@ -28,8 +28,17 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// How much to model
-    #[arg(long, value_enum, default_value_t = Detail::Fast)]
+    #[arg(long, value_enum, default_value_t = Detail::Shotgun)]
     detail: Detail,
+    /// Run as if a category of delay did not exist, in one function or everywhere, as in dmiss@search,bmisp
+    #[arg(long, value_name = "CATEGORY[@FUNCTION],...", value_parser = Ideal::list)]
+    ideal: Vec<Ideals>,
+    /// Evaluate all 255 sets of categories, not only singles and pairs
+    #[arg(long)]
+    all_subsets: bool,
+    /// Another number puts the sampled windows elsewhere
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// Count from func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK
     #[arg(long, value_name = "TRIGGER")]
     start: Option<Trigger>,
@@ -56,10 +65,17 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// The value of one `--ideal`. Under this name clap does not take it for several.
+type Ideals = Vec<Ideal>;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Detail {
     /// Each block's static schedule, with caches and the branch predictor
     Fast,
+    /// Also the dependence graph on sampled windows, which `whyslow explain` needs
+    Shotgun,
+    /// The graph on every instruction: much slower, without sampling error
+    Full,
 }
 
 /// Ends the process with the program's status.
@@ -92,12 +108,18 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     } else {
         std::env::vars_os().collect()
     };
+    let detail = match args.detail {
+        Detail::Fast => whyslow_engine::Detail::Fast,
+        Detail::Shotgun => whyslow_engine::Detail::Shotgun,
+        Detail::Full => whyslow_engine::Detail::Full,
+    };
     let options = Options {
         program,
         args: args.command[1..].to_vec(),
         env,
         sysroot: args.sysroot,
         machine,
+        analysis: Analysis { detail, seed: args.seed, all_subsets: args.all_subsets, ideal: args.ideal.concat() },
         start: args.start,
         stop: args.stop,
         real_time: args.real_time,
@@ -111,6 +133,10 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     drop(progress);
     // Freeing the profile would only delay the end of the process.
     let outcome = ManuallyDrop::new(outcome?);
+
+    if let Some(complaint) = &outcome.unknown_function {
+        bail!("{complaint}");
+    }
 
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let summarise = || whyslow_report::summary(&outcome.profile, &args.output, colour);

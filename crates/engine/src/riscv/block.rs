@@ -17,7 +17,7 @@ use super::probe_choice::probed_ops;
 use crate::functions::FunctionMap;
 use crate::triggers::{Mark, Triggers};
 
-const MAX_INSTRUCTIONS: usize = 64;
+pub const MAX_INSTRUCTIONS: usize = 64;
 /// Versions of one address, each planned from different hazards, before the rest share the default one.
 const MAX_VERSIONS: usize = 6;
 /// fflags, frm and fcsr: the only CSRs that a hart handles without its world.

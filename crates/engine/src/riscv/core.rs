@@ -9,6 +9,7 @@ use whyslow_machine::{Carry, Machine};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks, Surroundings};
+use super::trace::Notes;
 use crate::functions::FunctionMap;
 use crate::triggers::Triggers;
 
@@ -38,6 +39,12 @@ pub struct Core {
     pub triggers: Triggers,
     /// What [`Core::instructions`] will be when `budget` reaches 0.
     quantum_end: u64,
+    /// The part of the quantum that is kept out of `budget`.
+    withheld: u64,
+    /// Whether translated code returns before a block that a trigger watches.
+    pub pauses_at_marks: bool,
+    /// Of the latest block that was traced.
+    pub notes: Notes,
 }
 
 impl Core {
@@ -63,6 +70,9 @@ impl Core {
             functions: FunctionMap::new(),
             triggers,
             quantum_end: 0,
+            withheld: 0,
+            pauses_at_marks: false,
+            notes: Notes::default(),
         })
     }
 
@@ -74,7 +84,18 @@ impl Core {
     pub fn begin_quantum(&mut self, instructions: u64) {
         let instructions = instructions.min(i32::MAX as u64);
         self.quantum_end = self.instructions() + instructions;
-        self.budget = instructions as i64;
+        (self.budget, self.withheld) = (instructions as i64, 0);
+    }
+
+    /// Calls `run` with a budget of at most `instructions`. The quantum still ends where it would have.
+    pub fn limited<T>(&mut self, instructions: u64, run: impl FnOnce(&mut Self) -> T) -> T {
+        self.withheld = (self.budget.max(0) as u64).saturating_sub(instructions);
+        self.budget -= self.withheld as i64;
+        self.quantum_end -= self.withheld;
+        let result = run(self);
+        self.budget += self.withheld as i64;
+        self.quantum_end += std::mem::take(&mut self.withheld);
+        result
     }
 
     /// Makes the next look at the budget end the quantum.

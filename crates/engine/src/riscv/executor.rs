@@ -5,7 +5,7 @@ use std::io;
 use whyslow_guest::Memory;
 
 use super::core::Core;
-use super::interpreter::Stopped;
+use super::interpreter::Flow;
 #[cfg(target_arch = "x86_64")]
 use super::jit::Jit;
 
@@ -29,8 +29,12 @@ impl Executor {
         Ok(Self::Interpreter)
     }
 
-    /// Runs until the quantum is over or an instruction stops.
-    pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Option<Stopped> {
+    pub fn translates(&self) -> bool {
+        !matches!(self, Self::Interpreter)
+    }
+
+    /// Runs until the quantum is over or an instruction stops. Translated code may also pause at a mark.
+    pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Flow {
         match self {
             Self::Interpreter => core.interpret(memory),
             #[cfg(target_arch = "x86_64")]

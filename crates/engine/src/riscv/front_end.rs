@@ -3,7 +3,7 @@
 use whyslow_guest::Memory;
 use whyslow_isa::riscv::Insn;
 use whyslow_isa::{Control, Xlen};
-use whyslow_machine::runtime::{FETCH_WORD, Misses};
+use whyslow_machine::runtime::{FETCH_WORD, Misses, Record, Served};
 use whyslow_machine::{Beyond, Carry, Direction, Machine};
 
 use super::block::{Block, decode_at};
@@ -180,12 +180,14 @@ impl Code<'_> {
 
 impl Core {
     /// Probes the first line of a block.
-    pub fn fetch_entry(&mut self, address: u64, entry: &mut EntryMisses) {
+    pub fn fetch_entry(&mut self, address: u64, entry: &mut EntryMisses) -> Served {
         let before = entry.misses.first_level;
-        self.cycles += u64::from(self.memory_model.fetch(address, &mut entry.misses));
+        let served = self.memory_model.serve(address, Record::FETCH, &mut entry.misses);
+        self.cycles += u64::from(served.stall);
         if !self.predictor.mispredicted {
             entry.unannounced += entry.misses.first_level - before;
         }
+        served
     }
 
     /// The right path goes on during such a refill, so it has a penalty of its own.

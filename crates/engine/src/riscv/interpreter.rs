@@ -4,7 +4,7 @@ use whyslow_guest::{Exception, Hart, Memory};
 use whyslow_isa::Control;
 use whyslow_isa::riscv::{Insn, Kind, Precision};
 use whyslow_machine::Carry;
-use whyslow_machine::runtime::Misses;
+use whyslow_machine::runtime::{Misses, Record, Served};
 use whyslow_stacks::Site;
 
 use super::block::BlockId;
@@ -47,12 +47,11 @@ pub enum Probed {
 
 impl Core {
     /// Runs until the quantum is over or an instruction stops.
-    pub fn interpret(&mut self, memory: &mut Memory) -> Option<Stopped> {
+    pub fn interpret(&mut self, memory: &mut Memory) -> Flow {
         loop {
-            match self.step(memory) {
-                Flow::Next => {}
-                Flow::QuantumOver => return None,
-                Flow::Stopped(stopped) => return Some(stopped),
+            let flow = self.step(memory);
+            if flow != Flow::Next {
+                return flow;
             }
         }
     }
@@ -60,18 +59,38 @@ impl Core {
     /// Runs the block at `hart.pc`.
     pub fn step(&mut self, memory: &mut Memory) -> Flow {
         match self.block_here(memory) {
-            Ok(id) => self.run_block(id, 0, Probed::Nothing, memory),
+            Ok(id) => {
+                self.fire_mark(id);
+                self.run_block::<false>(id, 0, Probed::Nothing, memory)
+            }
             Err(exception) => Flow::Stopped(Stopped::Undecodable(exception)),
         }
     }
 
-    /// Runs a block from operation `from_op`, which may be its length, and takes its exit. Sets `hart.pc` itself.
-    pub fn run_block(&mut self, id: BlockId, from_op: usize, probed: Probed, memory: &mut Memory) -> Flow {
-        if probed == Probed::Nothing {
-            if let Some(mark) = self.blocks[id].mark {
-                self.triggers.fire(mark, &mut self.stacks);
+    /// Comes before a block is entered afresh.
+    pub fn fire_mark(&mut self, id: BlockId) {
+        if let Some(mark) = self.blocks[id].mark {
+            self.triggers.fire(mark, &mut self.stacks);
+        }
+    }
+
+    /// Runs a block from operation `from_op`, which may be its length, and takes its exit. Sets `hart.pc` itself, and
+    /// `notes` if `TRACED`.
+    pub fn run_block<const TRACED: bool>(
+        &mut self,
+        id: BlockId,
+        from_op: usize,
+        probed: Probed,
+        memory: &mut Memory,
+    ) -> Flow {
+        if TRACED {
+            self.notes.clear();
+        }
+        for line in 0..if probed == Probed::Nothing { self.blocks[id].lines.len() } else { 0 } {
+            let served = self.probe_fetch(id, line);
+            if TRACED && served != Served::HIT {
+                self.notes.fetches.push((self.blocks[id].lines[line].0, served));
             }
-            (0..self.blocks[id].lines.len()).for_each(|line| self.probe_fetch(id, line));
         }
         let block = &self.blocks[id];
         self.hart.pc = block.address_of(from_op);
@@ -86,15 +105,26 @@ impl Core {
         for (op, insn) in block.insns.iter().enumerate().skip(from_op) {
             let (a, b) = (self.hart.x[usize::from(insn.rs1)], self.hart.x[usize::from(insn.rs2)]);
             let address = semantics::effective_address(insn, self.xlen, &self.hart);
+            if TRACED {
+                self.notes.addresses[op] = address;
+            }
             if let Some(probe) = probes.next_if(|probe| probe.op == op) {
                 if self.predictor.description.data_miss_replays && !self.memory_model.holds_data(address) {
                     self.predictor.replay();
                 }
-                self.cycles += u64::from(self.memory_model.data(address, probe.write, misses(counters, probe.slot)));
+                let kind = if probe.write { Record::STORE } else { Record::LOAD };
+                let served = self.memory_model.serve(address, kind, misses(counters, probe.slot));
+                self.cycles += u64::from(served.stall);
+                if TRACED && served != Served::HIT {
+                    self.notes.misses.push((op, served));
+                }
             }
             if let Some((variable, &slot)) = variables.next_if(|(variable, _)| variable.op == op) {
                 let (a, b) = operands(insn, &self.hart);
                 let extra = variable.extra.get(a, b).saturating_sub(variable.slack);
+                if TRACED {
+                    self.notes.extra_cycles += variable.extra.get(a, b);
+                }
                 counters[slot as usize] += u64::from(extra);
                 self.cycles += u64::from(extra);
             }
@@ -143,15 +173,16 @@ impl Core {
         self.carry.clone_from(&edge.carry);
     }
 
-    fn probe_fetch(&mut self, id: BlockId, line: usize) {
+    fn probe_fetch(&mut self, id: BlockId, line: usize) -> Served {
         let (address, slot) = self.blocks[id].lines[line];
         if line > 0 {
-            self.cycles += u64::from(self.memory_model.fetch(address, misses(self.stacks.counters(), slot)));
-            return;
+            let served = self.memory_model.serve(address, Record::FETCH, misses(self.stacks.counters(), slot));
+            self.cycles += u64::from(served.stall);
+            return served;
         }
         let entry = self.stacks.counters()[slot as usize..].as_mut_ptr().cast::<EntryMisses>();
         // SAFETY: the block reserved slots for this record of `u64`s, and a fetch does not touch the tallies.
-        self.fetch_entry(address, unsafe { &mut *entry });
+        self.fetch_entry(address, unsafe { &mut *entry })
     }
 
     fn predict(&mut self, id: BlockId, taken: bool) {

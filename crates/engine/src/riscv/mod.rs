@@ -12,6 +12,7 @@ mod jit;
 mod probe_choice;
 mod processor;
 mod semantics;
+mod trace;
 
 use self::core::{Core, SP};
 pub use self::processor::RiscV;

@@ -12,14 +12,18 @@ use super::core::Core;
 use super::executor::Executor;
 use super::interpreter::{Flow, Stopped};
 use super::semantics::execute_in_world;
+use super::trace::Tracer;
 use crate::processor::{Books, Processor};
 use crate::triggers::Triggers;
+use crate::windows::Windows;
 use crate::{assemble, diagnosis};
 
 pub struct RiscV {
     /// Boxed because translated code holds its address.
     core: Box<Core>,
     executor: Executor,
+    /// Absent at `--detail fast`.
+    tracer: Option<Tracer>,
     /// The thread that `core.hart` and `core.carry` were last used for.
     last_thread: ThreadId,
     stopped: Option<Stopped>,
@@ -34,13 +38,23 @@ impl RiscV {
         world: &dyn World,
         paged: bool,
         triggers: Triggers,
+        windows: Option<Box<Windows>>,
         interpret: bool,
     ) -> io::Result<Self> {
         let mut core = Box::new(Core::new(machine, world.isa().xlen(), paged, triggers)?);
         core.live_cycles |= world.observes_cycles();
         core.watched_line = world.watched_line();
-        let executor = Executor::new(&mut core, interpret)?;
-        Ok(Self { core, executor, last_thread: ThreadId::default(), stopped: None, paged, warnings: Vec::new() })
+        core.pauses_at_marks = windows.is_some();
+        let (executor, tracer) = (Executor::new(&mut core, interpret)?, windows.map(Tracer::new));
+        Ok(Self {
+            core,
+            executor,
+            tracer,
+            last_thread: ThreadId::default(),
+            stopped: None,
+            paged,
+            warnings: Vec::new(),
+        })
     }
 }
 
@@ -70,13 +84,13 @@ impl Processor for RiscV {
         }
         core.hart.clone_from(hart);
         core.begin_quantum(instructions);
-        self.stopped = if instructions > 0 {
-            self.executor.run(core, world.memory())
-        } else if let Flow::Stopped(stopped) = core.step(world.memory()) {
-            Some(stopped)
-        } else {
-            None
+        let flow = match (&mut self.tracer, instructions) {
+            (None, 0) => core.step(world.memory()),
+            (None, _) => self.executor.run(core, world.memory()),
+            (Some(tracer), 0) => tracer.step(core, world.memory()),
+            (Some(tracer), _) => tracer.run(core, &mut self.executor, world.memory()),
         };
+        self.stopped = if let Flow::Stopped(stopped) = flow { Some(stopped) } else { None };
         world.hart(thread).clone_from(&core.hart);
         self.stopped.is_some()
     }
@@ -97,6 +111,7 @@ impl Processor for RiscV {
                 }
                 let retired = execute_in_world(&insn, thread, now, world);
                 self.core.count_stopped(id, op, retired);
+                self.tracer.iter_mut().for_each(|tracer| tracer.complete(&self.core, op + usize::from(retired)));
                 if retired {
                     self.core.hart.pc += u64::from(insn.len);
                 }
@@ -105,6 +120,11 @@ impl Processor for RiscV {
                 }
             }
         }
+    }
+
+    fn enter_child(&mut self) {
+        self.core.stacks.clear_counts();
+        self.tracer.iter_mut().for_each(Tracer::restart);
     }
 
     fn revalidate(&mut self, range: &Range<u64>, memory: &Memory) {
@@ -131,6 +151,7 @@ impl Processor for RiscV {
 
     fn profile(&mut self, details: RunDetails) -> Profile {
         let Core { blocks, stacks, functions, .. } = &mut *self.core;
-        assemble::profile(blocks, stacks, functions, self.paged, details)
+        let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
+        assemble::profile(blocks, stacks, functions, self.paged, windows, details)
     }
 }

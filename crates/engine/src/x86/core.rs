@@ -12,10 +12,12 @@ use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks};
 use super::jit::{Exit, Jit, MAX_GRANT, Reason};
+use super::trace::Tracer;
 use crate::assemble;
 use crate::functions::FunctionMap;
 use crate::processor::{Books, Processor};
 use crate::triggers::Triggers;
+use crate::windows::Windows;
 
 /// Where the guest goes on.
 #[derive(Clone, Copy)]
@@ -51,13 +53,17 @@ pub struct Core {
     /// The features that the guest's instructions need, as far as they have been looked at.
     pub(super) features_seen: FxHashSet<iced_x86::CpuidFeature>,
     pub(super) warnings: Vec<String>,
-    instructions: u64,
+    /// Absent at `--detail fast`.
+    pub(super) tracer: Option<Tracer>,
+    pub(super) instructions: u64,
+    /// The instructions that the tracer knows of.
+    pub(super) reported: u64,
     stopped: Option<Stopped>,
 }
 
 impl Core {
     /// The core belongs to the calling thread. Fails if the host refuses memory.
-    pub fn new(machine: &Machine, triggers: Triggers) -> io::Result<Self> {
+    pub fn new(machine: &Machine, triggers: Triggers, windows: Option<Box<Windows>>) -> io::Result<Self> {
         let cpuid = Cpuid::new(machine);
         let jit = Jit::new(machine, cpuid.xcr0(), triggers.next_cycle().is_some())?;
         let mut stacks = Stacks::new();
@@ -79,7 +85,9 @@ impl Core {
             cpuid,
             features_seen: FxHashSet::default(),
             warnings: if withheld.is_empty() { Vec::new() } else { vec![warning] },
+            tracer: windows.map(Tracer::new),
             instructions: 0,
+            reported: 0,
             stopped: None,
         })
     }
@@ -110,6 +118,7 @@ impl Core {
 
     fn enter(&mut self, code: u32, pending: u8, grant: u64) -> Exit {
         self.drain_if_due();
+        self.steer_tracing();
         let (exit, left) = self.jit.enter(code, pending, grant, &mut self.stacks.thread);
         self.instructions += (grant as i64 - left) as u64;
         exit
@@ -124,7 +133,11 @@ impl Core {
                 Next::Head(id)
             }
             Reason::Marked { mark, resume } => {
+                self.report_untraced();
+                self.with_tracer(|_, _| {});
                 self.triggers.fire(mark, &mut self.stacks);
+                self.steer_tracing();
+                self.with_tracer(|tracer, program| tracer.open(id, program.stacks.current_context(), program));
                 Next::Resume { code: resume, pending }
             }
             Reason::Repeated { insn, resume } => {
@@ -153,6 +166,7 @@ impl Core {
     /// Counts a block whose instruction `insn` has faulted, and returns the fault as the guest would have had it.
     fn cut_short(&mut self, id: BlockId, insn: u8) -> Exception {
         self.drain();
+        self.with_tracer(|tracer, program| tracer.cut_short(insn, program));
         let slot = self.blocks.cut_short_slot(id, insn, &mut self.stacks);
         self.stacks.counters()[slot as usize] += 1;
         let (block, context) = (&self.blocks[id], self.jit.context());
@@ -184,6 +198,9 @@ impl Processor for Core {
         self.stopped = self.run_quantum(world.memory(), instructions);
         self.jit.context().store(world.registers(thread));
         self.drain();
+        let rip = self.jit.context().rip;
+        self.with_tracer(|tracer, program| tracer.close(rip, program));
+        self.report_untraced();
         self.stopped.is_some()
     }
 
@@ -203,6 +220,11 @@ impl Processor for Core {
         }
     }
 
+    fn enter_child(&mut self) {
+        self.stacks.clear_counts();
+        self.tracer.iter_mut().for_each(Tracer::restart);
+    }
+
     fn revalidate(&mut self, range: &Range<u64>, _: &Memory) {
         self.forget(range);
     }
@@ -220,6 +242,7 @@ impl Processor for Core {
     }
 
     fn profile(&mut self, details: RunDetails) -> Profile {
-        assemble::profile(&self.blocks, &mut self.stacks, &self.functions, true, details)
+        let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
+        assemble::profile(&self.blocks, &mut self.stacks, &self.functions, true, windows, details)
     }
 }

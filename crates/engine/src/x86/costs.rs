@@ -55,7 +55,8 @@ impl Blocks {
         let last = &mut costs[block.steps.len() - 1];
         last.branches = if block.ending == Ending::Branch { complete } else { 0 };
         last.branch_misses = mispredicted;
-        last.cycles += mispredicted * u64::from(block.penalty(&self.machine));
+        last.untraced_cycles = mispredicted * u64::from(block.penalty(&self.machine));
+        last.cycles += last.untraced_cycles;
         let (start_cycles, line_cycles) = self.machine.string_cost();
         for (index, probe) in block.probes.iter().enumerate() {
             let cost = &mut costs[usize::from(probe.insn)];

@@ -14,6 +14,7 @@ mod flags;
 mod jit;
 mod probes;
 mod stream;
+mod trace;
 mod transfers;
 
 pub use self::core::Core;

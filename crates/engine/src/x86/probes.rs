@@ -59,6 +59,9 @@ pub struct Access {
     pub writes: bool,
     pub extent: Extent,
     pub is_probed: bool,
+    /// The run that it is in, if any, and where. The addresses in a run differ as their offsets do.
+    pub run: Option<usize>,
+    pub offset: i64,
 }
 
 pub fn reads(access: OpAccess) -> bool {
@@ -77,7 +80,16 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
         _ => Extent::One,
     };
     let mut add = |address, reads, writes| {
-        accesses.push(Access { insn: index, address, reads, writes, extent, is_probed: extent != Extent::One });
+        accesses.push(Access {
+            insn: index,
+            address,
+            reads,
+            writes,
+            extent,
+            is_probed: extent != Extent::One,
+            run: None,
+            offset: 0,
+        });
     };
     if matches!(insn.mnemonic(), Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchnta | Prefetch | Prefetchw) {
         return add(Address::of(insn), false, false);
@@ -126,14 +138,17 @@ pub fn accesses(
             let moved = if address.base == Register::RSP { pushed } else { 0 };
             let (mut offset, mut key) =
                 ((address.displacement as i64).wrapping_add(moved), Address { displacement: 0, ..address });
+            access.offset = offset;
             if address.is_absolute() && address.segment == Register::None {
                 (offset, key.displacement) = (0, address.displacement / line);
             }
-            let fits = |run: &&mut Run| {
+            let fits = |run: &Run| {
                 let span = run.highest.0.max(offset).abs_diff(run.lowest.0.min(offset));
                 run.address == Some(key) && (run.writes == writes || !tell_stores) && span <= line.min(MAX_PROBE_SPAN)
             };
-            match runs.iter_mut().find(fits) {
+            let found = runs.iter().position(fits).unwrap_or(runs.len());
+            access.run = Some(found);
+            match runs.get_mut(found) {
                 Some(run) if offset < run.lowest.0 => run.lowest = (offset, at),
                 Some(run) if offset > run.highest.0 => run.highest = (offset, at),
                 Some(_) => {}

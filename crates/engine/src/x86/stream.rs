@@ -5,10 +5,14 @@ use whyslow_machine::runtime::Record;
 
 use super::block::{BlockId, Probe};
 use super::core::Core;
-use super::jit::{BATCH_RECORDS, DIRECTION_FLAG};
+use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, MAX_GRANT};
+use super::trace::{Program, Tracer};
 
 /// The operands of string instructions with 32-bit addresses, which count in `ecx`.
 const NARROW: [OpKind; 2] = [OpKind::MemorySegESI, OpKind::MemoryESEDI];
+
+/// The lines of each operand of a string instruction that the graph gets at a go.
+const STRING_STRIDE: usize = 256;
 
 /// The kind of record for an access.
 pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
@@ -20,9 +24,51 @@ impl Core {
     /// Must come before anything that may move a tally, since records point into them.
     pub fn drain(&mut self) {
         let context = self.jit.context();
+        let program = Program { blocks: &self.blocks, stacks: &self.stacks, functions: &self.functions };
         // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
-        let stalls = unsafe { self.caches.drain(context.take_records()) };
+        let stalls = unsafe {
+            match &mut self.tracer {
+                Some(tracer) if tracer.is_on => tracer.drain(context.take_records(), &mut self.caches, program),
+                _ => self.caches.drain(context.take_records()),
+            }
+        };
         context.cycles += stalls;
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.tracer.as_ref().is_some_and(|tracer| tracer.is_on)
+    }
+
+    /// If tracing is on, brings the tracer up to date and then calls `action`.
+    pub fn with_tracer(&mut self, action: impl FnOnce(&mut Tracer, Program)) {
+        if self.is_tracing() {
+            self.drain();
+            let program = Program { blocks: &self.blocks, stacks: &self.stacks, functions: &self.functions };
+            action(self.tracer.as_mut().expect("tracing is on"), program);
+        }
+    }
+
+    pub fn report_untraced(&mut self) {
+        let run = self.instructions.saturating_sub(self.reported);
+        self.reported = self.instructions;
+        if let Some(tracer) = self.tracer.as_mut().filter(|tracer| !tracer.is_on) {
+            tracer.windows.skip(run, self.stacks.is_counting());
+        }
+    }
+
+    /// Turns tracing on if a window may need it before translated code next leaves, and off if none can.
+    #[inline]
+    pub fn steer_tracing(&mut self) {
+        let is_wanted = |core: &Self| {
+            core.tracer.as_ref().is_some_and(|tracer| tracer.windows.untraced(core.stacks.is_counting()) <= MAX_GRANT)
+        };
+        self.report_untraced();
+        if is_wanted(self) != self.is_tracing() {
+            self.drain();
+            let is_on = is_wanted(self);
+            self.jit.trace(is_on);
+            self.tracer.iter_mut().for_each(|tracer| tracer.switch(is_on));
+        }
     }
 
     pub fn drain_if_due(&mut self) {
@@ -33,8 +79,12 @@ impl Core {
 
     fn record(&mut self, address: u64, slot: u32, kind: u64) {
         self.drain_if_due();
-        let site = self.stacks.thread.tally.wrapping_add(slot as usize).expose_provenance() as u64 + kind;
-        self.jit.context().push_record(Record { address, site });
+        let record = self.new_record(address, slot, kind);
+        self.jit.context().push_record(record);
+    }
+
+    fn new_record(&self, address: u64, slot: u32, kind: u64) -> Record {
+        Record { address, site: self.stacks.thread.tally.wrapping_add(slot as usize).expose_provenance() as u64 + kind }
     }
 
     /// For a block that is entered from Rust rather than along an edge.
@@ -62,11 +112,34 @@ impl Core {
         let sides: Vec<(Probe, u64, u64)> = sides.collect();
         let (start_cycles, line_cycles) = self.blocks.machine.string_cost();
         context.cycles += u64::from(start_cycles) + sides[0].2 * u64::from(line_cycles);
-        for step in 0..sides.iter().map(|side| side.2).max().unwrap_or(0) {
-            for (probe, first, lines) in sides.iter().filter(|side| step < side.2) {
-                let number = first + if backwards { lines - 1 - step } else { step };
-                self.record(number * line, probe.slot, kind(probe, self.blocks.tell_stores));
+        let (steps, tell_stores) = (sides.iter().map(|side| side.2).max().unwrap_or(0), self.blocks.tell_stores);
+        for from in (0..steps).step_by(STRING_STRIDE) {
+            let stride = from..steps.min(from + STRING_STRIDE as u64);
+            let cycles = u64::from(from == 0) * u64::from(start_cycles) + (stride.end - from) * u64::from(line_cycles);
+            let covered = stride.flat_map(|step| {
+                let address = move |first, lines: u64| (first + if backwards { lines - 1 - step } else { step }) * line;
+                sides
+                    .iter()
+                    .filter(move |side| step < side.2)
+                    .map(move |&(probe, first, lines)| (probe, address(first, lines)))
+            });
+            self.steer_tracing();
+            if !self.is_tracing() {
+                let lines =
+                    covered.map(|(probe, address)| self.record(address, probe.slot, kind(&probe, tell_stores))).count();
+                self.tracer.iter_mut().for_each(|tracer| tracer.windows.skip(lines as u64, self.stacks.is_counting()));
+                continue;
             }
+            self.drain();
+            let serve = |(probe, address): (Probe, u64)| {
+                let record = self.new_record(address, probe.slot, kind(&probe, tell_stores));
+                // SAFETY: the site is the probe's `Misses` in the current tally.
+                let served = unsafe { self.caches.access(record) };
+                self.jit.context().cycles += u64::from(served.stall);
+                (probe.writes, address, served)
+            };
+            let lines: Vec<_> = covered.map(serve).collect();
+            self.with_tracer(|tracer, program| tracer.string(id, insn, &lines, cycles, program));
         }
         sides.iter().for_each(|(probe, _, lines)| self.stacks.counters()[probe.amount() as usize] += lines);
     }

@@ -142,8 +142,9 @@ impl Jit {
         self.cache.probes = ProbeSites::default();
     }
 
-    /// Runs until the quantum is over or an instruction stops, exactly as [`Core::interpret`] does.
-    pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Option<Stopped> {
+    /// Runs until the quantum is over or an instruction stops, exactly as [`Core::interpret`] does, or until it
+    /// pauses at a mark.
+    pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Flow {
         let mut came_by = None;
         loop {
             if self.asm.is_nearly_full() {
@@ -153,13 +154,17 @@ impl Jit {
             }
             let id = match core.block_here(memory) {
                 Ok(id) => id,
-                Err(exception) => return Some(Stopped::Undecodable(exception)),
+                Err(exception) => return Flow::Stopped(Stopped::Undecodable(exception)),
             };
             if let Some((source, way)) = came_by.take() {
                 self.link(core, source, way, id);
             }
             let flow = if core.blocks[id].needs_rust || !fpu::has_rounding_mode(&core.hart) {
-                core.run_block(id, 0, Probed::Nothing, memory)
+                if core.pauses_at_marks && core.blocks[id].mark.is_some() {
+                    return Flow::Next;
+                }
+                core.fire_mark(id);
+                core.run_block::<false>(id, 0, Probed::Nothing, memory)
             } else {
                 let exit = self.enter(core, id, memory);
                 if let Exit::Unlinked { block, way } = exit {
@@ -173,9 +178,9 @@ impl Jit {
                     if self.cache.routines.misses.data_is_branchless {
                         self.cache.probes.review(core, &mut self.asm);
                     }
-                    return None;
+                    return flow;
                 }
-                Flow::Stopped(stopped) => return Some(stopped),
+                Flow::Stopped(_) => return flow,
             }
         }
     }
@@ -276,11 +281,16 @@ impl Jit {
 fn resume(core: &mut Core, exit: Exit, memory: &mut Memory) -> Flow {
     let (pc, carry) = match exit {
         Exit::Interpret { block, op, probed } => {
-            return core.run_block(block, op.into(), if probed { Probed::Current } else { Probed::Earlier }, memory);
+            return core.run_block::<false>(
+                block,
+                op.into(),
+                if probed { Probed::Current } else { Probed::Earlier },
+                memory,
+            );
         }
         Exit::Unlinked { block, way: Way::Taken | Way::NotTaken } => {
             let op = core.blocks[block].straight_ops();
-            return core.run_block(block, op, Probed::Earlier, memory);
+            return core.run_block::<false>(block, op, Probed::Earlier, memory);
         }
         Exit::Unlinked { block, way: Way::Returned } => (core.blocks[block].end, Carry::default()),
         Exit::Untranslated(block) => (core.blocks[block].pc, core.blocks[block].entry.clone()),

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use iced_x86::Code::*;
 use iced_x86::Register::{RCX, RSP};
-use iced_x86::{Instruction, OpKind, Register};
+use iced_x86::{Instruction, MemoryOperand, OpKind, Register};
 use whyslow_stacks::Frame;
 
 use super::context::{BUDGET, BUDGET_SHIFT, SCRATCH, SPARE, TALLY, field, slot};
@@ -45,8 +45,7 @@ impl Emitter<'_> {
             self.check_code();
         }
         self.op2(Sub_rm64_imm32, BUDGET, (self.block.steps.len() as i32) << BUDGET_SHIFT);
-        let spent = self.cold_exit(Reason::OutOfBudget);
-        self.jit.asm.jump(Js_rel32_64, spent);
+        self.check_budget();
         if self.jit.live_cycles {
             let cost: u32 = self.block.steps.iter().map(|step| step.cost).sum();
             self.op2(Add_rm64_imm32, field!(cycle_fractions), cost as i32);
@@ -54,6 +53,18 @@ impl Emitter<'_> {
         if let Some(mark) = fresh.mark {
             self.leave(|resume| Reason::Marked { mark, resume });
         }
+    }
+
+    /// The cold path serves both for a spent budget and for tracing, so that tracing costs nothing while it is off.
+    fn check_budget(&mut self) {
+        let (exit, Jit { asm, exits, routines, .. }) = (self.exit(Reason::OutOfBudget), &mut *self.jit);
+        let onwards = asm.jump(Js_rel32_64, asm.cursor(Section::Cold)).end();
+        asm.switch_to(Section::Cold);
+        asm.constant(SCRATCH, u64::from(self.id.0) << 32 | exits.len() as u64);
+        asm.op2(Lea_r64_m, SPARE, MemoryOperand::with_base_displ(Register::RIP, onwards.into()));
+        asm.jump(Jmp_rel32_64, routines.mark_or_leave);
+        asm.switch_to(Section::Hot);
+        exits.push(exit);
     }
 
     /// No instruction announces a change of x86 code, so writable code is compared with what was translated.

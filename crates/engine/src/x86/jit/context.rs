@@ -34,7 +34,10 @@ pub const KEPT_REGISTERS: usize = 10;
 pub const MAX_GRANT: u64 = 8192;
 /// The stream is drained whenever translated code leaves with this many records.
 pub const BATCH_RECORDS: usize = 512;
-/// An instruction makes at most 16 records, an edge one for each line of a block, and neither makes a block empty.
+/// The kind of the record that starts a block while tracing. Its site is the tally, and the upper half of its address
+/// the block.
+pub const MARKER: u64 = 4;
+/// An instruction makes at most 16 records, a block a marker and one for each of its lines, and no block is empty.
 const STREAM_RECORDS: usize = BATCH_RECORDS + 20 * MAX_GRANT as usize;
 pub const DISPATCH_ENTRIES: usize = 4 << 20;
 
@@ -83,6 +86,8 @@ pub struct Context {
     pub tally: *mut u64,
     pub stream: *mut Record,
     pub budget: i64,
+    /// The budget is spent below this. It is negative while tracing.
+    pub floor: i64,
     pub extended: *mut Extended,
     pub host_stack: u64,
     pub host_mxcsr: u32,

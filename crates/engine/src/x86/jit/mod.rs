@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 use whyslow_machine::{CYCLE_FRACTIONS, Machine};
 use whyslow_stacks::Thread;
 
-pub use self::context::{ARITHMETIC_FLAGS, BATCH_RECORDS, CARRY_FLAG, DIRECTION_FLAG, MAX_GRANT};
+pub use self::context::{ARITHMETIC_FLAGS, BATCH_RECORDS, CARRY_FLAG, DIRECTION_FLAG, MARKER, MAX_GRANT};
 use self::context::{BUDGET_SHIFT, Context, DISPATCH_ENTRIES, Flags};
 use self::dispatch::Dispatch;
 pub use self::edges::{Arrival, Edge, EdgeId, NEAR_STACK_BYTES};
@@ -200,13 +200,18 @@ impl Jit {
         self.translations[id.0 as usize].checks_itself
     }
 
+    /// While tracing, each block's head finds the budget negative, and so takes its cold path and adds a marker.
+    pub fn trace(&mut self, is_on: bool) {
+        self.context().floor = -(2 * MAX_GRANT as i64 * i64::from(is_on)) << BUDGET_SHIFT;
+    }
+
     /// Runs from `code` for at most `grant` instructions, and returns how many of them are left.
     pub fn enter(&mut self, code: u32, pending: u8, grant: u64, thread: &mut Thread) -> (Exit, i64) {
         let (enter, code) = (self.asm.host_address(self.routines.enter), self.asm.host_address(code));
         let context = self.context();
         (context.top, context.limit, context.tally) = (thread.top, thread.limit, thread.tally);
         context.stream = context.stream.wrapping_sub(pending.into());
-        context.budget = (grant as i64) << BUDGET_SHIFT | i64::from(context.budget as u16);
+        context.budget = (context.floor + ((grant as i64) << BUDGET_SHIFT)) | i64::from(context.budget as u16);
         context.spread_flags();
         // SAFETY: `enter` is the routine of that type, and the tally is one of the function that `code` belongs to.
         // Our additions touch only the context, tallies and the shadow stack. The guest's own instructions can reach
@@ -221,7 +226,7 @@ impl Jit {
         let context = self.context();
         context.stream = context.stream.wrapping_add(exit.pending.into());
         context.gather_flags(exit.flags);
-        (exit, context.budget >> BUDGET_SHIFT)
+        (exit, (context.budget - context.floor) >> BUDGET_SHIFT)
     }
 
     fn faulted(&mut self) -> Exit {

@@ -3,9 +3,10 @@
 use iced_x86::Code::*;
 use iced_x86::Register::{self, *};
 use whyslow_guest::x86::saved_components;
+use whyslow_machine::runtime::Record;
 
 use super::context::{
-    BUDGET, CONTEXT, CONTEXT_BIAS, Context, KEPT_REGISTERS, SCRATCH, SPARE, STREAM, TALLY, field, home,
+    BUDGET, CONTEXT, CONTEXT_BIAS, Context, KEPT_REGISTERS, MARKER, SCRATCH, SPARE, STREAM, TALLY, field, home,
 };
 use crate::x64::{Assembler, at, resized};
 
@@ -25,6 +26,8 @@ pub struct Routines {
     pub enter: u32,
     /// Returns [`SCRATCH`] from `enter`.
     pub leave: u32,
+    /// Leaves if the budget is spent. If not, it adds [`SCRATCH`] as a marker, and goes on at [`SPARE`].
+    pub mark_or_leave: u32,
     pub recover: u32,
     pub foreign_resume: u32,
 }
@@ -79,6 +82,15 @@ impl Routines {
         let recover = asm.here();
         asm.constant(SCRATCH, FAULTED.into());
         asm.jump(Jmp_rel32_64, leave);
-        Self { enter, leave, recover, foreign_resume }
+
+        let mark_or_leave = asm.here();
+        asm.op2(Cmp_r64_rm64, BUDGET, field!(floor));
+        asm.jump(Jl_rel32_64, leave);
+        asm.op2(Mov_rm64_r64, at(STREAM, 0), SCRATCH);
+        asm.op2(Lea_r64_m, SCRATCH, at(TALLY, MARKER as i32));
+        asm.op2(Mov_rm64_r64, at(STREAM, 8), SCRATCH);
+        asm.op2(Lea_r64_m, STREAM, at(STREAM, size_of::<Record>() as i32));
+        asm.op1(Jmp_rm64, SPARE);
+        Self { enter, leave, mark_or_leave, recover, foreign_resume }
     }
 }

@@ -1,0 +1,312 @@
+//! Rebuilds what ran from the stream of records, for the dependence graph.
+//!
+//! While tracing, each block's head adds a marker to the stream. The block's fetches come before its marker and its
+//! data accesses after, and the next marker says where it went.
+
+use std::ops::Range;
+
+use iced_x86::{Instruction, InstructionInfoFactory};
+use rustc_hash::FxHashMap;
+use whyslow_critpath::{Access, Kind};
+use whyslow_isa::{Control, x86};
+use whyslow_machine::CYCLE_FRACTIONS;
+use whyslow_machine::runtime::{BatchModel, Record, Served};
+use whyslow_stacks::{ContextId, Stacks};
+
+use super::block::{Block, BlockId, Blocks};
+use super::decode::{Ending, decode};
+use super::jit::MARKER;
+use super::probes::{self, Extent};
+use crate::functions::FunctionMap;
+use crate::windows::{Code, Pass, Stage, Transfer, Windows};
+
+/// The low bits of a record's site.
+const KIND: u64 = 7;
+
+/// An access that lies at a fixed distance from one that is recorded.
+struct Derived {
+    instruction: u16,
+    kind: Kind,
+    /// Among the records of the block.
+    record: u16,
+    distance: i64,
+    /// The record is this access's own, and so is what the caches said.
+    is_recorded: bool,
+}
+
+/// Some instructions of a block: all of them, unless a string instruction or a fault divides it.
+struct Part {
+    code: Code,
+    accesses: Box<[Derived]>,
+    /// If it ends with a gather or a scatter: which, and the records before those of its lanes.
+    lanes: Option<(Kind, usize)>,
+    /// Where each instruction ends.
+    ends: Box<[u64]>,
+    static_cycles: f64,
+}
+
+/// The block that is running.
+#[derive(Clone, Copy)]
+struct Open {
+    id: BlockId,
+    context: ContextId,
+    stage: Stage,
+    /// The first instruction that the graph has not had.
+    next: u8,
+}
+
+/// What the tracer reads of the core.
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    pub blocks: &'a Blocks,
+    pub stacks: &'a Stacks,
+    pub functions: &'a FunctionMap,
+}
+
+pub struct Tracer {
+    pub windows: Box<Windows>,
+    /// Whether translated code adds markers.
+    pub is_on: bool,
+    open: Option<Open>,
+    /// The data records of the open block.
+    data: Vec<(u64, Served)>,
+    /// The fetches that missed, of the open block and of the next.
+    fetches: Vec<(u64, Served)>,
+    next_fetches: Vec<(u64, Served)>,
+    /// By block.
+    whole: Vec<Option<Box<Part>>>,
+    parts: FxHashMap<(BlockId, Range<u8>), Part>,
+    accesses: Vec<Access>,
+    /// Records that only the caches need.
+    backlog: Vec<Record>,
+    factory: InstructionInfoFactory,
+}
+
+fn kind(writes: bool) -> Kind {
+    if writes { Kind::Store } else { Kind::Load }
+}
+
+fn transfer(block: &Block, target: u64) -> Transfer {
+    let control = match block.ending {
+        Ending::Fall | Ending::Emulated => Control::None,
+        Ending::Branch => Control::Branch,
+        Ending::Jump => Control::Jump,
+        Ending::Call => Control::Call,
+        Ending::IndirectJump => Control::IndirectJump,
+        Ending::IndirectCall => Control::IndirectCall,
+        Ending::Return => Control::Return,
+    };
+    Transfer { pc: block.last_pc(), end: block.end(), control, target }
+}
+
+impl Part {
+    fn new(
+        id: BlockId,
+        range: Range<usize>,
+        windows: &mut Windows,
+        factory: &mut InstructionInfoFactory,
+        program: Program,
+    ) -> Self {
+        let (blocks, block) = (program.blocks, &program.blocks[id]);
+        let at = |pc: u64| (pc < block.end()).then(|| decode(&block.bytes[(pc - block.pc) as usize..], pc));
+        let insns: Vec<Instruction> = std::iter::successors(at(block.pc), |insn| at(insn.next_ip())).collect();
+        let mut ops = Vec::new();
+        insns[range.clone()].iter().for_each(|insn| x86::lower(insn, factory, &mut ops));
+
+        let all = probes::accesses(&insns, factory, blocks.line, blocks.tell_stores);
+        let recorded: Vec<_> = all.iter().filter(|access| access.is_probed && access.extent == Extent::One).collect();
+        let (mut accesses, mut lanes) = (Vec::new(), None);
+        for access in all.iter().filter(|access| range.contains(&access.insn)) {
+            if access.extent == Extent::Lanes {
+                lanes = Some((kind(access.writes), recorded.len()));
+            }
+            let is_anchor = |other: &&probes::Access| match access.is_probed {
+                true => std::ptr::eq(*other, access),
+                false => other.run == access.run,
+            };
+            let Some(record) = recorded.iter().position(is_anchor) else { continue };
+            let kinds = [(access.reads || !access.writes, Kind::Load), (access.writes, Kind::Store)];
+            accesses.extend(kinds.iter().filter(|kind| kind.0).enumerate().map(|(index, &(_, kind))| Derived {
+                instruction: (access.insn - range.start) as u16,
+                kind,
+                record: record as u16,
+                distance: access.offset.wrapping_sub(recorded[record].offset),
+                is_recorded: access.is_probed && index == 0,
+            }));
+        }
+        let cost: u32 = block.steps[range.clone()].iter().map(|step| step.cost).sum();
+        Self {
+            code: windows.prepare(block.function, insns[range.start].ip(), &ops, program.functions),
+            accesses: accesses.into(),
+            lanes,
+            ends: insns[range].iter().map(Instruction::next_ip).collect(),
+            static_cycles: f64::from(cost) / f64::from(CYCLE_FRACTIONS),
+        }
+    }
+}
+
+/// How a part of a block ends.
+#[derive(Default)]
+struct Finish<'a> {
+    taken: bool,
+    mispredicted: bool,
+    /// Lines that its last instruction, a string instruction, has covered: whether each was written, and how.
+    lines: &'a [(bool, u64, Served)],
+    string_cycles: u64,
+}
+
+impl Tracer {
+    pub fn new(windows: Box<Windows>) -> Self {
+        Self {
+            windows,
+            is_on: false,
+            open: None,
+            data: Vec::new(),
+            fetches: Vec::new(),
+            next_fetches: Vec::new(),
+            whole: Vec::new(),
+            parts: FxHashMap::default(),
+            accesses: Vec::new(),
+            backlog: Vec::new(),
+            factory: InstructionInfoFactory::new(),
+        }
+    }
+
+    /// Starts afresh in a forked child.
+    pub fn restart(&mut self) {
+        self.windows.restart();
+        // Freeing them would copy the pages that the child shares with its parent.
+        std::mem::forget((std::mem::take(&mut self.whole), std::mem::take(&mut self.parts)));
+        self.switch(self.is_on);
+    }
+
+    /// The stream must be empty.
+    pub fn switch(&mut self, is_on: bool) {
+        (self.is_on, self.open) = (is_on, None);
+        self.next_fetches.clear();
+    }
+
+    /// Does what [`BatchModel::drain`] does, and follows the markers.
+    ///
+    /// # Safety
+    /// As for that. No tally may have moved since a marker was recorded.
+    pub unsafe fn drain(&mut self, records: &[Record], caches: &mut BatchModel, program: Program) -> u64 {
+        let mut stalls = 0;
+        for &record in records {
+            if record.site & KIND == MARKER {
+                let id = BlockId((record.address >> 32) as u32);
+                self.close(program.blocks[id].pc, program);
+                // SAFETY: the marker holds the tally that was current, which has not moved.
+                let context = unsafe {
+                    program.stacks.context_of(std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize))
+                };
+                self.open(id, context, program);
+            } else if self.open.is_some_and(|open| open.stage < Stage::Warm) {
+                self.backlog.push(record);
+            } else {
+                if !self.backlog.is_empty() {
+                    // SAFETY: the caller vouches for the sites.
+                    stalls += unsafe { caches.drain(&self.backlog) };
+                    self.backlog.clear();
+                }
+                // SAFETY: likewise.
+                let served = unsafe { caches.access(record) };
+                stalls += u64::from(served.stall);
+                if record.site & KIND != Record::FETCH {
+                    self.data.push((record.address, served));
+                } else if served != Served::HIT {
+                    self.next_fetches.push((record.address, served));
+                }
+            }
+        }
+        // SAFETY: likewise.
+        stalls += unsafe { caches.drain(&self.backlog) };
+        self.backlog.clear();
+        stalls
+    }
+
+    /// A block starts. If one is open already, it is this one, and a trigger has fired at its head.
+    #[inline]
+    pub fn open(&mut self, id: BlockId, context: ContextId, program: Program) {
+        let stage = self.windows.advance(program.blocks[id].steps.len() as u64, program.stacks.is_counting());
+        if self.open.replace(Open { id, context, stage, next: 0 }).is_none() {
+            self.fetches.clear();
+            if !self.next_fetches.is_empty() {
+                std::mem::swap(&mut self.fetches, &mut self.next_fetches);
+            }
+        }
+        self.data.clear();
+    }
+
+    /// The open block has run to its end, and gone to `target`.
+    #[inline]
+    pub fn close(&mut self, target: u64, program: Program) {
+        let Some(open) = self.open.take().filter(|open| open.stage > Stage::Skip) else { return };
+        let block = &program.blocks[open.id];
+        let transfer = transfer(block, target);
+        let mispredicted = self.windows.mispredicts(transfer).unwrap_or(false);
+        let finish = Finish { taken: transfer.is_taken(), mispredicted, ..Finish::default() };
+        self.feed(open, block.steps.len() as u8, finish, program);
+    }
+
+    /// Only the first `retired` instructions of the open block have run.
+    pub fn cut_short(&mut self, retired: u8, program: Program) {
+        if let Some(open) = self.open.take() {
+            self.feed(open, retired, Finish::default(), program);
+        }
+    }
+
+    /// The string instruction `insn` of a block has covered these lines, and may go on to more.
+    pub fn string(&mut self, id: BlockId, insn: u8, lines: &[(bool, u64, Served)], cycles: u64, program: Program) {
+        let context = program.stacks.current_context();
+        let mut open = self.open.unwrap_or(Open { id, context, stage: Stage::Skip, next: insn + 1 });
+        let (finish, work) = (Finish { lines, string_cycles: cycles, ..Finish::default() }, lines.len() as u64);
+        open.stage = self.windows.advance(work, program.stacks.is_counting());
+        self.feed(open, insn + 1, finish, program);
+        self.open = Some(Open { next: insn + 1, ..open });
+    }
+
+    /// Gives the graph the open block's instructions before `end`, or more lines of the last if it has had them.
+    #[inline]
+    fn feed(&mut self, open: Open, end: u8, finish: Finish, program: Program) {
+        let continues = open.next >= end;
+        if open.stage < Stage::Warm || (continues && finish.lines.is_empty()) {
+            return;
+        }
+        let (id, start) = (open.id, if continues { end - 1 } else { open.next });
+        let mut new = || Part::new(id, start.into()..end.into(), &mut self.windows, &mut self.factory, program);
+        let part: &Part = if start == 0 && usize::from(end) == program.blocks[id].steps.len() {
+            if self.whole.len() <= id.0 as usize {
+                self.whole.resize_with(id.0 as usize + 1, || None);
+            }
+            self.whole[id.0 as usize].get_or_insert_with(|| Box::new(new()))
+        } else {
+            self.parts.entry((id, start..end)).or_insert_with(new)
+        };
+
+        let (accesses, last) = (&mut self.accesses, part.ends.len() as u16 - 1);
+        accesses.clear();
+        for (address, served) in self.fetches.drain(..) {
+            let instruction = (part.ends.partition_point(|&end| end <= address) as u16).min(last);
+            accesses.push(Access { instruction, kind: Kind::Fetch, address, served });
+        }
+        for &Derived { instruction, kind, record, distance, is_recorded } in &part.accesses {
+            if let Some(&(address, served)) = self.data.get(usize::from(record)) {
+                let served = if is_recorded { served } else { Served::HIT };
+                accesses.push(Access { instruction, kind, address: address.wrapping_add_signed(distance), served });
+            }
+        }
+        let at_end = |kind, address, served| Access { instruction: last, kind, address, served };
+        if let Some((kind, first)) = part.lanes {
+            accesses.extend(self.data.iter().skip(first).map(|&(address, served)| at_end(kind, address, served)));
+        }
+        accesses.extend(finish.lines.iter().map(|&(writes, address, served)| at_end(kind(writes), address, served)));
+
+        let stalls: u64 = accesses.iter().map(|access| u64::from(access.served.stall)).sum();
+        let fast_cycles = (stalls + finish.string_cycles) as f64 + if continues { 0.0 } else { part.static_cycles };
+        let Finish { taken, mispredicted, .. } = finish;
+        let pass =
+            Pass { context: open.context, accesses, taken, mispredicted, extra_cycles: 0, fast_cycles, continues };
+        self.windows.execute(&part.code, pass);
+    }
+}
