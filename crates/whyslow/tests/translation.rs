@@ -21,7 +21,7 @@ fn add_library(folder: &Folder, flags: &str) {
 }
 
 fn profile(folder: &Folder, variables: &[(&str, &str)]) -> Run {
-    let mut command = folder.whyslow("run --clean-env --detail fast ./program");
+    let mut command = folder.whyslow("run --clean-env --detail fast --set features.avx512=true ./program");
     folder.read_run(command.envs(variables.iter().copied()).output().unwrap())
 }
 
@@ -53,6 +53,22 @@ fn changed_code_runs_as_changed() {
 #[test]
 fn an_instruction_that_the_host_lacks_is_named() {
     assert_says(&profile(&build("missing.c"), &[]).stderr, &["vprotb", "XOP", "in main"]);
+}
+
+#[test]
+fn strings_count_lines_and_gathers_count_lanes() {
+    let run = profile(&build("variable_accesses.c"), &[]);
+    let counts = |name| ["instructions", "loads", "stores"].map(|metric| run.function(name)["self"][metric].clone());
+    // Each `ret` is a load too.
+    assert_eq!(counts("copy_up"), [2, 10 + 1, 11]);
+    assert_eq!(counts("fill_down"), [4, 1, 10]);
+    assert_eq!(counts("compare"), [2, 2 + 1, 0]);
+    if is_x86_feature_detected!("avx2") {
+        assert_eq!(counts("gather"), [4, 4 + 1, 0]);
+    }
+    if is_x86_feature_detected!("avx512f") {
+        assert_eq!(counts("scatter"), [4, 1, 4]);
+    }
 }
 
 #[test]

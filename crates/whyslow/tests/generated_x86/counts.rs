@@ -35,8 +35,10 @@ pub fn compare(program: &Program, steps: &[u8], report: &Value) -> Result<(), St
             count([OpAccess::Write, OpAccess::CondWrite]),
         ];
         counts.values.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        // One that faults does not retire, but its lanes count.
+        let precedes_gather = program.instruction_at(instruction.next_ip()).is_vsib();
         let is_nested_enter = instruction.mnemonic() == Mnemonic::Enter && instruction.immediate8_2nd() > 0;
-        counts.has_variable_accesses |= is_repeated(&instruction) || instruction.is_vsib() || is_nested_enter;
+        counts.has_variable_accesses |= is_repeated(&instruction) || precedes_gather || is_nested_enter;
     }
     let rows = report["functions"].as_array().unwrap().iter();
     let own: BTreeMap<_, _> = rows.map(|row| (row["name"].as_str().unwrap(), &row["self"])).collect();
