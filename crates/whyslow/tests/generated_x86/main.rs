@@ -25,23 +25,31 @@ use program::Program;
 use tools::{WHYSLOW, command_in, succeed};
 use values::seed;
 
-fn check(name: &str, mut program: Program, writable: bool) {
+const FAST: &str = "--detail fast ./program";
+const INTERRUPTED: &str = "--detail fast ./program interrupt";
+/// A trigger that never fires, and a machine that takes the other paths through the probes and the predictor.
+const WITH_LIVE_CYCLES: &str = "--detail fast --stop cycle:1000000000000 -m skylake --set l1d.write=through \
+                                --set predictor.history_bits=8 ./program";
+
+fn check(name: &str, mut program: Program, writable: bool, variations: &[&str]) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("generated_x86").join(name);
     fs::create_dir_all(&folder).unwrap();
     program.build(&folder, writable);
     let command = |tool: &str, arguments: &str| command_in(&folder, tool, arguments.split_whitespace());
     let native = |arguments| succeed(&mut command(folder.join("program").to_str().unwrap(), arguments)).stdout;
     let (expected, steps) = (native(""), native("step"));
-    let run =
-        command(WHYSLOW, "run --detail fast --set features.avx512=true -o profile -- ./program").output().unwrap();
-    let verdict = program.compare(&run.stdout, &expected).and_then(|()| {
-        let report = succeed(&mut command(WHYSLOW, "report profile --json")).stdout;
-        counts::compare(&program, &steps, &serde_json::from_slice(&report).unwrap())
-    });
-    if let Err(difference) = verdict {
-        panic!("in {}, {difference}{}", folder.display(), String::from_utf8_lossy(&run.stderr));
+    for options in variations {
+        // Without the feature, `xsave` would leave out the registers of AVX-512.
+        let run = command(WHYSLOW, &format!("run --set features.avx512=true -o profile {options}")).output().unwrap();
+        let verdict = program.compare(&run.stdout, &expected).and_then(|()| {
+            let report = succeed(&mut command(WHYSLOW, "report profile --json")).stdout;
+            counts::compare(&program, &steps, &serde_json::from_slice(&report).unwrap())
+        });
+        if let Err(difference) = verdict {
+            panic!("{options} in {}: {difference}{}", folder.display(), String::from_utf8_lossy(&run.stderr));
+        }
+        assert!(run.status.success());
     }
-    assert!(run.status.success());
 }
 
 fn sequences(seed: u64, cases: usize) -> Program {
@@ -62,15 +70,15 @@ fn every_instruction_form() {
     for group in forms.chunks(6) {
         program.add_case(|sequence| group.iter().for_each(|&&form| sequence.instruction(form)));
     }
-    check("forms", program, false);
+    check("forms", program, false, &[FAST]);
 }
 
 #[test]
 fn sequences_in_fixed_code() {
-    check("fixed", sequences(seed(1), 600), false);
+    check("fixed", sequences(seed(1), 400), false, &[FAST, INTERRUPTED, WITH_LIVE_CYCLES, "./program"]);
 }
 
 #[test]
 fn sequences_in_writable_code() {
-    check("writable", sequences(seed(2), 200), true);
+    check("writable", sequences(seed(2), 150), true, &[FAST, INTERRUPTED]);
 }

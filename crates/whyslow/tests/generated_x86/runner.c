@@ -1,11 +1,13 @@
 // Runs each generated case from a given state, and prints the state that it leaves.
-// With an argument it single-steps instead, and prints the address of every instruction that retires.
+// With `step` it single-steps instead, and prints the address of every instruction that retires.
+// With `interrupt` a timer keeps sending a signal, which must change nothing.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <ucontext.h>
 
 enum { TRAP_FLAG = 0x100, STATUS_FLAGS = 0x8d5, DIRECTION_FLAG = 0x400, SA_RESTORER = 0x4000000 };
@@ -58,6 +60,7 @@ static void step_to(uint64_t rip) {
 static void on_signal(int signal, siginfo_t *info, void *context) {
   greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
   uint64_t rip = registers[REG_RIP];
+  if (signal == SIGALRM) return;
   if (signal == SIGTRAP && info->si_code == TRAP_TRACE) {
     if (rip == (uint64_t)case_ended) registers[REG_EFL] &= ~TRAP_FLAG;
     return step_to(rip);
@@ -77,15 +80,17 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
   step_to(registers[REG_RIP]);
 }
 
-__attribute__((used)) static void run_all(long argument_count) {
+__attribute__((used)) static void run_all(const char *argument) {
   static char signal_stack[1 << 16];
   stack_t alternate = {signal_stack, 0, sizeof signal_stack};
   call(SYS_sigaltstack, (long)&alternate, 0, 0, 0);
-  long action[] = {(long)on_signal, SA_SIGINFO | SA_ONSTACK | SA_RESTORER, (long)return_from_signal, 0};
-  for (int signal = SIGILL; signal <= SIGSEGV; signal++) call(SYS_rt_sigaction, signal, (long)action, 0, 8);
+  long action[] = {(long)on_signal, SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_RESTORER, (long)return_from_signal, 0};
+  for (int signal = SIGILL; signal <= SIGALRM; signal++) call(SYS_rt_sigaction, signal, (long)action, 0, 8);
   call(SYS_arch_prctl, ARCH_SET_FS, FS_BASE, 0, 0);
   call(SYS_arch_prctl, ARCH_SET_GS, GS_BASE, 0, 0);
-  trap_flag = argument_count > 1 ? TRAP_FLAG : 0;
+  trap_flag = argument && *argument == 's' ? TRAP_FLAG : 0;
+  long every_microsecond[] = {0, 1, 0, 1};
+  if (argument && *argument == 'i') call(SYS_setitimer, ITIMER_REAL, (long)every_microsecond, 0, 0);
   *(void (**)(void))(DATA + DATA_BYTES) = case_ended;
 
   for (uint64_t run = 0; run < case_count * ROUNDS; run++) {
@@ -126,7 +131,7 @@ __asm__(
     ".macro store name; mov \\name, state + offset; .endm\n"
     ".text\n"
     ".globl _start\n"
-    "_start: mov (%rsp), %rdi; call run_all\n"
+    "_start: mov 16(%rsp), %rdi; call run_all\n"
     "return_from_signal: mov $15, %eax; syscall\n"
     "run_case:\n"
     "  .irp name, rbx, rbp, r12, r13, r14, r15; push %\\name; .endr\n"

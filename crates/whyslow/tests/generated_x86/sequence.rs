@@ -105,6 +105,10 @@ impl<'a> Sequence<'a> {
         if !may_keep {
             self.undefined &= !instruction.rflags_modified();
         }
+        // The manuals leave it undefined even after a rotation all the way round, which iced takes for no change.
+        if matches!(instruction.mnemonic(), Rol | Ror | Rcl | Rcr) {
+            self.undefined |= RflagsBits::OF;
+        }
         self.undefined |= instruction.rflags_undefined() & FLAGS.iter().fold(0, |all, (flag, _)| all | flag);
     }
 
