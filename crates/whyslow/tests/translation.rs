@@ -56,6 +56,12 @@ fn an_instruction_that_the_host_lacks_is_named() {
 }
 
 #[test]
+fn a_thread_segment_on_an_implicit_address_is_refused() {
+    let folder = Folder::build("gcc", "translation/missing.c", "-DREFUSED");
+    assert_says(&profile(&folder, &[]).stderr, &["lodsb", "does not support", "in main"]);
+}
+
+#[test]
 fn strings_count_lines_and_gathers_count_lanes() {
     let run = profile(&build("variable_accesses.c"), &[]);
     let counts = |name| ["instructions", "loads", "stores"].map(|metric| run.function(name)["self"][metric].clone());
