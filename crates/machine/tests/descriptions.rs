@@ -87,6 +87,21 @@ fn a_wrong_key_is_told_its_file_line_and_nearest_key() {
 }
 
 #[test]
+fn tlb_keys_must_fit_together() {
+    for (overrides, expected) in [
+        (&["dtlb.entries=72"][..], "`dtlb.entries` is 72, but must be 8 ways times a power of two, like 128"),
+        (&["dtlb.ways=12"], "12 ways times a power of two, like 96"),
+        (&["dtlb.replacement=fifo"], "must be one of \"lru\""),
+        (&["l2tlb.ways=absent"], "`l2tlb.ways` is missing"),
+        (&["dtlb=absent", "itlb=absent"], "absent while there is neither `itlb` nor `dtlb`"),
+    ] {
+        let overrides: Vec<String> = overrides.iter().map(|&text| text.into()).collect();
+        let message = Machine::load("zen3", &overrides).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn a_bad_value_is_told_what_would_do() {
     for (assignment, expected) in [
         ("l1d.ways=0", "`l1d.ways` is 0, but must be a whole number from 1 to 64"),
