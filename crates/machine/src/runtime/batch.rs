@@ -56,20 +56,29 @@ enum Method {
     Passes(Box<Passes>),
     /// For any machine on any host.
     OneByOne(Box<MemoryModel>),
+    /// The same, behind the first level.
+    MissByMiss(Box<MemoryModel>),
 }
 
 impl BatchModel {
     /// Fails if the host refuses the address space for the tables.
     pub fn new(machine: &Machine) -> io::Result<Self> {
-        Self::all(machine).next().expect("one method fits every machine")
+        Self::all(machine, false).next().expect("one method fits every machine")
+    }
+
+    /// For a front end that models first-level caches without write-backs itself. Every record counts as a miss of
+    /// theirs, and the TLBs see nothing else.
+    pub fn behind_first_level(machine: &Machine) -> io::Result<Self> {
+        Self::all(machine, true).next().expect("one method fits every machine")
     }
 
     /// A model by each method that fits the machine and the host, from the fastest.
-    pub(super) fn all(machine: &Machine) -> impl Iterator<Item = io::Result<Self>> {
-        let methods = std::iter::once_with(|| MemoryModel::unprobed(machine).map(Box::new).map(Method::OneByOne));
+    pub(super) fn all(machine: &Machine, only_misses: bool) -> impl Iterator<Item = io::Result<Self>> {
+        let plain = if only_misses { Method::MissByMiss } else { Method::OneByOne };
+        let methods = std::iter::once_with(move || MemoryModel::unprobed(machine).map(Box::new).map(plain));
         #[cfg(target_arch = "x86_64")]
         let methods = Host::available()
-            .filter_map(|unit| Passes::new(machine, unit).transpose())
+            .filter_map(move |unit| Passes::new(machine, unit, only_misses).transpose())
             .map(|passes| passes.map(Method::Passes))
             .chain(methods);
         methods.map(|method| method.map(Self))
@@ -97,14 +106,13 @@ impl BatchModel {
     /// As for [`BatchModel::drain`].
     #[inline]
     pub unsafe fn access(&mut self, record: Record) -> Served {
+        // SAFETY: the caller vouches for the site.
+        let misses = unsafe { &mut *record.misses() };
         match &mut self.0 {
-            // SAFETY: the caller vouches for the site.
             #[cfg(target_arch = "x86_64")]
-            Method::Passes(passes) => unsafe { passes.access(record) },
-            // SAFETY: likewise.
-            Method::OneByOne(model) => {
-                model.serve(record.address % SPAN, record.kind(), unsafe { &mut *record.misses() })
-            }
+            Method::Passes(passes) => passes.access(record, misses),
+            Method::OneByOne(model) => model.serve(record.address % SPAN, record.kind(), misses),
+            Method::MissByMiss(model) => model.serve_miss(record.address % SPAN, record.kind(), misses),
         }
     }
 }

@@ -158,6 +158,20 @@ impl MemoryModel {
         let side = if kind == Record::FETCH { &mut self.fetch } else { &mut self.data };
         side.as_mut().map_or(Served::HIT, |side| side.access(address, kind, &mut self.outer, misses))
     }
+
+    /// As [`MemoryModel::serve`], for an access that is known to miss the first level. It bypasses that.
+    pub(super) fn serve_miss(&mut self, address: u64, kind: u64, misses: &mut Misses) -> Served {
+        let (side, outer) = (if kind == Record::FETCH { &mut self.fetch } else { &mut self.data }, &mut self.outer);
+        let Some((line, side)) = side.as_mut().and_then(|side| Some((side.map.line(address)?, side))) else {
+            return Served::HIT;
+        };
+        let outcome = side.translate(line, side.map.get(line), address, kind, outer) + outer.read(line, &mut 0);
+        // The next miss of this line must reach the TLB again.
+        if !side.recent.is_empty() {
+            side.map.update(line, !REFERENCED, 0);
+        }
+        outer.stalls.charge(kind as Outcome + outcome, misses)
+    }
 }
 
 impl Side {
@@ -205,25 +219,31 @@ impl Side {
         tlb_bits | self.cache.as_ref().map_or(0, |_| cache_bits)
     }
 
+    /// Counts the levels of TLB that miss. `state` is the line's byte.
+    #[inline(always)]
+    fn translate(&mut self, line: Line, state: u8, address: u64, kind: u64, outer: &mut Outer) -> Outcome {
+        let page = sets::key(address >> PAGE_SHIFT, kind == Record::FETCH);
+        if state & REFERENCED != 0 {
+            0
+        } else if let Some(tlb) = &mut self.tlb {
+            if tlb.reference(&mut self.map, line, state) { outer.tlbs.refill(page) } else { 0 }
+        } else if self.recent.is_empty() {
+            0
+        } else {
+            let class = line.number() & (self.recent.len() - 1);
+            self.map.update(std::mem::replace(&mut self.recent[class], line), !REFERENCED, 0);
+            self.map.update(line, !0, REFERENCED);
+            outer.tlbs.translate(page)
+        }
+    }
+
     #[inline(always)]
     fn access(&mut self, address: u64, kind: u64, outer: &mut Outer, misses: &mut Misses) -> Served {
         let Some(line) = self.map.line(address) else { return Served::HIT };
         let state = self.map.get(line);
-        let (mut outcome, mut writeback_cycles) = (kind as Outcome, 0);
         // The TLB goes first: its wide loads would wait for the cache's narrow stores to the same bytes.
-        if state & REFERENCED == 0 {
-            let page = sets::key(address >> PAGE_SHIFT, kind == Record::FETCH);
-            if let Some(tlb) = &mut self.tlb {
-                if tlb.reference(&mut self.map, line, state) {
-                    outcome += outer.tlbs.refill(page);
-                }
-            } else if !self.recent.is_empty() {
-                let class = line.number() & (self.recent.len() - 1);
-                self.map.update(std::mem::replace(&mut self.recent[class], line), !REFERENCED, 0);
-                self.map.update(line, !0, REFERENCED);
-                outcome += outer.tlbs.translate(page);
-            }
-        }
+        let mut outcome = kind as Outcome + self.translate(line, state, address, kind, outer);
+        let mut writeback_cycles = 0;
         if let Some(level) = &mut self.cache {
             let dirty = if kind == Record::STORE { self.dirty } else { 0 };
             if kind == Record::STORE && level.cache.write == WritePolicy::Through {
@@ -236,12 +256,9 @@ impl Side {
             } else if state & CACHED == 0 {
                 let (victim, was_dirty) = level.fill(&mut self.map, line, dirty);
                 writeback_cycles = u32::from(was_dirty) * level.cache.writeback_penalty;
-                outcome += CACHE_MISS + outer.read(line, &mut writeback_cycles);
+                outcome += outer.read(line, &mut writeback_cycles);
                 if was_dirty {
                     outer.write(0, victim);
-                }
-                if outer.streams.as_mut().is_some_and(|streams| streams.foresees(line.number() as u32)) {
-                    outcome += FORESEEN;
                 }
             } else {
                 level.hit(&mut self.map, line, state, dirty);
@@ -254,10 +271,11 @@ impl Side {
 }
 
 impl Outer {
-    /// Brings in a line that the first level missed, and counts the further misses.
+    /// Brings in a line that the first level missed, and says what it met.
     #[inline(never)]
     fn read(&mut self, line: Line, writeback_cycles: &mut u32) -> Outcome {
-        let mut outcome = 0;
+        let is_foreseen = self.streams.as_mut().is_some_and(|streams| streams.foresees(line.number() as u32));
+        let mut outcome = CACHE_MISS + if is_foreseen { FORESEEN } else { 0 };
         for depth in 0..self.levels.len() {
             let (map, level) = &mut self.levels[depth];
             let state = map.get(line);

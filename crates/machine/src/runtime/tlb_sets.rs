@@ -28,6 +28,7 @@ impl TlbSets {
     }
 
     /// For a page that the first level missed.
+    #[inline]
     pub fn refill(&mut self, page: Key) -> Outcome {
         if self.second.as_mut().is_none_or(|second| second.touch(page)) { TLB_MISS } else { 2 * TLB_MISS }
     }

@@ -113,6 +113,8 @@ pub struct Twin {
     machine: Machine,
     line_size: u64,
     tracks_writes: bool,
+    /// Every access misses the first level.
+    pub only_misses: bool,
     classes: u64,
     /// Data, then instructions.
     sides: [SlowSide; 2],
@@ -142,6 +144,7 @@ impl Twin {
             machine: machine.clone(),
             line_size: machine.l1d.or(machine.l1i).map_or(64, |cache| cache.line.into()),
             tracks_writes: !is_large || machine.l1d.iter().chain(&machine.outer).any(minds_writes),
+            only_misses: false,
             classes: [64, 32, 16, 8, 4, 2, 1].into_iter().find(is_few).unwrap(),
             sides,
             outer: machine.outer.iter().copied().map(SlowCache::new).collect(),
@@ -153,7 +156,7 @@ impl Twin {
     pub fn access(&mut self, address: u64, kind: u64, misses: &mut Misses) -> Served {
         let (line, side) = (address / self.line_size, &mut self.sides[usize::from(kind == Record::FETCH)]);
         let mut served = Served::HIT;
-        let is_repeat = side.last_lines.insert(line % self.classes, line) == Some(line);
+        let is_repeat = side.last_lines.insert(line % self.classes, line) == Some(line) && !self.only_misses;
         if let Some(first) = side.tlb.as_mut().filter(|tlb| tlb.sets.is_none() || !is_repeat) {
             let walks = std::iter::once(first).chain(&mut self.l2tlb).all(|level| {
                 let missed = !level.hits(address / 4096);
@@ -163,14 +166,14 @@ impl Twin {
             misses.tlb += u64::from(walks);
         }
         let (mut penalties, mut writebacks) = (vec![], 0);
-        let write = kind == Record::STORE && self.tracks_writes;
+        let write = kind == Record::STORE && self.tracks_writes && !self.only_misses;
         match &mut side.cache {
             Some(first) if write && first.cache.write == WritePolicy::Through => {
                 misses.first_level += u64::from(!first.hits(line, false));
                 write_back(&mut self.outer, line);
             }
             Some(first) => {
-                if !first.hits(line, write) {
+                if self.only_misses || !first.hits(line, write) {
                     misses.first_level += 1;
                     let victim = first.fill(line, write);
                     penalties.push(first.cache.miss_penalty);

@@ -17,7 +17,7 @@ use crate::runtime::line_map::PAGE_SHIFT;
 use crate::runtime::memory::{line_shift, tracks_writes};
 use crate::runtime::prefetcher::Streams;
 use crate::runtime::sets::{self, Key, Sets, Shape};
-use crate::runtime::stalls::{CACHE_MISS, FORESEEN, Outcome, Served, Stalls, TLB_MISS};
+use crate::runtime::stalls::{CACHE_MISS, FORESEEN, Misses, Outcome, Served, Stalls, TLB_MISS};
 use crate::runtime::tlb_sets::{TlbSets, recent_lines};
 
 /// Fewer records go faster one by one.
@@ -48,7 +48,7 @@ pub struct Passes {
     line_shift: u32,
     recent_lines: Filter,
     recent_pages: Filter,
-    first: Sets,
+    first: Option<Sets>,
     outer: Vec<Sets>,
     tlbs: Option<TlbSets>,
     streams: Option<Streams>,
@@ -70,15 +70,15 @@ struct Work {
 
 impl Passes {
     /// `None` if the machine is not of the kind that the passes model.
-    pub fn new(machine: &Machine, unit: Host) -> io::Result<Option<Box<Self>>> {
+    pub fn new(machine: &Machine, unit: Host, only_misses: bool) -> io::Result<Option<Box<Self>>> {
         let (Some(l1d), Some(l1i)) = (machine.l1d, machine.l1i) else { return Ok(None) };
         let fits = |ways: u32| ways as usize <= MAX_DEPTH;
         let cache_fits = |cache: &Cache| cache.replacement == Replacement::Lru && fits(cache.ways);
         let tlb_fits = |tlb: &Tlb| tlb.ways.is_some_and(fits);
         let keys_fit = SPAN / u64::from(l1d.line) <= 1 << (Key::BITS - 1);
-        if tracks_writes(machine)
+        if !only_misses && (tracks_writes(machine) || ![l1d, l1i].iter().all(cache_fits))
             || !keys_fit
-            || ![l1d, l1i].iter().chain(&machine.outer).all(cache_fits)
+            || !machine.outer.iter().all(cache_fits)
             || ![machine.dtlb, machine.itlb, machine.l2tlb].iter().flatten().all(tlb_fits)
             || machine.dtlb.is_some() != machine.itlb.is_some()
         {
@@ -92,7 +92,7 @@ impl Passes {
             line_shift,
             recent_lines: Filter::new(recent_lines(machine)),
             recent_pages: Filter::new(tlb_sets.fold(wide_filter::STEP as u32 / 2, u32::min)),
-            first: Sets::split([shape(&l1d), shape(&l1i)])?,
+            first: (!only_misses).then(|| Sets::split([shape(&l1d), shape(&l1i)])).transpose()?,
             outer: machine.outer.iter().map(|cache| Sets::shared(shape(cache))).collect::<io::Result<_>>()?,
             tlbs: machine.dtlb.map(|_| TlbSets::new(machine)).transpose()?,
             streams: machine.prefetcher.map(|prefetcher| Streams::new(prefetcher, line_shift)),
@@ -101,17 +101,14 @@ impl Passes {
         })))
     }
 
-    /// # Safety
-    /// As for [`crate::runtime::BatchModel::drain`].
     #[inline]
-    pub unsafe fn access(&mut self, record: Record) -> Served {
+    pub fn access(&mut self, record: Record, misses: &mut Misses) -> Served {
         let key = record.key(self.line_shift);
-        if !self.recent_lines.passes(key) {
+        if self.first.is_some() && !self.recent_lines.passes(key) {
             return Served::HIT;
         }
         let outcome = record.kind() as Outcome + self.look_up(key);
-        // SAFETY: the caller vouches for the site.
-        self.stalls.charge(outcome, unsafe { &mut *record.misses() })
+        self.stalls.charge(outcome, misses)
     }
 
     fn look_up(&mut self, key: Key) -> Outcome {
@@ -121,7 +118,7 @@ impl Passes {
         {
             outcome += tlbs.translate(page);
         }
-        if !self.first.touch(key) {
+        if self.first.as_mut().is_none_or(|first| !first.touch(key)) {
             let further = self.outer.iter_mut().map(|level| level.touch(key)).take_while(|hit| !hit).count();
             outcome += CACHE_MISS * (1 + further as Outcome);
             if self.streams.as_mut().is_some_and(|streams| streams.foresees(key >> 1)) {
@@ -153,7 +150,7 @@ impl Passes {
 
     #[target_feature(enable = "avx512vl,avx512dq,avx512cd,avx512vbmi,avx512vbmi2,gfni,bmi1,popcnt")]
     unsafe fn run_avx512(&mut self, unit: Avx512, records: &[Record]) -> u64 {
-        if self.line_shift == wide_filter::LINE_SHIFT {
+        if self.first.is_some() && self.line_shift == wide_filter::LINE_SHIFT {
             let Work { survivors, new_pages, wide, .. } = &mut *self.work;
             wide.filter_lines(&mut self.recent_lines, records, survivors);
             wide.filter_pages(&mut self.recent_pages, survivors.length, new_pages);
@@ -174,7 +171,16 @@ impl Passes {
         for (key, record) in columns[0].0[whole.len() * LANES..].iter_mut().zip(rest) {
             *key = record.key(self.line_shift);
         }
-        self.recent_lines.run(avx2, columns, records.len(), survivors);
+        if self.first.is_some() {
+            self.recent_lines.run(avx2, columns, records.len(), survivors);
+        } else {
+            let keys = columns[0].vectors(records.len());
+            survivors.select(
+                records.len(),
+                #[inline(always)]
+                |at| (!0, avx2.load(&keys[at]), avx2.places(at)),
+            );
+        }
         let (length, page_shift) = (survivors.length, PAGE_SHIFT - self.line_shift);
         for (pages, keys) in columns[0].vectors_mut(length).iter_mut().zip(survivors.keys.vectors(length)) {
             let keys = avx2.load(keys);
@@ -190,8 +196,12 @@ impl Passes {
         let length = survivors.length;
         let keys = survivors.keys.vectors(length);
 
-        scratch.touch_all(unit, &mut self.first, survivors);
-        let (found, ways) = (scratch.found.vectors(length), self.first.layout.ways);
+        let mut ways = [0; 2];
+        if let Some(first) = &mut self.first {
+            scratch.touch_all(unit, first, survivors);
+            ways = first.layout.ways;
+        }
+        let found = scratch.found.vectors(length);
         let outcome_vectors = outcomes.vectors_mut(length);
         list.select(
             length,
