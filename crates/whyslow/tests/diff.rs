@@ -8,7 +8,7 @@ use std::fs;
 
 use profiled::{Folder, LINUX_GCC, assert_says, source};
 use pulldown_cmark::{Event, Options, Parser, Tag};
-use samples::{AWKWARD_NAMES, Sample};
+use samples::{AWKWARD_NAMES, Frame, Sample, build};
 use serde_json::{Value, json};
 use tools::{succeed, text_of};
 use whyslow_profile::{Estimate, Exit, Location, Metric, MetricKind, Profile, ProfileBuilder, RunDetails, Variances};
@@ -315,4 +315,18 @@ fn the_flame_graph_shows_what_grew_shrank_came_and_went() {
         ]
     );
     assert_says(&sample.error(&["diff", "profile.whyslow", "new", "-o", "./new"]), &["is the profile itself"]);
+}
+
+#[test]
+fn a_frame_that_one_side_lacks_does_not_split_the_stacks_below_it() {
+    let profile = |stacks: &[(&'static str, u64)]| {
+        let frame = |name| Frame { name, file: "", line: 0, address: 0, inlined: false };
+        let frames: Vec<Vec<_>> = stacks.iter().map(|(stack, _)| stack.split(';').map(frame).collect()).collect();
+        build(&frames.iter().zip(stacks).map(|(frames, stack)| (&frames[..], [stack.1; 3], 0)).collect::<Vec<_>>())
+    };
+    let long = profile(&[("main;a", 5), ("main;a;b;work;leaf", 100), ("main;alloc", 10), ("main;extra;alloc", 20)]);
+    let short = profile(&[("main;a", 2), ("main;work;leaf", 90), ("main;alloc", 10)]);
+    let expected = ["leaf: 100 → 90 ", "a: 5 → 2 ", "extra: 20 → 0 ", "alloc: 10 → 10 ", "main: 135 → 102 "];
+    assert_says(&compare(&long, &short, "--format svg").1, &expected);
+    assert_says(&compare(&short, &long, "--format svg").1, &["leaf: 90 → 100 ", "extra: 0 → 20 "]);
 }

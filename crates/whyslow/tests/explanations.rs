@@ -94,8 +94,10 @@ fn the_three_best_fixes_lead_and_hardware_is_apart() {
         &[
             "1,000 cycles ±2.0%",
             "5 samples (25.0% of the instructions)",
-            "1. Data cache misses at tree.c:3 in ns::walk(Tree*) tree.c:3 | statement_3(); Gain: 1.60× as fast (saves 37.5% ±1.9)",
-            "2. Mispredicted branches at tree+0x900 in memcpy tree+0x900 | op_900 reached from tree.c:27 | statement_27();",
+            "1. Data cache misses at tree.c:3 in ns::walk(Tree*)",
+            "tree.c:3 | statement_3(); Gain: 1.60× as fast (saves 37.5% ±1.9)",
+            "2. Mispredicted branches at tree+0x900 in memcpy",
+            "tree+0x900 | op_900 reached from tree.c:27 | statement_27();",
             "3. Latency of slow arithmetic at square.h:2 in square",
         ],
     );

@@ -6,13 +6,14 @@
 mod code;
 mod gate;
 mod pairing;
+mod stacks;
 mod warnings;
 
 pub use gate::{BadThreshold, Threshold, Verdict};
 pub use warnings::Warning;
 
 use self::pairing::Pairing;
-use crate::{Error, Estimate, FunctionId, Location, Metric, Node, NodeId, Profile, ProfileBuilder, StringId};
+use crate::{Error, Estimate, Metric, Profile};
 
 /// One number, before and after.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -142,38 +143,6 @@ impl<'a> Diff<'a> {
             },
             shared: self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", "),
         })
-    }
-
-    /// The stacks of both profiles in one tree, whose two metrics are the old and the new values of `metric`.
-    ///
-    /// A frame that is inlined in one profile and called in the other is one node, and so is a function with its clones.
-    pub fn stacks(&self, metric: usize) -> Profile {
-        let mut tree =
-            ProfileBuilder::new(["old", "new"].map(|name| Metric::new(name, self.metrics[metric].kind)).into());
-        let mut locate = |(row, change): (usize, &FunctionChange)| {
-            let function = tree.function(&change.name, change.module, change.file);
-            // Two pieces of code without names may share an offset, and so all three strings.
-            tree.location(Location { function, file: StringId::EMPTY, line: 0, address: row as u64, inlined: false })
-        };
-        let locations: Vec<_> = self.functions.iter().enumerate().map(&mut locate).collect();
-        for (side, profile) in [self.old, self.new].into_iter().enumerate() {
-            let row = |node: NodeId| self.row(side, profile.location_of(node).function);
-            let mut merged: Vec<NodeId> = Vec::with_capacity(profile.nodes.len());
-            for ((id, &Node { parent, .. }), &cost) in profile.nodes().zip(&profile.columns[self.columns[metric][side]])
-            {
-                let node = match parent {
-                    Some(parent) if row(parent) == row(id) => merged[parent.index()],
-                    _ => tree.node(parent.map(|parent| merged[parent.index()]), locations[row(id)]),
-                };
-                tree.add(node, &if side == 0 { [cost, 0] } else { [0, cost] });
-                merged.push(node);
-            }
-        }
-        tree.finish()
-    }
-
-    fn row(&self, side: usize, function: FunctionId) -> usize {
-        self.rows[side][function.index()]
     }
 }
 

@@ -128,7 +128,7 @@ fn tail(path: &str, parts: usize) -> &str {
     path.rmatch_indices('/').nth(parts - 1).map_or(path, |(slash, _)| &path[slash + 1..])
 }
 
-/// Finds each old module's counterpart: by path, by file name, as the program, by its contents, or as the only one left.
+/// Finds each old module's counterpart: by path, file name or contents, as the program, or as the only one left.
 fn pair_modules(profiles: [&Profile; 2], candidates: &mut [Candidate]) {
     let programs = profiles.map(|profile| Some(tail(profile.run()?.command.first()?, 1)));
     let mut contents: [BTreeMap<&str, FxHashSet<_>>; 2] = Default::default();

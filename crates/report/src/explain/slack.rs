@@ -45,8 +45,8 @@ impl Page<'_, '_> {
         }
         self.heading("What the run waits for");
         self.legend(
-            "An instruction is critical when any delay to it would lengthen the run. Otherwise it has slack: the cycles \
-             it could lose before holding up another instruction (local) or the whole run (global). These are means.",
+            "An instruction is critical when any delay to it would lengthen the run. Otherwise it has slack: the \
+             cycles it could lose before holding up another instruction (local) or the whole run (global).",
         );
         let mut table = Table::new(["instr"].into_iter().chain(HEADINGS).map(str::to_owned).collect(), "line");
         lines.iter().take(MOST_CRITICAL).for_each(|line| self.push_line(&mut table, line));
