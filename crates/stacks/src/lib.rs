@@ -41,6 +41,17 @@ pub struct Target {
     pub is_entry: bool,
 }
 
+/// A call in progress, as read from the guest's own stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Suspended {
+    /// The caller, and its call instruction.
+    pub function: FunctionId,
+    pub pc: u64,
+    pub return_address: u64,
+    /// The stack pointer at the call.
+    pub sp: u64,
+}
+
 /// An instruction that calls or leaves the current function.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {

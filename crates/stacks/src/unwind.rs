@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 
 use crate::shadow::{DETOUR, GAP, HANDLER, INTERRUPTED, SENTINEL};
 use crate::tree::{TallyId, Tree};
-use crate::{Caller, Site, Stacks, Target};
+use crate::{Caller, Site, Stacks, Suspended, Target};
 
 /// A jump that lowers the stack pointer by no more than this is taken to stay on the same stack.
 const SAME_STACK_BYTES: u64 = 1024;
+const RETURN_ADDRESS_BYTES: u64 = 8;
 /// Abandoned coroutines look like suspended ones, so all are forgotten past this many frames.
 const MAX_PARKED_FRAMES: usize = 1 << 19;
 
@@ -104,12 +105,35 @@ impl Stacks {
         if frames[index + 1].sp == sp {
             self.pop(index + 2);
             self.relocate(target);
+        } else if index == 0 && target.is_entry && frames[1].sp.wrapping_sub(sp) == RETURN_ADDRESS_BYTES {
+            // The handler has made the interrupted code call `target`, which takes the handler's place.
+            self.thread.discard(1);
+            self.relocate(target);
         } else {
             self.pop(index + 1);
             if !self.resume_parked(target, sp) && !self.unwind(target, sp) && !self.unwind_parked(target, sp) {
                 self.start_stack(target, sp);
             }
         }
+    }
+
+    /// The thread drops its frames and goes on at `target`, beneath `callers`, which are innermost first.
+    /// `base` is the stack pointer in the outermost function.
+    pub fn adopt(&mut self, callers: &[Suspended], target: Target, base: u64) {
+        let count = self.thread.frames().len();
+        self.thread.discard(count);
+        let mut tally = self.tree.enter(None, callers.last().map_or(target.function, |it| it.function), self.counting);
+        self.push(SENTINEL, base + SAME_STACK_BYTES, self.tree.pointer(tally));
+        for (index, call) in callers.iter().enumerate().rev() {
+            self.push(call.return_address, call.sp, self.tree.pointer(tally));
+            let callee = index.checked_sub(1).map_or(target.function, |inner| callers[inner].function);
+            tally = self.tree.enter(
+                Some(Caller { context: self.tree.context_of(tally), pc: call.pc }),
+                callee,
+                self.counting,
+            );
+        }
+        self.thread.tally = self.tree.pointer(tally);
     }
 
     fn arrive(&mut self, target: Target, sp: u64) {

@@ -156,6 +156,17 @@ fn go_with_its_signals_and_stacks() {
     for name in ["runtime.morestack", "runtime.asyncPreempt", "runtime.sigpanic"] {
         function(&report, name);
     }
+    let stacks = folder.tool(WHYSLOW, "export --format folded --metric instructions");
+    for (name, callers) in [
+        ("main.descend", "main.main.func1;"),
+        ("main.spin", "main.main.func2;"),
+        ("main.dereference", "runtime.main;main.main;"),
+        ("runtime.GC", "runtime.main;main.main;"),
+    ] {
+        let through = stacks.lines().filter(|stack| stack.split([';', ' ']).any(|frame| frame == name));
+        let lost: Vec<_> = through.filter(|stack| !stack.starts_with(&format!("{callers}{name}"))).collect();
+        assert!(lost.is_empty(), "{lost:#?}");
+    }
 }
 
 #[test]

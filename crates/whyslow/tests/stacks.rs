@@ -64,6 +64,19 @@ fn check(name: &str, flags: &str) {
         let variant = format!("-g {linking} {flags}");
         assert_expected(name, &build(name, &variant).profile("./program"), &variant);
     }
+    check_x86(name, flags);
+}
+
+fn check_x86(name: &str, flags: &str) {
+    if !cfg!(target_arch = "x86_64") {
+        return;
+    }
+    let compiler = if name.ends_with(".cpp") { "g++" } else { "gcc" };
+    for linking in ["-static", "-pie", "-no-pie -fno-plt"] {
+        let variant = format!("-g -fcf-protection=none {linking} {flags}");
+        let run = Folder::build(compiler, &format!("stacks/{name}"), &variant).profile_once("./program");
+        assert_expected(name, &run, &format!("for x86-64, {variant}"));
+    }
 }
 
 #[test]
@@ -77,6 +90,7 @@ fn tail_calls_replace_their_caller() {
     for linking in ["-g -static", "-g -pie"] {
         assert_expected("tail_calls.c", &build("tail_calls.c", linking).profile("./program"), linking);
     }
+    check_x86("tail_calls.c", "");
 }
 
 #[test]
@@ -132,6 +146,7 @@ fn fork_and_exec() {
 
 #[test]
 fn inlined_frames_and_lines_from_each_kind_of_debug_information() {
+    check_x86("inlining.c", "");
     let text = fs::read_to_string(source("stacks/inlining.c")).unwrap();
     let line_of_inner = text.lines().position(|line| line.contains("void inner")).unwrap() + 1;
     for (flags, is_separate) in [("-gdwarf-4", false), ("-gdwarf-5", false), ("-g -gz", false), ("-g", true)] {

@@ -157,7 +157,7 @@ impl Core {
             Reason::Stale => self.check_stale(id, memory),
             Reason::Unlinked(edge) => self.link(edge, memory),
             Reason::NewTarget => self.link_new_target(id, memory),
-            Reason::Transfer(edge) => self.transfer(edge),
+            Reason::Transfer(edge) => self.transfer(edge, memory),
             Reason::UnmatchedReturn => self.unmatched_return(id),
             Reason::Returned => Next::Lookup,
         }

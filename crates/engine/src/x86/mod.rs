@@ -11,6 +11,7 @@ mod costs;
 mod decode;
 mod emulate;
 mod flags;
+mod goroutines;
 mod jit;
 mod probes;
 mod stream;

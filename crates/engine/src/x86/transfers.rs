@@ -75,9 +75,11 @@ impl Core {
     }
 
     /// Finishes an edge that has been counted. A call has stored its return address, but not yet moved `rsp`.
-    pub fn transfer(&mut self, id: EdgeId) -> Next {
+    pub fn transfer(&mut self, id: EdgeId, memory: &Memory) -> Next {
         let edge = self.jit.edge(id);
-        let (block, context) = (&self.blocks[edge.from], self.jit.context());
+        let block = &self.blocks[edge.from];
+        let resumes_goroutine = block.ending == Ending::IndirectJump && self.resumes_goroutines(block.function);
+        let context = self.jit.context();
         context.rip = edge.target;
         let Some(route) = edge.route else { return Next::Lookup };
         let (site, target) = (Site { pc: block.last_pc(), link: route.link(), indirect: false }, route.target);
@@ -85,6 +87,7 @@ impl Core {
         // The stacks take a callee to start with the stack pointer that its caller had.
         let outside = sp.wrapping_add(WORD);
         match block.ending {
+            _ if resumes_goroutine => self.resume_goroutine(target, memory),
             Ending::Call | Ending::IndirectCall => {
                 self.stacks.call(site, target, block.end(), *sp);
                 *sp = sp.wrapping_sub(WORD);
