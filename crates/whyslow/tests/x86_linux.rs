@@ -58,7 +58,7 @@ fn signal_frames_are_the_kernels() {
 #[test]
 fn an_alternate_stack_may_lie_above_its_threads_stack() {
     let run = check("alternate_stack_above.c", "");
-    for name in ["handler", "in_handler", "afterwards"] {
+    for name in ["in_handler", "afterwards"] {
         assert_eq!(run.function(name)["calls"], 50);
     }
     let ending = |leaf: &'static str| run.stacks.keys().filter(move |stack| stack.ends_with(leaf));

@@ -133,6 +133,10 @@ impl Process {
             match identify(&file, self.isa)? {
                 Format::Script(interpreter) => command = command.through(interpreter),
                 Format::Guest => return self.replace_program(as_path(&file), &command),
+                // The host process takes the guest's working directory, so a relative path can stay as it is.
+                Format::Host(reason) if as_path(&command.path).is_relative() => {
+                    return self.leave_for_host_program(command, reason);
+                }
                 Format::Host(reason) => return self.leave_for_host_program(Command { path: file, ..command }, reason),
             }
         }
