@@ -36,7 +36,7 @@ macro_rules! checked_programs {
 
 checked_programs!(bad_pointers, blocking, changing_code, faults, files, interrupted_calls, ipc, legacy_calls);
 checked_programs!(less_common_calls, mappings, own_proc, readiness, signal_masks, sockets, stack_overflow);
-checked_programs!(thread_endings, timers);
+checked_programs!(old_processors, thread_endings, timers);
 
 #[test]
 fn static_dynamic_and_position_independent_programs_start() {

@@ -49,7 +49,7 @@ fn is_emulated(insn: &Instruction) -> bool {
     matches!(
         insn.mnemonic(),
         Syscall | Cpuid | Xgetbv | Rdtsc | Rdtscp | Rdpid | Rdrand | Rdseed | Xbegin | Int1 | Int3 | Int
-    ) || matches!(insn.mnemonic(), Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase)
+    ) || matches!(insn.mnemonic(), Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase | Pushf | Pushfq | Popf | Popfq)
 }
 
 /// Whether running it would wreck the host's own segments or protection keys, or leave 64-bit code.

@@ -37,6 +37,35 @@ fn protection_fault(error: u32) -> Option<Exception> {
     Some(Exception::Signal { signal: libc::SIGSEGV, code: libc::SI_KERNEL, address: 0, trap: 13, error })
 }
 
+/// `pushf` and `popf`. The host never sees the alignment flag, which Java toggles to tell a 386 from its successors.
+fn move_flags(insn: &Instruction, world: &mut dyn World, thread: ThreadId) -> Option<Exception> {
+    const TRAP_FLAG: u64 = 1 << 8;
+    /// Direction, nested task, alignment and ID.
+    const OTHER_USER_FLAGS: u64 = 0x24_4400;
+    const RESUME_FLAG: u64 = 1 << 16;
+    let step = insn.stack_pointer_increment();
+    let (bytes, &mut Registers { mut rflags, gpr, .. }) = (step.unsigned_abs() as u8, world.registers(thread));
+    let before = gpr[Register::RSP.number()];
+    let after = before.wrapping_add_signed(step.into());
+    if step < 0 {
+        if world.memory().store(after, bytes, rflags & !RESUME_FLAG).is_none() {
+            return Some(Exception::StoreFault { address: after });
+        }
+    } else {
+        let Some(popped) = world.memory().load(before, bytes) else {
+            return Some(Exception::LoadFault { address: before });
+        };
+        if popped & TRAP_FLAG != 0 {
+            return Some(Exception::Unsupported);
+        }
+        let changed = (ARITHMETIC_FLAGS | OTHER_USER_FLAGS) & u64::MAX >> (64 - 8 * bytes);
+        rflags = rflags & !changed | popped & changed;
+    }
+    let registers = world.registers(thread);
+    (registers.rflags, registers.gpr[Register::RSP.number()], registers.rip) = (rflags, after, insn.next_ip());
+    None
+}
+
 impl Core {
     /// Runs the instruction at `rip`, and returns what the world must then do.
     pub fn emulate(
@@ -50,6 +79,7 @@ impl Core {
         let from_world = match insn.mnemonic() {
             _ if is_refused(insn) => return Some(Exception::Unsupported),
             Syscall => return Some(Exception::EnvironmentCall),
+            Pushf | Pushfq | Popf | Popfq => return move_flags(insn, world, thread),
             Rdrand | Rdseed => world.random(),
             // A tick is a nanosecond on every machine, so that the machine does not change what the guest does.
             Rdtsc | Rdtscp => world.timestamp(now),
@@ -123,9 +153,10 @@ impl Core {
                 Ok((insn, _)) if is_refused(&insn) => {
                     "uses segments or protection keys, which whyslow does not support; leave that code out".to_owned()
                 }
-                _ => "or one near it sets the trap or alignment flag, which whyslow does not support; leave that code \
-                      out"
-                .to_owned(),
+                Ok((insn, _)) if matches!(insn.mnemonic(), Mnemonic::Popf | Mnemonic::Popfq) => {
+                    "sets the trap flag, which whyslow does not support; leave that code out".to_owned()
+                }
+                _ => "or one after it made whyslow's own code fault; please report this".to_owned(),
             },
             Exception::Signal { signal: libc::SIGILL, .. } => {
                 let (insn, _) = fetch(pc, memory).ok().filter(|(insn, _)| !insn.is_privileged())?;

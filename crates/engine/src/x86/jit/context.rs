@@ -41,6 +41,8 @@ pub const MARKER: u64 = 4;
 const STREAM_RECORDS: usize = BATCH_RECORDS + 20 * MAX_GRANT as usize;
 pub const DISPATCH_ENTRIES: usize = 4 << 20;
 
+/// Translated code runs without it, since its own accesses are not all aligned.
+const ALIGNMENT_FLAG: u64 = 1 << 18;
 pub const CARRY_FLAG: u64 = 1;
 pub const DIRECTION_FLAG: u64 = 1 << 10;
 const OVERFLOW_BIT: u32 = 11;
@@ -106,13 +108,14 @@ pub struct Context {
 impl Context {
     /// `registers` must stay where they are until [`Context::store`].
     pub fn load(&mut self, registers: &mut Registers) {
-        (self.gpr, self.rip, self.rflags) = (registers.gpr, registers.rip, registers.rflags);
+        (self.gpr, self.rip, self.rflags) = (registers.gpr, registers.rip, registers.rflags & !ALIGNMENT_FLAG);
         (self.fs_base, self.gs_base) = (registers.fs_base, registers.gs_base);
         self.extended = &raw mut *registers.extended;
     }
 
     pub fn store(&self, registers: &mut Registers) {
-        (registers.gpr, registers.rip, registers.rflags) = (self.gpr, self.rip, self.rflags);
+        (registers.gpr, registers.rip, registers.rflags) =
+            (self.gpr, self.rip, self.rflags | registers.rflags & ALIGNMENT_FLAG);
     }
 
     /// Makes `rflags` right, given where the flags were when translated code left.

@@ -234,7 +234,7 @@ impl Jit {
         let code = (fault.code_address - self.asm.host_address(0)) as u32;
         let site = self.sites[self.sites.partition_point(|site| site.code <= code).saturating_sub(1)];
         let Site { block, insn, pending, flags, borrowed, .. } = site;
-        if site.code != code || fault.is_step() {
+        if site.code != code {
             return Exit { reason: Reason::Lost, block, pending: 0, flags };
         }
         if borrowed != Register::None {

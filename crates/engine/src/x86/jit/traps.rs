@@ -10,8 +10,6 @@ use crate::x64::{NearMemory, Placement};
 
 const SIGNALS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 const HANDLER_STACK_BYTES: u32 = 256 << 10;
-const TRAP_FLAG: i64 = 1 << 8;
-const ALIGNMENT_FLAG: i64 = 1 << 18;
 
 static CODE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static RECOVERY: AtomicUsize = AtomicUsize::new(0);
@@ -36,11 +34,6 @@ impl Fault {
         let Self { signal, code, error, trap, .. } = self;
         let address = if self.address == self.code_address as u64 { pc } else { self.address };
         Exception::Signal { signal, code, address, trap, error }
-    }
-
-    /// Whether it is a step of a guest that has set the trap flag, which translated code does not hide its own from.
-    pub fn is_step(self) -> bool {
-        self.signal == libc::SIGTRAP
     }
 }
 
@@ -74,7 +67,6 @@ extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, context: *mut li
             let address = info.si_addr() as u64;
             FAULT.load(Relaxed).write(Fault { code_address, address, signal, code: info.si_code, error, trap });
         }
-        registers[libc::REG_EFL as usize] &= !(TRAP_FLAG | ALIGNMENT_FLAG);
         registers[libc::REG_RIP as usize] = RECOVERY.load(Relaxed) as i64;
     } else {
         // SAFETY: async-signal-safe. The fault is not the guest's, so it recurs and ends the process.

@@ -123,10 +123,14 @@ pub(in crate::linux) fn push_signal_frame(
 fn trap_details(cause: Exception, info: &SignalInfo) -> (u64, u64, u64) {
     const INVALID_OPCODE: u64 = 6;
     const PAGE_FAULT: u64 = 14;
+    const USER_READ: u64 = 0x4;
+    const USER_WRITE: u64 = 0x6;
     const USER_FETCH: u64 = 0x14;
     let (trap, error) = match cause {
         Exception::Signal { trap, error, .. } => (trap.into(), error.into()),
         Exception::FetchFault { .. } => (PAGE_FAULT, USER_FETCH),
+        Exception::LoadFault { .. } => (PAGE_FAULT, USER_READ),
+        Exception::StoreFault { .. } => (PAGE_FAULT, USER_WRITE),
         _ => (INVALID_OPCODE, 0),
     };
     (trap, error, if trap == PAGE_FAULT { info.fault_address() } else { 0 })
