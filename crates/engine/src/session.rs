@@ -155,6 +155,8 @@ impl<'a> Session<'a> {
             Event::HandlerEntered(thread) => {
                 let interrupted = self.threads[&thread];
                 let Position { pc, sp } = self.observe(thread);
+                // The stacks leave out the return address that an x86-64 function finds on top.
+                let sp = sp + if self.world.isa() == whyslow_isa::Isa::X86_64 { 8 } else { 0 };
                 let Books { stacks, functions, .. } = self.processor.books();
                 stacks.select_thread(thread.0);
                 stacks.relocate(functions.target(interrupted.pc));

@@ -61,9 +61,11 @@ fn an_alternate_stack_may_lie_above_its_threads_stack() {
     for name in ["in_handler", "afterwards"] {
         assert_eq!(run.function(name)["calls"], 50);
     }
-    let ending = |leaf: &'static str| run.stacks.keys().filter(move |stack| stack.ends_with(leaf));
-    assert!(ending(";afterwards").all(|stack| stack.ends_with(";worker;afterwards")), "{:?}", run.stacks);
-    assert!(ending(";handler;in_handler").all(|stack| stack.contains(";worker;")), "{:?}", run.stacks);
+    for leaf in ["afterwards", "in_handler", "__restore_rt"] {
+        for stack in run.stacks.keys().filter(|stack| stack.ends_with(leaf)) {
+            assert!(stack.contains(";worker;") && stack.contains(";handler;") == (leaf == "in_handler"), "{stack}");
+        }
+    }
 }
 
 #[test]

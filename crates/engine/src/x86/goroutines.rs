@@ -32,6 +32,12 @@ impl Core {
     pub fn resume_goroutine(&mut self, target: Target, memory: &Memory) {
         let registers = &self.jit.context().gpr;
         let (mut sp, mut frame) = (registers[Register::RSP.number()], registers[Register::RBP.number()]);
+        // After a recovered panic, the frame pointer is still in the frames that were abandoned.
+        while frame < sp
+            && let Some(outer) = memory.load(frame, 8).filter(|&outer| outer > frame)
+        {
+            frame = outer;
+        }
         let (mut callers, mut callee, mut may_lack_frame) = (Vec::new(), target.function, true);
         while callers.len() < MOST_FRAMES {
             // In a prologue or a leaf, the return address is on top and the frame pointer is still the caller's.

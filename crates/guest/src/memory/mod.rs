@@ -418,6 +418,22 @@ mod tests {
     }
 
     #[test]
+    fn code_ends_with_its_region_or_its_file() {
+        use std::os::fd::AsRawFd;
+        let file = std::fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/src/memory/mod.rs")).unwrap();
+        let file_end = PAGE + file.metadata().unwrap().len().next_multiple_of(PAGE);
+        for end in (2..40).map(|pages| pages * PAGE) {
+            let mut memory = Memory::new().unwrap();
+            let backing = Backing::File { path: std::path::Path::new("").into(), offset: 0, is_elf: false };
+            let region = Region { range: PAGE..end, protection: Protection::READ_EXECUTE, shared: false, backing };
+            memory.map(region, file.as_raw_fd()).unwrap();
+            let (bytes, can_change) = memory.code(PAGE + 5).unwrap();
+            assert_eq!((PAGE + 5 + bytes.len() as u64, can_change), (end.min(file_end), false));
+            assert_eq!(memory.code(end.min(file_end)), None);
+        }
+    }
+
+    #[test]
     fn addresses_outside_the_space_are_refused() {
         let mut memory = Memory::new().unwrap();
         memory.map_anonymous(Memory::SIZE - PAGE, PAGE, Protection::ALL).unwrap();

@@ -1,8 +1,8 @@
-// Each coroutine has a root of its own, in libc.
-// stack: ?;producer;yield;mark 21
-// stack: ?;producer;mark 1
-// stack: ?;consumer;yield;mark 21
-// stack: ?;consumer;mark 1
+// Each coroutine has a root of its own, which on RISC-V is in libc.
+// stack: *;producer;yield;mark 21
+// stack: *;producer;mark 1
+// stack: *;consumer;yield;mark 21
+// stack: *;consumer;mark 1
 // stack: main;begin;mark 2
 // stack: main;resume;mark 42
 // stack: main;mark 1
