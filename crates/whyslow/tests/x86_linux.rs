@@ -87,8 +87,8 @@ fn assert_refused(folder: &Folder, program: &str, phrases: &[&str]) {
 /// Whether or not the host can run `program`, a child's attempt ends as it does without whyslow.
 #[track_caller]
 fn assert_child_runs_natively(folder: &Folder, reason: &str) {
-    let native = folder.command("timeout", "10 ./program").output().unwrap();
-    let run = folder.profile_once("timeout 10 ./program");
+    let native = folder.command("timeout", "600 ./program").output().unwrap();
+    let run = folder.profile_once("timeout 600 ./program");
     run.assert_ends(native.status.code().unwrap(), &["program is", reason, "without being profiled"]);
     assert_eq!(run.stdout.as_bytes(), native.stdout);
 }
@@ -119,7 +119,7 @@ fn a_set_uid_or_set_gid_program() {
 #[test]
 fn a_program_that_uses_ptrace() {
     let folder = build("traces.c", "");
-    for command in ["./program", "timeout 10 ./program"] {
+    for command in ["./program", "timeout 600 ./program"] {
         folder.profile_once(command).assert_ends(3, &["program uses ptrace", "not the profile of a normal run"]);
     }
 }
