@@ -7,7 +7,7 @@ use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::{NearMemory, Placement};
 
-const JUMP_BYTES: u32 = 5;
+pub(crate) const JUMP_BYTES: u32 = 5;
 /// More than the longest block and its edge can take in either section.
 const HEADROOM: u32 = 64 << 10;
 

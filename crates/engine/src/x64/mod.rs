@@ -4,5 +4,5 @@ mod assembler;
 mod buffer;
 pub(crate) mod faults;
 
-pub(crate) use assembler::{Assembler, Jump, Operand, Section, absolute, at, indexed, resized};
+pub(crate) use assembler::{Assembler, JUMP_BYTES, Jump, Operand, Section, absolute, at, indexed, resized};
 pub(crate) use buffer::{NearMemory, Placement, Variables};

@@ -125,6 +125,11 @@ impl Block {
         decode(&self.bytes[(pc - self.pc) as usize..], pc)
     }
 
+    /// Whether it has left for more than one place. Until then, real cores do not predict it by history either.
+    pub fn has_choice(&self) -> bool {
+        self.routes.len() > 1
+    }
+
     pub fn has_leave_slots(&self) -> bool {
         matches!(self.ending, Ending::Return | Ending::Emulated)
     }

@@ -11,7 +11,7 @@ use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks};
-use super::jit::{Exit, Jit, MAX_GRANT, Reason};
+use super::jit::{Exit, Jit, Reason};
 use super::trace::Tracer;
 use crate::assemble;
 use crate::functions::FunctionMap;
@@ -26,11 +26,8 @@ pub enum Next {
     Lookup,
     /// With a block whose lines have been fetched.
     Head(BlockId),
-    /// In the middle of translated code, which takes `pending` records to be ahead of its stream register.
-    Resume {
-        code: u32,
-        pending: u8,
-    },
+    /// In the middle of translated code.
+    Resume(u32),
     Stop(Stopped),
 }
 
@@ -45,6 +42,7 @@ pub enum Stopped {
 pub struct Core {
     pub(super) jit: Jit,
     pub(super) blocks: Blocks,
+    /// All that translated code does not model itself.
     pub(super) caches: BatchModel,
     pub(super) stacks: Stacks,
     pub(super) functions: FunctionMap,
@@ -58,6 +56,8 @@ pub struct Core {
     pub(super) instructions: u64,
     /// The instructions that the tracer knows of.
     pub(super) reported: u64,
+    /// When all translations were last thrown away.
+    pub(super) flushed_at: u64,
     stopped: Option<Stopped>,
 }
 
@@ -65,7 +65,8 @@ impl Core {
     /// The core belongs to the calling thread. Fails if the host refuses memory.
     pub fn new(machine: &Machine, triggers: Triggers, windows: Option<Box<Windows>>) -> io::Result<Self> {
         let cpuid = Cpuid::new(machine);
-        let jit = Jit::new(machine, cpuid.xcr0(), triggers.next_cycle().is_some())?;
+        let blocks = Blocks::new(machine);
+        let jit = Jit::new(&blocks, cpuid.xcr0(), triggers.next_cycle().is_some())?;
         let mut stacks = Stacks::new();
         stacks.set_counting(triggers.counts_from_entry());
         stacks.set_foreign_resume(jit.foreign_resume());
@@ -76,9 +77,13 @@ impl Core {
             machine.name
         );
         Ok(Self {
+            caches: if jit.first_level.is_inline() {
+                BatchModel::behind_first_level(machine)
+            } else {
+                BatchModel::new(machine)
+            }?,
             jit,
-            blocks: Blocks::new(machine),
-            caches: BatchModel::new(machine)?,
+            blocks,
             stacks,
             functions: FunctionMap::new(),
             triggers,
@@ -88,6 +93,7 @@ impl Core {
             tracer: windows.map(Tracer::new),
             instructions: 0,
             reported: 0,
+            flushed_at: 0,
             stopped: None,
         })
     }
@@ -96,7 +102,7 @@ impl Core {
     fn run_quantum(&mut self, memory: &Memory, instructions: u64) -> Option<Stopped> {
         let (start, mut next) = (self.instructions, Next::Lookup);
         loop {
-            let left = instructions.saturating_sub(self.instructions - start).min(MAX_GRANT);
+            let left = instructions.saturating_sub(self.instructions - start);
             let exit = match next {
                 Next::Lookup => {
                     next = self.look_up(memory);
@@ -107,25 +113,26 @@ impl Core {
                     if length > left && self.instructions > start {
                         return None;
                     }
-                    self.enter(self.jit.head(id), 0, left.max(length))
+                    self.enter(self.jit.head(id), left.max(length))
                 }
-                Next::Resume { code, pending } => self.enter(code, pending, left),
+                Next::Resume(code) => self.enter(code, left),
                 Next::Stop(stopped) => return Some(stopped),
             };
             next = self.follow(exit, memory);
         }
     }
 
-    fn enter(&mut self, code: u32, pending: u8, grant: u64) -> Exit {
+    fn enter(&mut self, code: u32, grant: u64) -> Exit {
         self.drain_if_due();
         self.steer_tracing();
-        let (exit, left) = self.jit.enter(code, pending, grant, &mut self.stacks.thread);
+        let grant = grant.min(self.longest_grant());
+        let (exit, left) = self.jit.enter(code, grant, &mut self.stacks.thread);
         self.instructions += (grant as i64 - left) as u64;
         exit
     }
 
     fn follow(&mut self, exit: Exit, memory: &Memory) -> Next {
-        let Exit { block: id, pending, .. } = exit;
+        let id = exit.block;
         match exit.reason {
             Reason::OutOfBudget => {
                 self.instructions -= self.blocks[id].steps.len() as u64;
@@ -138,11 +145,11 @@ impl Core {
                 self.triggers.fire(mark, &mut self.stacks);
                 self.steer_tracing();
                 self.with_tracer(|tracer, program| tracer.open(id, program.stacks.current_context(), program));
-                Next::Resume { code: resume, pending }
+                Next::Resume(resume)
             }
             Reason::Repeated { insn, resume } => {
                 self.record_string(id, insn);
-                Next::Resume { code: resume, pending }
+                Next::Resume(resume)
             }
             Reason::Emulated => {
                 self.stacks.counters()[self.blocks[id].leave_slot as usize] += 1;

@@ -1,6 +1,6 @@
 //! Finds a block's data accesses, and chooses which of them the caches see.
 
-use iced_x86::{CodeSize, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{Code, CodeSize, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
 use super::decode::is_repeated;
 
@@ -59,6 +59,8 @@ pub struct Access {
     pub writes: bool,
     pub extent: Extent,
     pub is_probed: bool,
+    /// The first instruction before which its registers already have their values.
+    pub known_from: usize,
     /// The run that it is in, if any, and where. The addresses in a run differ as their offsets do.
     pub run: Option<usize>,
     pub offset: i64,
@@ -87,6 +89,7 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
             writes,
             extent,
             is_probed: extent != Extent::One,
+            known_from: index,
             run: None,
             offset: 0,
         });
@@ -107,7 +110,21 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
     }
 }
 
-/// Accesses that lie close together and go through the same, unchanged registers.
+/// The register that `insn` adds a constant to, and that constant.
+fn step(insn: &Instruction) -> Option<(Register, i64)> {
+    use Code::*;
+    let register = insn.op0_register();
+    match insn.code() {
+        Add_rm64_imm8 | Add_rm64_imm32 | Add_RAX_imm32 => Some((register, insn.immediate(1) as i64)),
+        Sub_rm64_imm8 | Sub_rm64_imm32 | Sub_RAX_imm32 => Some((register, -(insn.immediate(1) as i64))),
+        _ if matches!(insn.mnemonic(), Mnemonic::Push | Mnemonic::Pop) && register.full_register() != Register::RSP => {
+            Some((Register::RSP, insn.stack_pointer_increment().into()))
+        }
+        _ => None,
+    }
+}
+
+/// Accesses that lie close together and go through the same registers, to which only constants have been added.
 struct Run {
     /// Without its displacement. `None` once one of its registers has changed.
     address: Option<Address>,
@@ -125,17 +142,23 @@ pub fn accesses(
     line: u64,
     tell_stores: bool,
 ) -> Vec<Access> {
-    let (mut accesses, mut runs, mut pushed) = (Vec::new(), Vec::<Run>::new(), 0i64);
+    let (mut accesses, mut runs) = (Vec::new(), Vec::<Run>::new());
+    // By register: the constants that have been added to it, and the instruction after its latest change.
+    let (mut added, mut settled) = ([0i64; 16], [0; 16]);
+    let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
     for (index, insn) in insns.iter().enumerate() {
         let (info, first) = (factory.info(insn), accesses.len());
         add_accesses(index, insn, info, &mut accesses);
         for (at, access) in accesses.iter_mut().enumerate().skip(first).filter(|(_, access)| !access.is_probed) {
             let Access { address, reads, writes, .. } = *access;
+            let registers = [address.base, address.index].map(number);
+            access.known_from = registers.iter().flatten().map(|&at| settled[at]).max().unwrap_or(0);
             if !reads && !writes {
                 access.is_probed = true;
                 continue;
             }
-            let moved = if address.base == Register::RSP { pushed } else { 0 };
+            let [base, index] = registers.map(|register| register.map_or(0, |at| added[at]));
+            let moved = base + index * i64::from(address.scale);
             let (mut offset, mut key) =
                 ((address.displacement as i64).wrapping_add(moved), Address { displacement: 0, ..address });
             access.offset = offset;
@@ -155,12 +178,12 @@ pub fn accesses(
                 None => runs.push(Run { address: Some(key), writes, lowest: (offset, at), highest: (offset, at) }),
             }
         }
-        let is_push_or_pop = matches!(insn.mnemonic(), Mnemonic::Push | Mnemonic::Pop);
-        let follows_stack = is_push_or_pop && insn.op0_register().full_register() != Register::RSP;
-        for used in info.used_registers().iter().filter(|used| writes(used.access())) {
+        let stepped = step(insn);
+        for used in info.used_registers().iter().filter(|used| writes(used.access()) && used.register().is_gpr()) {
             let changed = used.register().full_register();
-            if changed == Register::RSP && follows_stack {
-                pushed += i64::from(insn.stack_pointer_increment());
+            settled[changed.number()] = index + 1;
+            if let Some((_, amount)) = stepped.filter(|&(register, _)| register == changed) {
+                added[changed.number()] += amount;
                 continue;
             }
             for run in &mut runs {
@@ -179,7 +202,7 @@ pub fn accesses(
 mod tests {
     use std::collections::BTreeSet;
 
-    use iced_x86::{Code, MemoryOperand};
+    use iced_x86::MemoryOperand;
 
     use super::*;
 

@@ -1,11 +1,11 @@
 //! The Rust end of the stream of records: drains it through the caches, and adds what translated code does not.
 
 use iced_x86::{OpKind, Register};
-use whyslow_machine::runtime::Record;
+use whyslow_machine::runtime::{BatchModel, Record, Served};
 
 use super::block::{BlockId, Probe};
 use super::core::Core;
-use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, MAX_GRANT};
+use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, FirstLevel, Lines, MAX_GRANT, Side};
 use super::trace::{Program, Tracer};
 
 /// The operands of string instructions with 32-bit addresses, which count in `ecx`.
@@ -13,6 +13,30 @@ const NARROW: [OpKind; 2] = [OpKind::MemorySegESI, OpKind::MemoryESEDI];
 
 /// The lines of each operand of a string instruction that the graph gets at a go.
 const STRING_STRIDE: usize = 256;
+
+/// Tracing starts this near a window. No block or stride of a string instruction is longer.
+const NEAR_WINDOW: u64 = 2 * STRING_STRIDE as u64;
+/// Keeps the stream in the host's cache while it holds every access.
+const TRACED_GRANT: u64 = 4096;
+
+/// The whole hierarchy, for records that translated code has not looked up.
+pub struct Caches<'a> {
+    first_level: FirstLevel,
+    lines: &'a mut Lines,
+    pub behind: &'a mut BatchModel,
+}
+
+impl Caches<'_> {
+    pub fn start_block(&mut self) {
+        self.lines.clock -= 1;
+    }
+
+    /// If not, the record must go to the levels behind.
+    #[inline]
+    pub fn hits(&mut self, record: Record) -> bool {
+        self.first_level.touch(self.lines, Side::of(record.site % 8), record.address)
+    }
+}
 
 /// The kind of record for an access.
 pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
@@ -23,13 +47,16 @@ pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
 impl Core {
     /// Must come before anything that may move a tally, since records point into them.
     pub fn drain(&mut self) {
-        let context = self.jit.context();
+        let (first_level, context) = (self.jit.first_level, self.jit.context());
+        let (records, lines) = context.take_records();
         let program = Program { blocks: &self.blocks, stacks: &self.stacks, functions: &self.functions };
         // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
         let stalls = unsafe {
             match &mut self.tracer {
-                Some(tracer) if tracer.is_on => tracer.drain(context.take_records(), &mut self.caches, program),
-                _ => self.caches.drain(context.take_records()),
+                Some(tracer) if tracer.is_on => {
+                    tracer.drain(records, Caches { first_level, lines, behind: &mut self.caches }, program)
+                }
+                _ => self.caches.drain(records),
             }
         };
         context.cycles += stalls;
@@ -60,7 +87,7 @@ impl Core {
     #[inline]
     pub fn steer_tracing(&mut self) {
         let is_wanted = |core: &Self| {
-            core.tracer.as_ref().is_some_and(|tracer| tracer.windows.untraced(core.stacks.is_counting()) <= MAX_GRANT)
+            core.tracer.as_ref().is_some_and(|tracer| tracer.windows.untraced(core.stacks.is_counting()) <= NEAR_WINDOW)
         };
         self.report_untraced();
         if is_wanted(self) != self.is_tracing() {
@@ -71,6 +98,22 @@ impl Core {
         }
     }
 
+    /// How far translated code may run before tracing has to be steered again.
+    pub fn longest_grant(&self) -> u64 {
+        match &self.tracer {
+            Some(tracer) if tracer.is_on => TRACED_GRANT,
+            Some(tracer) => tracer.windows.untraced(self.stacks.is_counting()).min(MAX_GRANT),
+            None => MAX_GRANT,
+        }
+    }
+
+    /// Looks an access up in the first level, as translated code would.
+    fn hits(&mut self, address: u64, kind: u64) -> bool {
+        let (first_level, lines) = (self.jit.first_level, &mut self.jit.context().lines);
+        first_level.wind(lines);
+        first_level.touch(lines, Side::of(kind), address)
+    }
+
     pub fn drain_if_due(&mut self) {
         if self.jit.context().record_count() >= BATCH_RECORDS {
             self.drain();
@@ -78,6 +121,9 @@ impl Core {
     }
 
     fn record(&mut self, address: u64, slot: u32, kind: u64) {
+        if !self.is_tracing() && self.hits(address, kind) {
+            return;
+        }
         self.drain_if_due();
         let record = self.new_record(address, slot, kind);
         self.jit.context().push_record(record);
@@ -132,6 +178,9 @@ impl Core {
             }
             self.drain();
             let serve = |(probe, address): (Probe, u64)| {
+                if self.hits(address, Record::LOAD) {
+                    return (probe.writes, address, Served::HIT);
+                }
                 let record = self.new_record(address, probe.slot, kind(&probe, tell_stores));
                 // SAFETY: the site is the probe's `Misses` in the current tally.
                 let served = unsafe { self.caches.access(record) };

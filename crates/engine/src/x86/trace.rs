@@ -10,13 +10,14 @@ use rustc_hash::FxHashMap;
 use whyslow_critpath::{Access, Kind};
 use whyslow_isa::{Control, x86};
 use whyslow_machine::CYCLE_FRACTIONS;
-use whyslow_machine::runtime::{BatchModel, Record, Served};
+use whyslow_machine::runtime::{Record, Served};
 use whyslow_stacks::{ContextId, Stacks};
 
 use super::block::{Block, BlockId, Blocks};
 use super::decode::{Ending, decode};
 use super::jit::MARKER;
 use super::probes::{self, Extent};
+use super::stream::Caches;
 use crate::functions::FunctionMap;
 use crate::windows::{Code, Pass, Stage, Transfer, Windows};
 
@@ -186,11 +187,11 @@ impl Tracer {
         self.next_fetches.clear();
     }
 
-    /// Does what [`BatchModel::drain`] does, and follows the markers.
+    /// Does what [`whyslow_machine::runtime::BatchModel::drain`] does, and follows the markers.
     ///
     /// # Safety
     /// As for that. No tally may have moved since a marker was recorded.
-    pub unsafe fn drain(&mut self, records: &[Record], caches: &mut BatchModel, program: Program) -> u64 {
+    pub unsafe fn drain(&mut self, records: &[Record], mut caches: Caches, program: Program) -> u64 {
         let mut stalls = 0;
         for &record in records {
             if record.site & KIND == MARKER {
@@ -201,16 +202,21 @@ impl Tracer {
                     program.stacks.context_of(std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize))
                 };
                 self.open(id, context, program);
+                caches.start_block();
+            } else if caches.hits(record) {
+                if record.site & KIND != Record::FETCH {
+                    self.data.push((record.address, Served::HIT));
+                }
             } else if self.open.is_some_and(|open| open.stage < Stage::Warm) {
                 self.backlog.push(record);
             } else {
                 if !self.backlog.is_empty() {
                     // SAFETY: the caller vouches for the sites.
-                    stalls += unsafe { caches.drain(&self.backlog) };
+                    stalls += unsafe { caches.behind.drain(&self.backlog) };
                     self.backlog.clear();
                 }
                 // SAFETY: likewise.
-                let served = unsafe { caches.access(record) };
+                let served = unsafe { caches.behind.access(record) };
                 stalls += u64::from(served.stall);
                 if record.site & KIND != Record::FETCH {
                     self.data.push((record.address, served));
@@ -220,7 +226,7 @@ impl Tracer {
             }
         }
         // SAFETY: likewise.
-        stalls += unsafe { caches.drain(&self.backlog) };
+        stalls += unsafe { caches.behind.drain(&self.backlog) };
         self.backlog.clear();
         stalls
     }

@@ -7,7 +7,7 @@ use whyslow_stacks::Site;
 use super::block::{BlockId, Way};
 use super::core::{Core, Next, Stopped};
 use super::decode::{Decoded, Ending, first_bits};
-use super::flags;
+use super::flags::NeededFlags;
 use super::jit::{Arrival, EdgeId, Fresh, NEAR_STACK_BYTES};
 
 const WORD: u64 = 8;
@@ -27,11 +27,14 @@ impl Core {
         self.note_features(&code);
         let (id, accesses) = self.blocks.intern(&code, function, &mut self.stacks);
         let mark = self.triggers.mark(pc, first_bits(code.bytes_of(&code.insns[0])));
-        Ok((id, Some(Fresh { needs_flags: flags::are_needed(&code, memory), code, accesses, mark })))
+        Ok((id, Some(Fresh { needs_flags: NeededFlags::of(&code, memory), code, accesses, mark })))
     }
 
     pub fn look_up(&mut self, memory: &Memory) -> Next {
-        if self.jit.is_nearly_full() {
+        // Each time waits four times as long as the last.
+        let is_due = self.instructions > 4 * self.flushed_at && self.jit.is_worth_redoing(self.instructions);
+        if self.jit.is_nearly_full() || is_due {
+            self.flushed_at = self.instructions;
             self.jit.flush();
             self.stacks.forget_resumes();
         }
@@ -65,7 +68,7 @@ impl Core {
         // Generated code has no known entries, so any place in it may be one.
         let may_be_entry = target.is_entry || self.functions.module_of(target.function).is_none();
         let code = self.jit.link(id, Arrival { route, found, may_be_entry }, &self.blocks);
-        Next::Resume { code, pending: edge.pending }
+        Next::Resume(code)
     }
 
     pub fn link_new_target(&mut self, block: BlockId, memory: &Memory) -> Next {

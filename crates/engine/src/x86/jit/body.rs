@@ -7,12 +7,12 @@ use iced_x86::Register::{RCX, RSP};
 use iced_x86::{Instruction, MemoryOperand, OpKind, Register};
 use whyslow_stacks::Frame;
 
-use super::context::{BUDGET, BUDGET_SHIFT, SCRATCH, SPARE, TALLY, field, slot};
+use super::context::{BUDGET, Flags, SCRATCH, SPARE, TALLY, field, slot};
 use super::edges::NEAR_STACK_BYTES;
 use super::emitter::Emitter;
 use super::operands::Resolved;
 use super::{Fresh, Jit, Reason, Translation};
-use crate::x64::{Section, at};
+use crate::x64::{JUMP_BYTES, Section, at};
 use crate::x86::block::{BlockId, Blocks, Way};
 use crate::x86::decode::{Ending, first_bits, is_repeated};
 use crate::x86::flags;
@@ -27,13 +27,13 @@ impl Jit {
         }
         self.translations[index] = Translation {
             head: self.asm.here(),
-            needs_flags: fresh.needs_flags,
+            needs_flags: fresh.needs_flags.before(0),
             checks_itself: fresh.code.is_writable,
             ..Translation::default()
         };
         self.by_address.insert(block.pc, id);
         self.active.insert(block.pc, id);
-        let mut emitter = Emitter { flags: self.entry_flags(id), jit: self, blocks, id, block, pending: 0 };
+        let mut emitter = Emitter { flags: self.entry_flags(id), jit: self, blocks, id, block };
         emitter.head(fresh);
         emitter.body(fresh);
     }
@@ -44,7 +44,7 @@ impl Emitter<'_> {
         if fresh.code.is_writable {
             self.check_code();
         }
-        self.op2(Sub_rm64_imm32, BUDGET, (self.block.steps.len() as i32) << BUDGET_SHIFT);
+        self.op2(Sub_r64_rm64, BUDGET, field!(charges, Register::None, 1, 8 * self.block.steps.len()));
         self.check_budget();
         if self.jit.live_cycles {
             let cost: u32 = self.block.steps.iter().map(|step| step.cost).sum();
@@ -78,25 +78,45 @@ impl Emitter<'_> {
         }
     }
 
-    fn body(&mut self, Fresh { code, accesses, .. }: &Fresh) {
-        let mut probes = accesses.iter().filter(|access| access.is_probed).zip(&self.block.probes).peekable();
+    fn body(&mut self, Fresh { code, accesses, needs_flags, .. }: &Fresh) {
+        // A probe goes before its instruction, or earlier if that spares saving the flags.
+        let untouched = code.insns.iter().position(flags::touches).unwrap_or(code.insns.len());
+        let is_free = |&index: &usize| index <= untouched || !needs_flags.before(index);
+        let mut earliest = 0;
+        let placed =
+            accesses.iter().filter(|access| access.is_probed).zip(&self.block.probes).map(|(access, probe)| {
+                let can_move = access.extent == Extent::One;
+                let range = if can_move { access.known_from.max(earliest) } else { access.insn }..=access.insn;
+                earliest = range.rev().find(is_free).unwrap_or(access.insn);
+                (earliest, access, probe)
+            });
+        let mut probes = placed.peekable();
         for (index, insn) in code.insns.iter().enumerate() {
             let ending = if index + 1 == code.insns.len() { self.block.ending } else { Ending::Fall };
             if ending == Ending::Emulated {
                 return self.leave(|_| Reason::Emulated);
             }
+            let mut latest = None;
+            while let Some((_, access, probe)) = probes.next_if(|&(at, ..)| at == index) {
+                if access.extent != Extent::Lines {
+                    self.free_flags(needs_flags.before(index));
+                }
+                match access.extent {
+                    Extent::One => latest = self.probe_access(access.address, probe).or(latest),
+                    Extent::Lanes => {
+                        self.probe_lanes(insn, probe);
+                        latest = None;
+                    }
+                    Extent::Lines => {}
+                }
+            }
             if flags::touches(insn) {
+                if !needs_flags.before(index) {
+                    self.flags = Flags::Dead;
+                }
                 self.restore_flags();
             } else if ending.is_indirect() || ending == Ending::Return {
                 self.save_flags();
-            }
-            let mut latest = None;
-            while let Some((access, probe)) = probes.next_if(|(access, _)| access.insn == index) {
-                match access.extent {
-                    Extent::One => latest = Some(self.record_access(access.address, probe)),
-                    Extent::Lanes => self.record_lanes(insn, probe),
-                    Extent::Lines => {}
-                }
             }
             if ending != Ending::Fall {
                 return self.transfer(index, insn, latest);
@@ -145,10 +165,9 @@ impl Emitter<'_> {
             self.open_edge(Jmp_rel32_64, Way::NotTaken, end);
         } else {
             // `loop` and `jrcxz` reach only a short way: over the jump that follows.
-            const JUMP_BYTES: u8 = 5;
             let bytes = &self.block.bytes[self.block.bytes.len() - insn.len()..self.block.bytes.len() - 1];
             self.jit.asm.bytes(bytes);
-            self.jit.asm.bytes(&[JUMP_BYTES]);
+            self.jit.asm.bytes(&[JUMP_BYTES as u8]);
             self.open_edge(Jmp_rel32_64, Way::NotTaken, end);
             self.open_edge(Jmp_rel32_64, Way::Taken, target);
         }
@@ -159,7 +178,6 @@ impl Emitter<'_> {
         let frame = |offset: usize| at(RSP, offset as i32);
         self.may_fault(index, Register::None);
         self.op2(Mov_r64_rm64, SCRATCH, at(RSP, 0));
-        self.advance_stream();
         let unmatched = self.jit.cold_exit(self.exit(Reason::UnmatchedReturn), |asm| {
             asm.op2(Mov_rm64_r64, field!(rip), SCRATCH);
             asm.op2(Mov_r64_rm64, RSP, SPARE);

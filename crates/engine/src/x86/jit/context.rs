@@ -10,28 +10,30 @@ use whyslow_guest::x86::{Extended, Registers};
 use whyslow_machine::runtime::Record;
 use whyslow_stacks::Frame;
 
+use super::first_level::Lines;
 use super::traps::Fault;
 use crate::x64::{at, indexed};
+use crate::x86::decode::MAX_INSTRUCTIONS;
 
 /// Holds an address that the guest's instruction cannot name itself.
 pub const SCRATCH: Register = Register::R10;
-/// Holds records on their way to the stream, and the target of an indirect transfer.
+/// Holds the line that is being probed, and the target of an indirect transfer.
 pub const SPARE: Register = Register::R11;
-/// `instructions left << 16 | branch history`: negative once they are spent.
+/// `instructions left << 32 | the caches' clock`: negative once they are spent.
 pub const BUDGET: Register = Register::R12;
-pub const BUDGET_SHIFT: u32 = 16;
+pub const BUDGET_SHIFT: u32 = 32;
 /// The counters of the current function in the current calling context.
 pub const TALLY: Register = Register::R13;
-/// Where the current block's first record goes.
-pub const STREAM: Register = Register::R14;
+/// The latest outcomes of the branches that have gone both ways.
+pub const HISTORY: Register = Register::R14;
 /// Points into the [`Context`], so that its busiest fields are a one-byte offset away.
 pub const CONTEXT: Register = Register::R15;
-pub const CONTEXT_BIAS: usize = offset_of!(Context, gpr) + 8 * KEPT_REGISTERS + 128;
+pub const CONTEXT_BIAS: usize = offset_of!(Context, lines.stamps) - 120;
 /// The guest's registers below this number stay where they are.
 pub const KEPT_REGISTERS: usize = 10;
 
-/// Instructions that translated code may run at a go. It bounds the stream, which is best kept in the host's cache.
-pub const MAX_GRANT: u64 = 8192;
+/// Instructions that translated code may run at a go. It bounds the stream.
+pub const MAX_GRANT: u64 = 1 << 15;
 /// The stream is drained whenever translated code leaves with this many records.
 pub const BATCH_RECORDS: usize = 512;
 /// The kind of the record that starts a block while tracing. Its site is the tally, and the upper half of its address
@@ -58,10 +60,40 @@ pub enum Flags {
     Dead,
 }
 
-/// All zeros is a valid value.
+/// All zeros is a valid value. The busiest fields lie just before the data stamps, which are busier still.
 #[repr(C)]
 pub struct Context {
+    /// The hash tables of indirect transfers with many targets: host addresses.
+    pub dispatch: [usize; DISPATCH_ENTRIES],
+    records: [Record; STREAM_RECORDS],
+    /// The direction predictor. The upper two states expect a branch to disagree with its bias.
+    pub counters: [u8; 1 << 20],
+    /// The indirect predictor: the low halves of targets.
+    pub targets: [u32; 1 << 16],
+    /// The indices of a gather.
+    pub lanes: [u64; 8],
+    pub fault: Fault,
+    pub host_mxcsr: u32,
+    pub host_stack: u64,
+    pub extended: *mut Extended,
+    pub tally: *mut u64,
+    pub history: u64,
+    pub budget: i64,
+    /// The budget is spent below this. It is negative while tracing.
+    pub floor: i64,
+    /// What a block of each length takes from [`BUDGET`].
+    pub charges: [u64; MAX_INSTRUCTIONS + 1],
+    /// The cycles that a branch costs, indexed like `next_state`.
+    pub penalties: [[u64; 4]; 2],
+    /// Stalls, and if a trigger waits for a cycle, penalties.
+    pub cycles: u64,
+    /// The blocks' static costs, if a trigger waits for a cycle.
+    pub cycle_fractions: u64,
+    pub rflags: u64,
+    pub rip: u64,
     pub gpr: [u64; 16],
+    pub fs_base: u64,
+    pub gs_base: u64,
     /// The shadow stack.
     pub top: *mut Frame,
     pub limit: *mut Frame,
@@ -73,36 +105,18 @@ pub struct Context {
     pub path: u32,
     /// A counter's next state, after a branch that disagrees with its bias and after one that agrees.
     pub next_state: [[u8; 4]; 2],
-    pub fs_base: u64,
-    pub gs_base: u64,
     /// A borrowed register, the count before a string instruction, or the mask of a gather.
     pub spill: u64,
-    /// Stalls, and if a trigger waits for a cycle, penalties.
-    pub cycles: u64,
-    /// The blocks' static costs, if a trigger waits for a cycle.
-    pub cycle_fractions: u64,
-    /// The cycles that a branch costs, indexed like `next_state`.
-    pub penalties: [[u64; 4]; 2],
-    pub rflags: u64,
-    pub rip: u64,
-    pub tally: *mut u64,
+    /// The slot and kind of the probe that has missed, and the code to go back to, counted from `code_origin`.
+    pub site: u32,
+    pub resume: u32,
+    pub code_origin: usize,
+    /// The guest's registers that the miss routines use.
+    pub saved: [u64; 3],
     pub stream: *mut Record,
-    pub budget: i64,
-    /// The budget is spent below this. It is negative while tracing.
-    pub floor: i64,
-    pub extended: *mut Extended,
-    pub host_stack: u64,
-    pub host_mxcsr: u32,
-    pub fault: Fault,
-    /// The indices of a gather.
-    pub lanes: [u64; 8],
-    /// The indirect predictor: the low halves of targets.
-    pub targets: [u32; 1 << 16],
-    /// The direction predictor. The upper two states expect a branch to disagree with its bias.
-    pub counters: [u8; 1 << 20],
-    records: [Record; STREAM_RECORDS],
-    /// The hash tables of indirect transfers with many targets: host addresses.
-    pub dispatch: [usize; DISPATCH_ENTRIES],
+    /// Whether every probe misses, and leaves the first level to Rust.
+    pub records_all: bool,
+    pub lines: Lines,
 }
 
 impl Context {
@@ -147,21 +161,21 @@ impl Context {
         self.stream = self.records.as_mut_ptr();
     }
 
-    pub fn take_records(&mut self) -> &[Record] {
+    pub fn take_records(&mut self) -> (&[Record], &mut Lines) {
         let count = self.record_count();
         self.clear_records();
-        &self.records[..count]
+        (&self.records[..count], &mut self.lines)
     }
 }
 
 /// A field of the [`Context`] as an operand, optionally plus a register times a scale and an offset.
 macro_rules! field {
-    ($name:ident) => {
-        field!($name, iced_x86::Register::None, 1, 0)
+    ($($name:ident).+) => {
+        field!($($name).+, iced_x86::Register::None, 1, 0)
     };
-    ($name:ident, $index:expr, $scale:expr, $offset:expr) => {
+    ($($name:ident).+, $index:expr, $scale:expr, $offset:expr) => {
         $crate::x86::jit::context::inside(
-            std::mem::offset_of!($crate::x86::jit::context::Context, $name) + $offset,
+            std::mem::offset_of!($crate::x86::jit::context::Context, $($name).+) + $offset,
             $index,
             $scale,
         )

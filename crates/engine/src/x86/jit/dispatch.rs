@@ -30,7 +30,6 @@ pub struct Dispatch {
     /// The jump that ends the block.
     jump: Jump,
     new_target: u32,
-    pending: u8,
     flags: Flags,
     cases: Vec<Case>,
     /// The entries of the context's `dispatch` that are its table, if it has one.
@@ -45,10 +44,8 @@ impl Emitter<'_> {
     pub fn open_dispatch(&mut self) {
         let exit = self.exit(Reason::NewTarget);
         let new_target = self.jit.cold_exit(exit, |asm| asm.op2(Mov_rm64_r64, field!(rip), SPARE));
-        let (jump, pending, flags) = (self.jit.asm.jump(Jmp_rel32_64, new_target), self.pending, self.flags);
-        self.jit
-            .dispatches
-            .insert(self.id, Dispatch { jump, new_target, pending, flags, cases: Vec::new(), table: 0..0 });
+        let (jump, flags) = (self.jit.asm.jump(Jmp_rel32_64, new_target), self.flags);
+        self.jit.dispatches.insert(self.id, Dispatch { jump, new_target, flags, cases: Vec::new(), table: 0..0 });
     }
 }
 
@@ -61,12 +58,11 @@ impl Jit {
             self.build_table(&mut dispatch, (4 * count).next_power_of_two().min(MAX_BUCKETS));
         }
         if let [only] = &dispatch.cases[..] {
-            // It was translated without a predictor.
-            self.unlink(only.edge);
+            self.start_predicting(only.edge);
         }
 
-        let (code, Dispatch { pending, flags, .. }) = (self.asm.here(), &dispatch);
-        let mut emitter = Emitter { jit: self, blocks, id, block: &blocks[id], flags: *flags, pending: *pending };
+        let code = self.asm.here();
+        let mut emitter = Emitter { jit: self, blocks, id, block: &blocks[id], flags: dispatch.flags };
         if let Ok(small) = i32::try_from(target) {
             emitter.op2(Cmp_rm64_imm32, SPARE, small);
         } else {

@@ -9,7 +9,7 @@ use whyslow_stacks::Frame;
 use super::context::{Flags, SCRATCH, SPARE, TALLY, field, slot};
 use super::emitter::Emitter;
 use super::{Fresh, Jit, Reason};
-use crate::x64::{Jump, Section, at};
+use crate::x64::{JUMP_BYTES, Jump, Section, at};
 use crate::x86::block::{BlockId, Blocks, Route, Way};
 use crate::x86::decode::Ending;
 
@@ -25,7 +25,6 @@ pub struct Edge {
     pub way: Way,
     pub target: u64,
     /// As they are where it starts.
-    pub pending: u8,
     flags: Flags,
     /// The jump that leads to it, and the exit that this goes to while the edge is not linked.
     jump: Jump,
@@ -34,6 +33,8 @@ pub struct Edge {
     code: Option<u32>,
     pub route: Option<Route>,
     pub may_be_entry: bool,
+    /// Whether it was translated when its block was known to have another.
+    is_predicted: bool,
 }
 
 /// Where an edge leads.
@@ -49,22 +50,28 @@ pub struct Arrival {
 impl Jit {
     /// Translates an edge, and its target if that is fresh. Returns where the edge starts.
     pub fn link(&mut self, id: EdgeId, Arrival { route, found, may_be_entry }: Arrival, blocks: &Blocks) -> u32 {
+        let source = &blocks[self.edge(id).from];
+        if source.ending == Ending::Branch && source.has_choice() {
+            // The two edges of a branch are neighbours.
+            for other in [id.0.saturating_sub(1), id.0 + 1].map(EdgeId) {
+                if self.edges.get(other.0 as usize).is_some_and(|other| other.from == self.edge(id).from) {
+                    self.start_predicting(other);
+                }
+            }
+        }
         self.lead_here(id);
         let code = self.asm.here();
         let edge = &mut self.edges[id.0 as usize];
-        (edge.code, edge.route, edge.may_be_entry) = (Some(code), route, may_be_entry);
-        let Edge { from, pending, flags, .. } = *edge;
+        (edge.code, edge.route) = (Some(code), route);
+        (edge.may_be_entry, edge.is_predicted) = (may_be_entry, source.has_choice());
+        let Edge { from, flags, .. } = *edge;
         let needs_flags = match &found {
-            Some((_, Some(fresh))) => fresh.needs_flags,
+            Some((_, Some(fresh))) => fresh.needs_flags.before(0),
             Some((block, None)) => self.entry_flags(*block) == Flags::Saved,
             None => true,
         };
-        let mut emitter = Emitter { jit: self, blocks, id: from, block: &blocks[from], flags, pending };
-        if needs_flags {
-            emitter.save_flags();
-        } else {
-            emitter.flags = Flags::Dead;
-        }
+        let mut emitter = Emitter { jit: self, blocks, id: from, block: &blocks[from], flags };
+        emitter.free_flags(needs_flags);
         if let Some(route) = &route {
             emitter.count(route);
         }
@@ -75,8 +82,11 @@ impl Jit {
         if let Some(route) = &route {
             emitter.move_stack(id, route, may_be_entry);
         }
-        emitter.record_fetches(&blocks[target], route.map(|_| &blocks[from]));
-        emitter.advance_stream();
+        emitter.probe_fetches(&blocks[target], route.map(|_| &blocks[from]));
+        // Unlinking overwrites its start with a jump.
+        while self.asm.here() < code + JUMP_BYTES {
+            self.asm.op0(Nopd);
+        }
         match fresh {
             Some(fresh) => self.translate(target, &fresh, blocks),
             None => _ = self.asm.jump(Jmp_rel32_64, self.head(target)),
@@ -89,7 +99,6 @@ impl Jit {
     fn lead_here(&mut self, id: EdgeId) {
         let (jump, here) = (self.edge(id).jump, self.asm.here());
         let is_last = |jump: Jump| jump.is_unconditional() && jump.end() == here;
-        // The two edges of a branch are neighbours.
         let other = self.edges.get_mut(id.0 as usize + 1);
         match other.filter(|other| other.code.is_none() && is_last(other.jump) && other.jump.start() == jump.end()) {
             Some(other) if !jump.is_unconditional() => {
@@ -98,6 +107,14 @@ impl Jit {
             }
             _ if is_last(jump) => self.asm.rewind(Section::Hot, jump.start()),
             _ => self.asm.land(jump),
+        }
+    }
+
+    /// Has an edge translated again if that was done while it was the only one.
+    pub(super) fn start_predicting(&mut self, id: EdgeId) {
+        if self.edge(id).code.is_some() && !self.edge(id).is_predicted {
+            self.unlink(id);
+            self.detours += 1;
         }
     }
 
@@ -114,10 +131,10 @@ impl Emitter<'_> {
     pub fn open_edge(&mut self, code: Code, way: Way, target: u64) -> EdgeId {
         let id = EdgeId(self.jit.edges.len() as u32);
         let unlinked = self.cold_exit(Reason::Unlinked(id));
-        let (jump, Self { id: from, pending, flags, .. }) = (self.jit.asm.jump(code, unlinked), &*self);
-        let (from, pending, flags) = (*from, *pending, *flags);
+        let (jump, from, flags) = (self.jit.asm.jump(code, unlinked), self.id, self.flags);
+        let (code, route) = (None, None);
         let edge =
-            Edge { from, way, target, pending, flags, jump, unlinked, code: None, route: None, may_be_entry: false };
+            Edge { from, way, target, flags, jump, unlinked, code, route, may_be_entry: false, is_predicted: false };
         self.jit.edges.push(edge);
         id
     }
@@ -164,9 +181,8 @@ impl Emitter<'_> {
 
         self.op2(Mov_r64_rm64, RSP, SPARE);
         let going = std::mem::replace(&mut self.flags, Flags::Saved);
-        let pending = std::mem::take(&mut self.pending);
         self.open_edge(Jmp_rel32_64, Way::Returned, self.block.end());
-        (self.flags, self.pending) = (going, pending);
+        self.flags = going;
 
         self.jit.asm.land(call);
         self.op2(Mov_rm64_r64, field!(top), RSP);

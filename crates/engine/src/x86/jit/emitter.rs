@@ -5,7 +5,7 @@ use iced_x86::Code::{Mov_rm64_r64, Sahf, Seto_rm8};
 use iced_x86::Register::{AL, EAX, RAX};
 use iced_x86::{Code, Register};
 
-use super::context::{Flags, SCRATCH, field};
+use super::context::{Flags, SCRATCH, SPARE, field};
 use super::{Exit, Jit, Reason, Site};
 use crate::x64::{Assembler, Operand, Section};
 use crate::x86::block::{Block, BlockId, Blocks};
@@ -17,8 +17,6 @@ pub struct Emitter<'a> {
     pub id: BlockId,
     pub block: &'a Block,
     pub flags: Flags,
-    /// Records written since the stream register last moved.
-    pub pending: u8,
 }
 
 impl Jit {
@@ -45,7 +43,7 @@ impl Jit {
 
     pub(super) fn stale_exit(&mut self, id: BlockId) -> u32 {
         if self.translations[id.0 as usize].stale == 0 {
-            let exit = Exit { reason: Reason::Stale, block: id, pending: 0, flags: self.entry_flags(id) };
+            let exit = Exit { reason: Reason::Stale, block: id, flags: self.entry_flags(id) };
             self.translations[id.0 as usize].stale = self.cold_exit(exit, |_| {});
         }
         self.translations[id.0 as usize].stale
@@ -62,7 +60,7 @@ impl Emitter<'_> {
     }
 
     pub fn exit(&self, reason: Reason) -> Exit {
-        Exit { reason, block: self.id, pending: self.pending, flags: self.flags }
+        Exit { reason, block: self.id, flags: self.flags }
     }
 
     pub fn cold_exit(&mut self, reason: Reason) -> u32 {
@@ -78,31 +76,36 @@ impl Emitter<'_> {
 
     /// Notes that a fault of the next host instruction is one of the guest's instruction `insn`.
     pub fn may_fault(&mut self, insn: usize, borrowed: Register) {
-        let Self { id: block, pending, flags, .. } = *self;
-        self.jit.sites.push(Site { code: self.jit.asm.here(), block, insn: insn as u8, pending, flags, borrowed });
+        let Self { id: block, flags, .. } = *self;
+        self.jit.sites.push(Site { code: self.jit.asm.here(), block, insn: insn as u8, flags, borrowed });
     }
 
-    /// Lets what follows clobber the flags. It clobbers [`SCRATCH`].
+    /// Lets what follows clobber the flags. It clobbers [`SPARE`].
     pub fn save_flags(&mut self) {
         if self.flags == Flags::Live {
-            self.op2(Mov_r64_rm64, SCRATCH, RAX);
+            self.op2(Mov_r64_rm64, SPARE, RAX);
             self.jit.asm.op0(Lahf);
             self.op1(Seto_rm8, AL);
             self.op2(Mov_rm32_r32, field!(saved_flags), EAX);
-            self.op2(Mov_r64_rm64, RAX, SCRATCH);
+            self.op2(Mov_r64_rm64, RAX, SPARE);
             self.flags = Flags::Saved;
         }
     }
 
-    /// Comes before a guest's instruction that reads or writes flags. It clobbers [`SCRATCH`].
+    /// As [`Emitter::save_flags`], unless they are not `needed`.
+    pub fn free_flags(&mut self, needed: bool) {
+        if needed { self.save_flags() } else { self.flags = Flags::Dead }
+    }
+
+    /// Comes before a guest's instruction that reads or writes flags. It clobbers [`SPARE`].
     pub fn restore_flags(&mut self) {
         if self.flags == Flags::Saved {
-            self.op2(Mov_r64_rm64, SCRATCH, RAX);
+            self.op2(Mov_r64_rm64, SPARE, RAX);
             self.op2(Mov_r32_rm32, EAX, field!(saved_flags));
             // This overflows exactly if `al` is 1.
             self.op2(Add_AL_imm8, AL, i32::from(i8::MAX));
             self.jit.asm.op0(Sahf);
-            self.op2(Mov_r64_rm64, RAX, SCRATCH);
+            self.op2(Mov_r64_rm64, RAX, SPARE);
         }
         self.flags = Flags::Live;
     }

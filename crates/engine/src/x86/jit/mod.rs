@@ -10,9 +10,10 @@ mod context;
 mod dispatch;
 mod edges;
 mod emitter;
+mod first_level;
 mod operands;
 mod prediction;
-mod records;
+mod probes;
 mod routines;
 mod traps;
 
@@ -22,27 +23,30 @@ use std::{io, mem};
 
 use iced_x86::{InstructionInfoFactory, Register};
 use rustc_hash::FxHashMap;
-use whyslow_machine::{CYCLE_FRACTIONS, Machine};
+use whyslow_machine::CYCLE_FRACTIONS;
 use whyslow_stacks::Thread;
 
 pub use self::context::{ARITHMETIC_FLAGS, BATCH_RECORDS, CARRY_FLAG, DIRECTION_FLAG, MARKER, MAX_GRANT};
 use self::context::{BUDGET_SHIFT, Context, DISPATCH_ENTRIES, Flags};
 use self::dispatch::Dispatch;
 pub use self::edges::{Arrival, Edge, EdgeId, NEAR_STACK_BYTES};
+pub use self::first_level::{FirstLevel, Lines, Side};
 use self::routines::{Enter, FAULTED, RETURNED, Routines};
 use super::block::{BlockId, Blocks};
 use super::decode::{Decoded, MAX_INSTRUCTIONS, MAX_LENGTH};
+use super::flags::NeededFlags;
 use super::probes::Access;
 use crate::triggers::Mark;
 use crate::x64::{Assembler, NearMemory, Placement, Section};
 
 const SECTION_BYTES: u32 = 80 << 20;
+const INSTRUCTIONS_PER_REDONE_BLOCK: u64 = 50_000;
 
 /// A block that is about to be translated.
 pub struct Fresh {
     pub code: Decoded,
     pub accesses: Vec<Access>,
-    pub needs_flags: bool,
+    pub needs_flags: NeededFlags,
     pub mark: Option<Mark>,
 }
 
@@ -84,8 +88,6 @@ pub enum Reason {
 pub struct Exit {
     pub reason: Reason,
     pub block: BlockId,
-    /// Records that have been written ahead of the stream register.
-    pub pending: u8,
     flags: Flags,
 }
 
@@ -95,7 +97,6 @@ struct Site {
     code: u32,
     block: BlockId,
     insn: u8,
-    pending: u8,
     flags: Flags,
     /// A register whose value is in [`Context::spill`].
     borrowed: Register,
@@ -117,6 +118,7 @@ pub struct Jit {
     asm: Assembler,
     context: NearMemory,
     routines: Routines,
+    pub first_level: FirstLevel,
     /// Where translations start in the hot and in the cold section.
     first_free: [u32; 2],
     /// The state components that the guest is told of.
@@ -134,14 +136,18 @@ pub struct Jit {
     exits: Vec<Exit>,
     /// By host address.
     sites: Vec<Site>,
+    /// Edges that were translated again, out of line.
+    detours: u64,
 }
 
 impl Jit {
     /// With `live_cycles`, translated code keeps [`Jit::cycles`]. Fails if the host refuses memory.
-    pub fn new(machine: &Machine, xcr0: u64, live_cycles: bool) -> io::Result<Self> {
+    pub fn new(blocks: &Blocks, xcr0: u64, live_cycles: bool) -> io::Result<Self> {
         let mut asm = Assembler::new(SECTION_BYTES, Placement::High)?;
+        let first_level = FirstLevel::new(&blocks.machine, blocks.tell_stores);
         let mut jit = Self {
-            routines: Routines::emit(&mut asm),
+            routines: Routines::emit(&mut asm, &first_level),
+            first_level,
             first_free: [asm.cursor(Section::Hot), asm.cursor(Section::Cold)],
             asm,
             context: NearMemory::data(size_of::<Context>() as u32, Placement::High)?,
@@ -156,9 +162,14 @@ impl Jit {
             dispatch_entries: 0,
             exits: Vec::new(),
             sites: Vec::new(),
+            detours: 0,
         };
-        jit.context().clear_records();
-        prediction::prepare(jit.context(), machine);
+        let (code_origin, context) = (jit.asm.host_address(0), jit.context());
+        context.clear_records();
+        context.code_origin = code_origin;
+        context.charges = std::array::from_fn(|length| (length as u64) << BUDGET_SHIFT | 1);
+        first_level.empty(&mut context.lines);
+        prediction::prepare(context, &blocks.machine);
         let code = [jit.first_free[0], jit.asm.range().end].map(|address| jit.asm.host_address(address));
         traps::catch(code, jit.asm.host_address(jit.routines.recover), &raw mut jit.context().fault)?;
         Ok(jit)
@@ -201,30 +212,35 @@ impl Jit {
     }
 
     /// While tracing, each block's head finds the budget negative, and so takes its cold path and adds a marker.
+    /// Each probe finds the clock later than any stamp, and so adds a record.
     pub fn trace(&mut self, is_on: bool) {
         self.context().floor = -(2 * MAX_GRANT as i64 * i64::from(is_on)) << BUDGET_SHIFT;
+        self.context().records_all = is_on;
     }
 
     /// Runs from `code` for at most `grant` instructions, and returns how many of them are left.
-    pub fn enter(&mut self, code: u32, pending: u8, grant: u64, thread: &mut Thread) -> (Exit, i64) {
+    pub fn enter(&mut self, code: u32, grant: u64, thread: &mut Thread) -> (Exit, i64) {
         let (enter, code) = (self.asm.host_address(self.routines.enter), self.asm.host_address(code));
-        let context = self.context();
+        let (first_level, context) = (self.first_level, self.context());
+        first_level.wind(&mut context.lines);
+        let clock = if context.records_all { u32::MAX } else { context.lines.clock };
         (context.top, context.limit, context.tally) = (thread.top, thread.limit, thread.tally);
-        context.stream = context.stream.wrapping_sub(pending.into());
-        context.budget = (context.floor + ((grant as i64) << BUDGET_SHIFT)) | i64::from(context.budget as u16);
+        context.budget = (context.floor + ((grant as i64) << BUDGET_SHIFT)) | i64::from(clock);
         context.spread_flags();
         // SAFETY: `enter` is the routine of that type, and the tally is one of the function that `code` belongs to.
         // Our additions touch only the context, tallies and the shadow stack. The guest's own instructions can reach
         // the host's memory, but are told of no address in it.
         let index = unsafe { mem::transmute::<usize, Enter>(enter)(context, code) };
         (thread.top, thread.tally) = (context.top, context.tally);
+        if !context.records_all {
+            context.lines.clock = context.budget as u32;
+        }
         let exit = match index {
             FAULTED => self.faulted(),
-            RETURNED => Exit { reason: Reason::Returned, block: BlockId(0), pending: 0, flags: Flags::Saved },
+            RETURNED => Exit { reason: Reason::Returned, block: BlockId(0), flags: Flags::Saved },
             index => self.exits[index as usize],
         };
         let context = self.context();
-        context.stream = context.stream.wrapping_add(exit.pending.into());
         context.gather_flags(exit.flags);
         (exit, (context.budget - context.floor) >> BUDGET_SHIFT)
     }
@@ -233,19 +249,24 @@ impl Jit {
         let fault = self.context().fault;
         let code = (fault.code_address - self.asm.host_address(0)) as u32;
         let site = self.sites[self.sites.partition_point(|site| site.code <= code).saturating_sub(1)];
-        let Site { block, insn, pending, flags, borrowed, .. } = site;
+        let Site { block, insn, flags, borrowed, .. } = site;
         if site.code != code {
-            return Exit { reason: Reason::Lost, block, pending: 0, flags };
+            return Exit { reason: Reason::Lost, block, flags };
         }
         if borrowed != Register::None {
             let context = self.context();
             context.gpr[borrowed.number()] = context.spill;
         }
-        Exit { reason: Reason::Faulted { insn }, block, pending, flags }
+        Exit { reason: Reason::Faulted { insn }, block, flags }
     }
 
     pub fn is_nearly_full(&self) -> bool {
         self.asm.is_nearly_full() || self.dispatch_entries > DISPATCH_ENTRIES / 2
+    }
+
+    /// Whether translating afresh would straighten the code, at a small part of the cost of running `instructions`.
+    pub fn is_worth_redoing(&self, instructions: u64) -> bool {
+        self.detours > 0 && instructions > INSTRUCTIONS_PER_REDONE_BLOCK * self.by_address.len() as u64
     }
 
     /// Throws all translations away. The shadow stacks must then forget their resume addresses.
@@ -260,6 +281,7 @@ impl Jit {
         self.dispatch_entries = 0;
         self.exits.clear();
         self.sites.clear();
+        self.detours = 0;
     }
 
     /// Makes the blocks that overlap `range` leave as stale when they are next entered. Code generators take away and

@@ -7,7 +7,7 @@ use iced_x86::Code::*;
 use iced_x86::Register;
 use whyslow_machine::{Direction, Machine};
 
-use super::context::{BUDGET, Context, SCRATCH, SPARE, field, slot, slot_after};
+use super::context::{Context, HISTORY, SCRATCH, SPARE, field, slot, slot_after};
 use super::dispatch::hash;
 use super::emitter::Emitter;
 use crate::x64::{indexed, resized};
@@ -28,8 +28,7 @@ impl Emitter<'_> {
     pub fn count(&mut self, route: &Route) {
         match self.block.ending {
             Ending::Branch => self.predict_direction(route),
-            // As on real cores, a site is looked up by its history only once it has had a second target.
-            ending if ending.is_indirect() && self.block.routes.len() > 1 => self.predict_target(route),
+            ending if ending.is_indirect() && self.block.has_choice() => self.predict_target(route),
             _ => self.op1(Inc_rm64, slot(route.first)),
         }
         if self.block.ending.is_call() {
@@ -46,29 +45,22 @@ impl Emitter<'_> {
 
     fn predict_direction(&mut self, route: &Route) {
         let (taken, pc) = (route.way == Way::Taken, self.block.last_pc());
+        let foreseen = slot(route.first + if route.agrees { 0 } else { DISAGREES.into() });
         let (entries, history_bits) = match self.blocks.machine.predictor.direction {
+            Direction::Counters { .. } if !self.block.has_choice() => return self.op1(Inc_rm64, foreseen),
             Direction::Counters { entries, history_bits, .. } => (entries, history_bits),
             fixed => {
                 let is_backward = self.block.direct_target() <= pc;
                 if taken == (fixed == Direction::BackwardTaken && is_backward) {
-                    return self.op1(Inc_rm64, slot(route.first + if route.agrees { 0 } else { DISAGREES.into() }));
+                    return self.op1(Inc_rm64, foreseen);
                 }
                 self.op1(Inc_rm64, slot(route.mispredicted().start));
                 return self.charge_penalty();
             }
         };
-        let [scratch, spare] = [SCRATCH, SPARE].map(|register| resized(register, 4));
+        let [history, spare] = [HISTORY, SPARE].map(|register| resized(register, 4));
         let first = (hash(pc, 32) >> 8) % (entries - (1 << history_bits) + 1);
-        let counter = field!(counters, SCRATCH, 1, first as usize);
-        match history_bits {
-            8 => self.op2(Movzx_r32_rm8, scratch, resized(BUDGET, 1)),
-            16 => self.op2(Movzx_r32_rm16, scratch, resized(BUDGET, 2)),
-            _ => {
-                self.op2(Mov_r32_rm32, scratch, resized(BUDGET, 4));
-                self.op2(And_rm32_imm32, scratch, (1 << history_bits) - 1);
-            }
-        }
-        self.op2(Lea_r16_m, resized(BUDGET, 2), indexed(BUDGET, BUDGET, 1, taken.into()));
+        let counter = field!(counters, HISTORY, 1, first as usize);
         self.op2(Movzx_r32_rm8, spare, counter);
         self.op1(Inc_rm64, slot_after(route.first, SPARE));
         let row = 4 * usize::from(route.agrees);
@@ -79,6 +71,8 @@ impl Emitter<'_> {
         }
         self.op2(Movzx_r32_rm8, spare, field!(next_state, SPARE, 1, row));
         self.op2(Mov_rm8_r8, counter, resized(SPARE, 1));
+        self.op2(Lea_r32_m, history, indexed(HISTORY, HISTORY, 1, taken.into()));
+        self.op2(And_rm32_imm32, history, (1 << history_bits) - 1);
     }
 
     fn predict_target(&mut self, route: &Route) {

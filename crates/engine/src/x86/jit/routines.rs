@@ -6,8 +6,9 @@ use whyslow_guest::x86::saved_components;
 use whyslow_machine::runtime::Record;
 
 use super::context::{
-    BUDGET, CONTEXT, CONTEXT_BIAS, Context, KEPT_REGISTERS, MARKER, SCRATCH, SPARE, STREAM, TALLY, field, home,
+    BUDGET, CONTEXT, CONTEXT_BIAS, Context, HISTORY, KEPT_REGISTERS, MARKER, SCRATCH, SPARE, TALLY, field, home,
 };
+use super::first_level::{FirstLevel, Side};
 use crate::x64::{Assembler, at, resized};
 
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
@@ -28,14 +29,16 @@ pub struct Routines {
     pub leave: u32,
     /// Leaves if the budget is spent. If not, it adds [`SCRATCH`] as a marker, and goes on at [`SPARE`].
     pub mark_or_leave: u32,
+    /// Where a probe goes that has missed, by [`Side`].
+    pub missed: [u32; 2],
     pub recover: u32,
     pub foreign_resume: u32,
 }
 
 impl Routines {
-    pub fn emit(asm: &mut Assembler) -> Self {
+    pub fn emit(asm: &mut Assembler, first_level: &FirstLevel) -> Self {
         let kept = (0..KEPT_REGISTERS as u32).map(|number| RAX + number);
-        let state = [(BUDGET, field!(budget)), (TALLY, field!(tally)), (STREAM, field!(stream))];
+        let state = [(BUDGET, field!(budget)), (TALLY, field!(tally)), (HISTORY, field!(history))];
         let move_extended = |asm: &mut Assembler, code| {
             asm.constant(RAX, saved_components());
             asm.constant(RDX, 0);
@@ -86,11 +89,17 @@ impl Routines {
         let mark_or_leave = asm.here();
         asm.op2(Cmp_r64_rm64, BUDGET, field!(floor));
         asm.jump(Jl_rel32_64, leave);
-        asm.op2(Mov_rm64_r64, at(STREAM, 0), SCRATCH);
+        asm.op2(Mov_rm64_r64, field!(saved), RAX);
+        asm.op2(Mov_r64_rm64, RAX, field!(stream));
+        asm.op2(Mov_rm64_r64, at(RAX, 0), SCRATCH);
         asm.op2(Lea_r64_m, SCRATCH, at(TALLY, MARKER as i32));
-        asm.op2(Mov_rm64_r64, at(STREAM, 8), SCRATCH);
-        asm.op2(Lea_r64_m, STREAM, at(STREAM, size_of::<Record>() as i32));
+        asm.op2(Mov_rm64_r64, at(RAX, 8), SCRATCH);
+        asm.op2(Add_rm64_imm8, RAX, size_of::<Record>() as i32);
+        asm.op2(Mov_rm64_r64, field!(stream), RAX);
+        asm.op2(Mov_r64_rm64, RAX, field!(saved));
         asm.op1(Jmp_rm64, SPARE);
-        Self { enter, leave, mark_or_leave, recover, foreign_resume }
+
+        let missed = [Side::Data, Side::Fetch].map(|side| first_level.emit_routine(asm, side));
+        Self { enter, leave, mark_or_leave, missed, recover, foreign_resume }
     }
 }
