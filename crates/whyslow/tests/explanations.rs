@@ -4,9 +4,10 @@ mod profiled;
 mod samples;
 mod tools;
 
-use profiled::assert_says;
+use profiled::{Folder, LINUX_GCC, assert_says};
 use samples::Sample;
 use serde_json::{Value, json};
+use tools::{succeed, text_of};
 use whyslow_profile::Category::{self, Bmisp, Bw, Dl1, Dmiss, Lgalu, Win};
 use whyslow_profile::{
     Breakdown, Categories, Cost, Criticality, Estimate, Explanation, Extent, Fix, Profile, ProfileBuilder, Sampling,
@@ -109,10 +110,10 @@ fn the_three_best_fixes_lead_and_hardware_is_apart() {
             "65.0% ±1.3 back-end bound",
             "-24.0% ±0.2 -240 dmiss+win counted twice",
             "23.3% 233 other",
-            "saves 41.0%, not 65.0%. The first is enough.",
+            "saves 41.0%, less than their sum. The first is enough.",
             "saves 35.0%, not 15.0%. They pay only together.",
             "0.8% latency of loads that hit at tree.c:25 in main",
-            "100 90% 1.5 42 tree.c:3 statement_3(); Busy, but seldom waited for: 100 1% 1.5 42 tree+0x900",
+            "50.0% 100 90% 1.5 42 tree.c:3 statement_3(); 15.0% 100 1% 1.5 42 tree+0x900",
             "divide 70%",
         ],
     );
@@ -129,7 +130,8 @@ fn each_relation_between_two_fixes_is_put_in_words() {
             "pay more together (parallel): both save 40.0%, where their savings add up to 30.0%",
             "parallel",
         ),
-        ([300.0, 290.0], -280.0, "either is enough: choose the easier. Both save 31.0%, not 59.0%", "serial"),
+        ([300.0, 290.0], -280.0, "either is enough: choose the easier. Both save 31.0%.", "serial"),
+        ([200.0, 0.0], 400.0, "Fix 2 pays only together with fix 1", "parallel"),
         ([100.0, 400.0], -90.0, "After fix 1, fix 2 adds little", "serial"),
         ([300.0, 300.0], -150.0, "Fixes 1 and 2 overlap", "serial"),
         ([300.0, 300.0], 4.0, "", "independent"),
@@ -137,7 +139,11 @@ fn each_relation_between_two_fixes_is_put_in_words() {
         let sample = explained(&[(WALK, Dmiss, savings[0]), (MAIN, Lgalu, savings[1])], &[((0, 1), interaction)]);
         let text = sample.text(&["explain"]);
         assert_says(&text, &[sentence]);
-        assert_eq!(text.contains("Fixes 1") || text.contains("After fix"), !sentence.is_empty(), "{text}");
+        assert_eq!(
+            ["Fixes 1", "Fix 2", "After fix"].iter().any(|start| text.contains(start)),
+            !sentence.is_empty(),
+            "{text}"
+        );
         let pair = &json_of(&sample, &[])["fix_pairs"][0];
         assert_eq!(
             (&pair["relation"], pair["saving"].as_f64()),
@@ -201,7 +207,7 @@ fn an_empty_graph_divides_by_nothing() {
     builder.explanation(Explanation::default());
     builder.finish().save(&sample.path("profile.whyslow")).unwrap();
     assert_says(&sample.text(&["explain"]), &["nothing to explain"]);
-    assert_eq!(json_of(&sample, &[])["topdown"]["retiring"], 0.0);
+    assert_eq!(json_of(&sample, &[])["topdown"], json!({}));
 }
 
 #[test]
@@ -219,4 +225,14 @@ fn reports_show_intervals_top_down_and_slack() {
     let json = sample.json(&["--annotate", "walk"]);
     let margins = [&json["margins"], &json["functions"][0]["margins"]].map(|it| it["cycles"].as_f64().unwrap().round());
     assert_eq!((margins, &json["instructions"][0]["global_slack"]), ([20.0, 15.0], &json!(42.0)));
+}
+
+#[test]
+fn real_findings_are_explained_also_for_an_inlined_function() {
+    let folder = Folder::build(LINUX_GCC, "explained.c", "-g -static");
+    succeed(&mut folder.whyslow("run --detail full ./program"));
+    for arguments in ["explain", "explain --function main", "explain --function shrink"] {
+        let text = text_of(&mut folder.whyslow(arguments));
+        assert_says(&text, &["1. Latency of slow arithmetic at explained.c:3 in shrink", "Avoid the division"]);
+    }
 }

@@ -1,9 +1,9 @@
 //! The part of an explanation that says what to do.
 
-use whyslow_profile::{Category, Extent, Fix, Location};
+use whyslow_profile::{Category, Extent, Fix, Location, NodeId, TopDown};
 
 use super::fixes::{Pair, Relation};
-use super::{Explainer, NOTABLE, Page, percent, points, share, wording};
+use super::{Explainer, NOTABLE, Page, percent, points, share, topdown, wording};
 use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, compact, paint, ratio, shorten};
 
@@ -24,24 +24,36 @@ impl Explainer<'_> {
         }
     }
 
-    pub(super) fn remedy(&self, fix: &Fix) -> String {
-        let instruction = self.instruction(self.location(fix.location));
-        let particular = instruction.and_then(|text| wording::remedy_for(fix.category, text));
-        wording::capitalised(particular.unwrap_or(wording::of(fix.category).remedy))
-    }
-
-    /// What the counts say of the place.
-    fn evidence(&self, fix: &Fix) -> Option<String> {
-        let (profile, here) = (self.profile, self.location(fix.location));
+    /// The nodes of the instructions that a fix covers.
+    fn covered(&self, fix: &Fix) -> Vec<NodeId> {
+        let here = self.location(fix.location);
         let is_covered = |other: &Location| {
             other.function == here.function
                 && (fix.extent == Extent::Function || (other.file, other.line) == (here.file, here.line))
                 && (fix.extent != Extent::Instruction || other.address == here.address)
         };
-        let nodes: Vec<_> = profile.nodes().filter(|(_, node)| is_covered(profile.location(node.location))).collect();
+        self.profile.nodes().filter(|(_, node)| is_covered(self.location(node.location))).map(|(id, _)| id).collect()
+    }
+
+    pub(super) fn remedy(&self, fix: &Fix) -> String {
+        let (profile, mut suspects) = (self.profile, self.covered(fix));
+        if let (Category::Bmisp, Some(misses)) = (fix.category, profile.metric("branch_misses")) {
+            suspects =
+                suspects.into_iter().max_by_key(|id| profile.self_costs(misses)[id.index()]).into_iter().collect();
+        } else if fix.extent == Extent::Function {
+            suspects.retain(|&id| profile.node(id).location == fix.location);
+        }
+        let mut instructions = suspects.into_iter().filter_map(|id| self.instruction(profile.location_of(id)));
+        let particular = instructions.find_map(|text| wording::remedy_for(fix.category, text));
+        wording::capitalised(particular.unwrap_or(wording::of(fix.category).remedy))
+    }
+
+    /// What the counts say of the place.
+    fn evidence(&self, fix: &Fix) -> Option<String> {
+        let nodes = self.covered(fix);
         let count = |name| {
-            let costs = profile.self_costs(profile.metric(name)?);
-            Some(nodes.iter().map(|(id, _)| costs[id.index()]).sum::<u64>())
+            let costs = self.profile.self_costs(self.profile.metric(name)?);
+            Some(nodes.iter().map(|id| costs[id.index()]).sum::<u64>())
         };
         let rate =
             |part: u64, whole: u64| Some(100.0 * ratio(part, whole)?).filter(|&rate| (1.0..=100.0).contains(&rate));
@@ -49,14 +61,14 @@ impl Explainer<'_> {
             Category::Bmisp => {
                 let branches = count("branches")?;
                 let rate = rate(count("branch_misses")?, branches)?;
-                Some(format!("About {rate:.0}% of the {} branches here go wrong.", compact(branches)))
+                Some(format!("A simple predictor gets {rate:.0}% of the {} branches here wrong.", compact(branches)))
             }
             Category::Dmiss => {
                 let accesses = count("loads")? + count("stores")?;
                 let misses = |metric| rate(count(metric)?, accesses);
                 let mut sentence =
                     format!("Of {} accesses here, {:.0}% miss it", compact(accesses), misses("l1d_misses")?);
-                sentence.extend(misses("llc_misses").map(|rate| format!(", {rate:.0}% go all the way to memory")));
+                sentence.extend(misses("llc_misses").map(|rate| format!(", {rate:.0}% miss every cache")));
                 sentence.extend(misses("dtlb_misses").map(|rate| format!(", {rate:.0}% miss the TLB")));
                 Some(sentence + ".")
             }
@@ -80,7 +92,7 @@ impl<'p> Page<'_, 'p> {
         }
         let is_leading = |pair: &&Pair| pair.fixes.iter().all(|fix| ranking.leading.contains(fix));
         let sentences: Vec<_> = ranking.pairs.iter().filter(is_leading).filter_map(|it| self.relation(it)).collect();
-        for sentence in sentences.into_iter().take(MOST_PAIRS).chain(self.spread()) {
+        for sentence in sentences.into_iter().take(MOST_PAIRS).chain(self.spread()).chain(self.sheer_work()) {
             self.text += "\n";
             self.prose("", &sentence);
         }
@@ -144,23 +156,28 @@ impl<'p> Page<'_, 'p> {
         let [sum, both] = [alone[0] + alone[1], pair.saving.value].map(|it| percent(it, of.found.whole.cycles.value));
         let (larger, smaller) = if alone[0] >= alone[1] { (first, second) } else { (second, first) };
         let fixes = format!("Fixes {first} and {second}");
+        let only_together = match alone[0].max(alone[1]) >= pair.saving.value / 10.0 {
+            true => format!("Fix {smaller} pays only together with fix {larger}"),
+            false => format!("{fixes} pay only together"),
+        };
         Some(match pair.relation {
             Relation::Independent => return None,
             Relation::OnlyTogether => format!(
-                "{fixes} pay only together (parallel). The two delays run side by side, so removing one leaves the \
+                "{only_together} (parallel). The two delays run side by side, so removing one leaves the \
                  core waiting for the other. Both save {both}, where their own savings add up to {sum}."
             ),
             Relation::BetterTogether => {
                 format!("{fixes} pay more together (parallel): both save {both}, where their savings add up to {sum}.")
             }
             Relation::EitherIsEnough => format!(
-                "{fixes} remove the same cycles (serial), so either is enough: choose the easier. Both save {both}, \
-                 not {sum}."
+                "{fixes} remove the same cycles (serial), so either is enough: choose the easier. Both save {both}."
             ),
             Relation::LargerIsEnough => {
-                format!("After fix {larger}, fix {smaller} adds little (serial): both save {both}, not {sum}.")
+                format!("After fix {larger}, fix {smaller} adds little (serial): together they save {both}.")
             }
-            Relation::Overlapping => format!("{fixes} overlap (serial): both save {both}, not {sum}."),
+            Relation::Overlapping => {
+                format!("{fixes} overlap (serial): together they save {both}, less than their sum.")
+            }
         })
     }
 
@@ -179,6 +196,22 @@ impl<'p> Page<'_, 'p> {
             format!(
                 "The largest cause is spread over many places: the {}. With all of it gone: {gain}. Try: {}",
                 words.name, words.remedy
+            )
+        })
+    }
+
+    /// Points out that there is more to gain from doing less than from waiting less.
+    fn sheer_work(&self) -> Option<String> {
+        let Explainer { found, breakdown, ranking, .. } = self.of;
+        let best = ranking.leading.first().map_or(0.0, |&fix| {
+            ranking.needed_by(fix).map_or(found.fixes[fix].saving.value, |(_, pair)| pair.saving.value)
+        });
+        let (work, cycles) = (topdown(breakdown, TopDown::Retiring).value, breakdown.cycles.value);
+        (work > cycles / 2.0 && best < work / 5.0).then(|| {
+            format!(
+                "The core seldom waits: {} of its slots do useful work. A larger gain needs fewer instructions, and \
+                 `whyslow report --metric instructions` shows where they are.",
+                percent(work, cycles)
             )
         })
     }

@@ -48,7 +48,7 @@ impl Page<'_, '_> {
         self.legend("Each cycle the core has a few slots in which to start instructions. This is what became of them.");
         let mut table = Table::new(["slots", ""].map(str::to_owned).into(), "");
         for (parent, children) in TopDown::TREE {
-            let children = children.into_iter().filter(|child| breakdown.topdown.contains_key(child));
+            let children = children.into_iter().filter(|&child| topdown(breakdown, child).value > 0.0);
             for (node, indent, style) in [(parent, "", BOLD)].into_iter().chain(children.map(|it| (it, "  ", PLAIN))) {
                 let (name, meaning) = wording::node(node);
                 let name = Cell(format!("{:22}", format!("{indent}{name}")), style);
@@ -174,6 +174,7 @@ impl Page<'_, '_> {
             Relation::LargerIsEnough => "The first is enough.",
             Relation::Overlapping => "Removing one makes the other matter less.",
         };
-        Some(format!("Removing both the {larger} and the {smaller} saves {both}, not {sum}. {lesson}"))
+        let against = if interaction.value > 0.0 { format!("not {sum}") } else { "less than their sum".to_owned() };
+        Some(format!("Removing both the {larger} and the {smaller} saves {both}, {against}. {lesson}"))
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use whyslow_profile::{Breakdown, Estimate, FunctionId, Location, TopDown};
 
 use super::causes::{remainder, terms};
+use super::slack::Timing;
 use super::{Explainer, fixes, fraction, topdown};
 use crate::criticality::Means;
 use crate::json::{Object, Place, Run, write_pretty};
@@ -97,6 +98,7 @@ struct Function<'a> {
 struct Line<'a> {
     #[serde(flatten)]
     site: Site<'a>,
+    cycles: u64,
     instructions: i64,
     #[serde(flatten)]
     means: Option<Means>,
@@ -110,6 +112,7 @@ impl Part {
     fn new(breakdown: &Breakdown) -> Self {
         let mut terms = terms(breakdown);
         terms.sort_by_cached_key(|(set, _)| (set.size(), set.to_string()));
+        let is_known = |node: &TopDown| breakdown.topdown.contains_key(node);
         let figures = |figure: fn(Estimate) -> f64| {
             let share =
                 |node: TopDown| (node.name(), fraction(figure(topdown(breakdown, node)), breakdown.cycles.value));
@@ -120,8 +123,8 @@ impl Part {
             };
             Figures {
                 cycles: rounded(figure(breakdown.cycles)),
-                topdown: TopDown::TREE.into_iter().map(|(node, _)| share(node)).collect(),
-                topdown_level2: level2.filter(|node| breakdown.topdown.contains_key(node)).map(share).collect(),
+                topdown: TopDown::TREE.into_iter().map(|(node, _)| node).filter(is_known).map(share).collect(),
+                topdown_level2: level2.filter(is_known).map(share).collect(),
                 cost: costs(true),
                 icost: costs(false),
             }
@@ -140,7 +143,8 @@ impl<'a> Explainer<'a> {
             place: Place::new(profile, profile.function(id).file, 0),
             part: Part::new(part),
         };
-        let line = |(location, sums): (_, whyslow_profile::Criticality)| Line {
+        let line = |Timing { location, cycles, sums }| Line {
+            cycles,
             site: self.json_site(location),
             instructions: rounded(sums.executions),
             means: Means::of(&sums),

@@ -52,7 +52,16 @@ impl<'a> Explainer<'a> {
     pub fn write_text(&self, source_directory: Option<&'a Path>, colour: bool, out: &mut dyn Write) -> io::Result<()> {
         let mut page = Page { of: self, sources: Sources::new(source_directory), colour, text: String::new() };
         page.opening();
-        if self.breakdown.cycles.value > 0.0 {
+        if self.breakdown.cycles.value > 0.0 && self.breakdown.topdown.is_empty() {
+            page.advice();
+            page.other_fixes();
+            page.slack();
+            page.text += "\n";
+            page.prose(
+                "",
+                "For Top-Down and the cost of each cause, explain a function that this one was inlined into.",
+            );
+        } else if self.breakdown.cycles.value > 0.0 {
             page.advice();
             page.hardware();
             page.topdown();
@@ -112,13 +121,19 @@ fn narrow(profile: &Profile, found: &Explanation, functions: &[FunctionId]) -> (
     let key = |location: &Location| (profile.function(location.function).module, location.address);
     let own = profile.locations().filter(|(_, location)| functions.contains(&location.function));
     let addresses: FxHashSet<_> = own.map(|(_, location)| key(location)).collect();
-    let in_scope = profile.locations().map(|(_, location)| addresses.contains(&key(location))).collect();
+    let in_scope: Vec<_> = profile.locations().map(|(_, location)| addresses.contains(&key(location))).collect();
     // A function that is also inlined elsewhere has one breakdown for all its copies, which cannot be split.
     let is_outside = |location: &&Location| !location.inlined || !addresses.contains(&key(location));
     let outside: FxHashSet<_> = profile.locations().map(|it| it.1).filter(is_outside).map(|it| it.function).collect();
     let mut sum = Breakdown::default();
     let inside = found.functions.iter().filter(|(id, _)| functions.contains(id) || !outside.contains(id));
     inside.for_each(|(_, part)| sum.absorb(part));
+    // The graph may count an inlined function as part of its host, and still have fixes in it.
+    let was_sampled = found.instructions.keys().any(|location| in_scope[location.index()]);
+    if let (true, Some(cycles)) = (sum.cycles.value == 0.0 && was_sampled, profile.metric("cycles")) {
+        let own = profile.nodes().filter(|(_, node)| in_scope[node.location.index()]);
+        sum.cycles.value = own.map(|(id, _)| profile.self_costs(cycles)[id.index()] as f64).sum();
+    }
     (in_scope, sum)
 }
 

@@ -1,67 +1,70 @@
 //! The lines that the run waits for, and the work that could be slower at no cost.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use whyslow_profile::{Criticality, Location};
 
-use super::{Explainer, NOTABLE, Page, fraction};
+use super::{Explainer, NOTABLE, Page, fraction, percent};
 use crate::costs::Line;
 use crate::criticality::{HEADINGS, Means};
 use crate::table::{Cell, Table};
 use crate::text::{DIM, compact, shorten};
 
-const MOST_CRITICAL: usize = 6;
-const LEAST_CRITICAL: usize = 3;
-/// A line that is on the critical path less often than this is off it.
-const SELDOM: f64 = 0.05;
+const HOTTEST_LINES: usize = 8;
+
+/// A source line, or an instruction that has none.
+pub(super) struct Timing<'a> {
+    pub location: &'a Location,
+    pub cycles: u64,
+    pub sums: Criticality,
+}
 
 impl<'a> Explainer<'a> {
-    /// Each line in scope, or each instruction where there are no lines. The most often critical come first.
-    pub(super) fn lines(&self) -> Vec<(&'a Location, Criticality)> {
-        let mut lines: BTreeMap<_, (&Location, Criticality)> = BTreeMap::new();
+    /// Those in scope that the graph saw, the most cycles first.
+    pub(super) fn lines(&self) -> Vec<Timing<'a>> {
+        let key = |location: &Location| (Line::of(location), (location.line == 0).then_some(location.address));
+        let mut lines = BTreeMap::new();
         for (&id, &sums) in self.found.instructions.iter().filter(|(id, _)| self.in_scope[id.index()]) {
             let location = self.location(id);
-            let key = (Line::of(location), (location.line == 0).then_some(location.address));
-            lines.entry(key).or_insert((location, Criticality::default())).1 += sums;
+            lines.entry(key(location)).or_insert(Timing { location, cycles: 0, sums: Criticality::default() }).sums +=
+                sums;
         }
-        let mut lines: Vec<_> = lines.into_values().filter(|(_, sums)| sums.executions > 0.0).collect();
-        lines.sort_by(|first, second| second.1.critical.total_cmp(&first.1.critical));
+        for ((_, node), cycles) in self.profile.nodes().zip(self.profile.self_costs(self.profile.default_metric())) {
+            if self.in_scope[node.location.index()] {
+                lines.entry(key(self.location(node.location))).and_modify(|line| line.cycles += cycles);
+            }
+        }
+        let mut lines: Vec<_> = lines.into_values().filter(|line| line.sums.executions > 0.0).collect();
+        lines.sort_by_key(|line| Reverse(line.cycles));
         lines
     }
 }
 
 impl Page<'_, '_> {
     pub(super) fn slack(&mut self) {
-        let mut lines = self.of.lines();
-        let executions: f64 = lines.iter().map(|(_, sums)| sums.executions).sum();
-        let critical: f64 = lines.iter().map(|(_, sums)| sums.critical).sum();
-        let is_off = |sums: &Criticality| sums.critical < SELDOM * sums.executions;
-        let mut off: Vec<_> = lines.extract_if(.., |(_, sums)| is_off(sums)).collect();
-        lines.retain(|(_, sums)| sums.critical >= NOTABLE * critical);
-        off.retain(|(_, sums)| sums.executions >= NOTABLE * executions);
-        off.sort_by(|first, second| second.1.executions.total_cmp(&first.1.executions));
-        if lines.is_empty() && off.is_empty() {
+        let (mut lines, whole) = (self.of.lines(), self.of.breakdown.cycles.value);
+        lines.retain(|line| line.cycles as f64 >= NOTABLE * whole);
+        if lines.is_empty() {
             return;
         }
         self.heading("What the run waits for");
         self.legend(
             "An instruction is critical when any delay to it would lengthen the run. Otherwise it has slack: the \
-             cycles it could lose before holding up another instruction (local) or the whole run (global).",
+             cycles it could lose before holding up another instruction (local) or the whole run (global). These are \
+             means over each line, in which one slow, critical instruction can hide: `whyslow report --annotate` \
+             shows each.",
         );
-        let mut table = Table::new(["instr"].into_iter().chain(HEADINGS).map(str::to_owned).collect(), "line");
-        lines.iter().take(MOST_CRITICAL).for_each(|line| self.push_line(&mut table, line));
-        if !off.is_empty() {
-            table.push(Vec::new(), vec![Cell("Busy, but seldom waited for:".to_owned(), DIM)]);
+        let mut table =
+            Table::new(["cycles", "instr"].into_iter().chain(HEADINGS).map(str::to_owned).collect(), "line");
+        for Timing { location, cycles, sums } in lines.into_iter().take(HOTTEST_LINES) {
+            let mut numbers =
+                [percent(cycles as f64, whole), compact(sums.executions.round() as u64)].map(Cell::plain).to_vec();
+            numbers.extend(Means::of(&sums).into_iter().flat_map(Means::cells));
+            let code = Cell(format!("  {}", shorten(&self.code(location), 44)), DIM);
+            table.push(numbers, vec![Cell::plain(self.of.place(location)), code]);
         }
-        off.iter().take(LEAST_CRITICAL).for_each(|line| self.push_line(&mut table, line));
         self.text += &table.render(self.colour);
-    }
-
-    fn push_line(&mut self, table: &mut Table, (location, sums): &(&Location, Criticality)) {
-        let mut numbers = vec![Cell::plain(compact(sums.executions.round() as u64))];
-        numbers.extend(Means::of(sums).into_iter().flat_map(Means::cells));
-        let code = Cell(format!("  {}", shorten(&self.code(location), 50)), DIM);
-        table.push(numbers, vec![Cell::plain(self.of.place(location)), code]);
     }
 
     pub(super) fn units(&mut self) {
