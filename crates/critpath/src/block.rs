@@ -3,7 +3,9 @@
 use whyslow_isa::{Class, Control, Op};
 use whyslow_machine::{Machine, OutOfOrder, Pipeline};
 
-use crate::node::{Node, Unit, capped, flag};
+use crate::node::{NO_RESULT, Node, Unit, capped, flag};
+use crate::ports::PortSets;
+use crate::shape::unit_ports;
 use crate::{Category, Instruction};
 
 /// Straight-line code, prepared for one [`Graph`](crate::Graph).
@@ -35,7 +37,7 @@ pub(crate) struct MemoryOp {
 }
 
 impl Block {
-    pub(crate) fn new(machine: &Machine, instructions: &[Instruction], group: u16) -> Self {
+    pub(crate) fn new(machine: &Machine, sets: &PortSets, instructions: &[Instruction], group: u16) -> Self {
         let mut nodes: Vec<Node> = Vec::with_capacity(2 * instructions.len());
         let mut all_parts = Vec::with_capacity(instructions.len());
         let mut memory_ops = Vec::new();
@@ -48,15 +50,15 @@ impl Block {
             for op in instruction.ops {
                 let mut node = connect(op, filler);
                 if let Some(core) = &machine.out_of_order {
-                    let slots = time_out_of_order(core, op, previous, &mut node);
+                    let slots = time_out_of_order(core, sets, op, previous, &mut node);
                     nodes.extend((1..slots).map(|_| filler));
                 } else if let Some(pipeline) = machine.in_order() {
-                    time_in_order(pipeline, op, &mut node);
+                    time_in_order(pipeline, sets, op, &mut node);
                 }
                 if op.class == Class::String {
                     node.latency = capped(machine.string_cost().0);
                     node.category = Category::Lgalu;
-                    node.flags |= flag::ALONE;
+                    node.interval = node.latency.max(1);
                 }
                 if let Some(memory) = op.memory {
                     for (index, used) in parts.memory_ops.iter_mut().zip([memory.reads, memory.writes]) {
@@ -68,6 +70,7 @@ impl Block {
                     let bytes = memory.bytes.max(1);
                     memory_ops.push(MemoryOp { op: *op, node: nodes.len() as u32, bytes, repeat_interval });
                 }
+                node.reach += node.latency + node.interval;
                 nodes.push(node);
                 previous = Some(op);
             }
@@ -82,9 +85,22 @@ impl Block {
             parts.last_node = nodes.len() as u32 - 1;
             all_parts.push(parts);
         }
+        drop_dead_results(&mut nodes);
         let slowness = |node: &Node| (node.unit == Unit::Divider, node.unit == Unit::Multiplier, node.latency);
         let slowest = (0..nodes.len()).max_by_key(|&index| slowness(&nodes[index])).unwrap_or(0);
         Self { nodes: nodes.into(), instructions: all_parts.into(), memory_ops: memory_ops.into(), slowest }
+    }
+}
+
+/// Most flags are overwritten unread, and a node with one result is quicker.
+fn drop_dead_results(nodes: &mut [Node]) {
+    let mut is_live = [true; NO_RESULT as usize + 1];
+    is_live[usize::from(NO_RESULT)] = false;
+    for node in nodes.iter_mut().rev() {
+        let results = std::mem::replace(&mut node.results, Node::FILLER.results);
+        let live = results.into_iter().filter(|&register| std::mem::take(&mut is_live[usize::from(register)]));
+        node.results.iter_mut().zip(live).for_each(|(result, register)| *result = register);
+        node.sources.into_iter().for_each(|register| is_live[usize::from(register)] = true);
     }
 }
 
@@ -121,11 +137,11 @@ fn set_latency(node: &mut Node, latency: u32, wake_up: u32) {
 }
 
 /// Returns its slots.
-fn time_out_of_order(core: &OutOfOrder, op: &Op, previous: Option<&Op>, node: &mut Node) -> u32 {
+fn time_out_of_order(core: &OutOfOrder, sets: &PortSets, op: &Op, previous: Option<&Op>, node: &mut Node) -> u32 {
     let execution = core.execution(op, previous);
     let wake_up = if op.outputs().next().is_some() { core.wake_up } else { 0 };
     set_latency(node, execution.latency, wake_up);
-    node.ports = execution.ports;
+    node.ports = sets.index(execution.ports);
     node.interval = capped(execution.interval.max(1));
     if execution.slots == 0 {
         node.flags &= !flag::SLOT;
@@ -139,7 +155,7 @@ fn time_out_of_order(core: &OutOfOrder, op: &Op, previous: Option<&Op>, node: &m
     execution.slots
 }
 
-fn time_in_order(pipeline: &Pipeline, op: &Op, node: &mut Node) {
+fn time_in_order(pipeline: &Pipeline, sets: &PortSets, op: &Op, node: &mut Node) {
     let timing = pipeline.timing(op);
     let latency = pipeline.shortest_latency(op);
     set_latency(node, latency, 0);
@@ -148,13 +164,7 @@ fn time_in_order(pipeline: &Pipeline, op: &Op, node: &mut Node) {
     if timing.blocking {
         node.flags |= flag::ALONE;
     }
-    // Each copy of a unit is a port. Of several units, the last described stands for all.
-    let mut first_port = 0;
-    for (index, unit) in pipeline.units.iter().enumerate() {
-        let copies = unit.count.min(4);
-        if timing.units & 1 << index != 0 {
-            node.ports = ((1 << copies) - 1) << first_port;
-        }
-        first_port += copies;
-    }
+    // Of several units, the last described stands for all.
+    let ports = timing.units.checked_ilog2().and_then(|unit| unit_ports(pipeline).nth(unit as usize));
+    node.ports = sets.index(ports.unwrap_or(0));
 }

@@ -21,6 +21,8 @@ pub trait Clock {
     fn only(time: Self::Time, mask: Self::Span) -> Self::Time;
     /// `time` where `a` is later than `b`, and zero elsewhere.
     fn where_later(time: Self::Time, a: Self::Time, b: Self::Time) -> Self::Time;
+    /// `time` where `a` is no later than `b`, and zero elsewhere.
+    fn unless_later(time: Self::Time, a: Self::Time, b: Self::Time) -> Self::Time;
     /// `cycles` before `time`, or zero.
     fn before(time: Self::Time, cycles: u16) -> Self::Time;
     fn latest(&mut self, a: Self::Time, b: Self::Time) -> Self::Time;
@@ -67,6 +69,7 @@ pub trait Vector: Copy + Send + 'static {
     fn least(self, other: Self) -> Self;
     fn and(self, other: Self) -> Self;
     fn where_greater(self, a: Self, b: Self) -> Self;
+    fn unless_greater(self, a: Self, b: Self) -> Self;
 }
 
 /// The clock with a scenario in each lane of `V`.
@@ -99,6 +102,10 @@ impl<V: Vector> Clock for SideBySide<V> {
     #[inline(always)]
     fn where_later(time: V, a: V, b: V) -> V {
         time.where_greater(a, b)
+    }
+    #[inline(always)]
+    fn unless_later(time: V, a: V, b: V) -> V {
+        time.unless_greater(a, b)
     }
     #[inline(always)]
     fn before(time: V, cycles: u16) -> V {
@@ -154,37 +161,8 @@ impl<const N: usize> Vector for [u16; N] {
     fn where_greater(self, a: Self, b: Self) -> Self {
         std::array::from_fn(|lane| if a[lane] > b[lane] { self[lane] } else { 0 })
     }
-}
-
-macro_rules! on_both {
-    ($($name:ident($($argument:ident),*)),*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: Self),*) -> Self {
-            (self.0.$name($($argument.0),*), self.1.$name($($argument.1),*))
-        }
-    )*};
-}
-
-/// Two vectors end to end.
-impl<A: Vector, B: Vector> Vector for (A, B) {
-    const LANES: usize = A::LANES + B::LANES;
-
     #[inline(always)]
-    fn splat(value: u16) -> Self {
-        (A::splat(value), B::splat(value))
+    fn unless_greater(self, a: Self, b: Self) -> Self {
+        std::array::from_fn(|lane| if a[lane] > b[lane] { 0 } else { self[lane] })
     }
-    #[inline(always)]
-    fn read(lanes: &[u16]) -> Self {
-        (A::read(lanes), B::read(&lanes[A::LANES..]))
-    }
-    #[inline(always)]
-    fn write(self, lanes: &mut [u16]) {
-        self.0.write(lanes);
-        self.1.write(&mut lanes[A::LANES..]);
-    }
-    #[inline(always)]
-    fn first(self) -> u16 {
-        self.0.first()
-    }
-    on_both!(plus(other), minus(other), most(other), least(other), and(other), where_greater(a, b));
 }

@@ -16,8 +16,8 @@ const PAST: u16 = 24 << 10;
 /// Later times than this after commit round down.
 const FUTURE: u16 = 16 << 10;
 /// How far times can move before the base must.
-const HEADROOM: u32 = (u16::MAX - PAST - FUTURE) as u32;
-const MOST_LANES: usize = 64;
+const HEADROOM: u16 = u16::MAX - PAST - FUTURE;
+const MOST_LANES: usize = 48;
 
 /// What evaluates scenarios. All give the same results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Evaluator {
         #[cfg(target_arch = "x86_64")]
         if scenarios > 1 {
             use crate::clock::x86;
-            if lanes == Lanes::Widest && is_x86_feature_detected!("avx512bw") {
+            if lanes == Lanes::Widest && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
                 return Self::with::<x86::Avx512>(shape, scenarios, run_avx512);
             }
             if matches!(lanes, Lanes::Widest | Lanes::Narrow) && is_x86_feature_detected!("avx2") {
@@ -127,7 +127,7 @@ struct Part<V> {
     groups: Vec<Masks<V>>,
     timeline: Timeline<V>,
     now: Now<V>,
-    headroom: u32,
+    headroom: u16,
 }
 
 macro_rules! compiled_for {
@@ -146,7 +146,7 @@ macro_rules! compiled_for {
     };
 }
 compiled_for!(run_avx2, Avx2, "avx2");
-compiled_for!(run_avx512, Avx512, "avx512bw");
+compiled_for!(run_avx512, Avx512, "avx512bw,avx512vl");
 
 impl<V: Vector> Share for Part<V> {
     fn add_group(&mut self, ideal: &[Categories]) {
@@ -198,20 +198,25 @@ impl<V: Vector> Part<V> {
         for stretch in batch.stretches {
             while next < stretch.end {
                 let since = now.commit;
-                for (node, progress) in batch.nodes[next..stretch.end].iter().zip(&mut progress[next..]) {
-                    let Some(left) = headroom.checked_sub(self.timeline.longest_step(node)) else { break };
+                let nodes = &batch.nodes[next..stretch.end];
+                let mut done = nodes.len();
+                for (index, (node, progress)) in nodes.iter().zip(&mut progress[next..stretch.end]).enumerate() {
+                    let Some(left) = headroom.checked_sub(node.reach) else {
+                        done = index;
+                        break;
+                    };
                     headroom = left;
-                    next += 1;
                     let before = now;
                     let masks = &self.groups[usize::from(node.group)];
                     let passage = self.timeline.step::<_, IN_ORDER>(clock, &mut now, node, masks);
                     *progress = Progress {
-                        dispatch: now.dispatch.first() - before.dispatch.first(),
-                        commit: now.commit.first() - before.commit.first(),
-                        drained: passage.dispatch.first().saturating_sub(before.commit.first()),
-                        starved: passage.dispatch.first() - passage.room.first(),
+                        dispatch: now.dispatch.minus(before.dispatch).first(),
+                        commit: now.commit.minus(before.commit).first(),
+                        drained: passage.dispatch.minus(before.commit).first(),
+                        starved: passage.dispatch.minus(passage.room).first(),
                     };
                 }
+                next += done;
                 let mut elapsed = [0; MOST_LANES];
                 now.commit.minus(since).write(&mut elapsed);
                 let row = &mut table[stretch.row * self.scenarios..][self.columns.clone()];

@@ -7,6 +7,7 @@ use crate::fixes::Trial;
 use crate::ledger::{Account, Ledger, Visit};
 use crate::linker::Linker;
 use crate::node::Node;
+use crate::ports::Calendars;
 use crate::sample::{Piece, Sample};
 use crate::shape::{IDEAL_WINDOW_FACTOR, Shape};
 use crate::{Block, Categories, Category, Execution, Fixes, Instruction, Lanes, Scenarios, Slack, Totals};
@@ -39,6 +40,7 @@ pub struct Graph {
     /// What each group of nodes has idealised in the baseline.
     groups: Vec<Categories>,
     linker: Linker,
+    calendars: Calendars,
     evaluator: Evaluator,
     ledger: Ledger,
     sample: Sample,
@@ -67,6 +69,7 @@ impl Graph {
             options,
             groups: Vec::new(),
             linker: Linker::new(shape.clone(), machine.out_of_order.clone()),
+            calendars: Calendars::EMPTY,
             evaluator: Evaluator::new(&shape, scenarios.len(), options.lanes),
             ledger: Ledger::new(&shape),
             sample: Sample::new(options.retain, options.seed),
@@ -87,7 +90,7 @@ impl Graph {
     /// Lowers straight-line code. `ideal` is idealised in it in every scenario.
     pub fn prepare(&mut self, instructions: &[Instruction], ideal: Categories) -> Block {
         let group = self.group(ideal);
-        Block::new(&self.machine, instructions, group)
+        Block::new(&self.machine, &self.shape.port_sets, instructions, group)
     }
 
     /// Replaces what is idealised in one instruction of a block.
@@ -120,6 +123,7 @@ impl Graph {
         self.nodes.clear();
         (self.lead, self.weight) = (0, 0);
         self.linker.forget();
+        self.calendars = Calendars::EMPTY;
         self.evaluator.restart();
         self.ledger.restart();
     }
@@ -160,10 +164,12 @@ impl Graph {
 
     /// The nodes that a piece of the sample repeats from the one before: to fill the core, and to give that one's
     /// last nodes a future.
+    #[inline]
     fn lead_nodes(&self) -> usize {
         (4 * self.shape.window).max(256)
     }
 
+    #[inline]
     fn batch_nodes(&self) -> usize {
         4 * self.lead_nodes()
     }
@@ -172,6 +178,7 @@ impl Graph {
         if self.visits.is_empty() {
             return;
         }
+        self.shape.port_sets.bind(&mut self.nodes[self.lead..], &mut self.calendars);
         let nodes = &self.nodes[self.lead..];
         self.progress.resize(nodes.len(), Progress::default());
         self.stretches.clear();

@@ -1,5 +1,6 @@
 //! Says whose the baseline's cycles and dispatch slots are.
 
+use std::hint::select_unpredictable;
 use std::ops::AddAssign;
 
 use crate::evaluator::Progress;
@@ -117,8 +118,8 @@ pub struct Ledger {
     in_order: bool,
     /// Slots taken in the current cycle of dispatch.
     used: u32,
-    /// The function and the counter of the last instruction, if it was mispredicted.
-    mispredicted: Option<(usize, usize)>,
+    /// The last instruction, if it was mispredicted.
+    mispredicted: Option<Owner>,
     pub cycles: Vec<u64>,
     pub functions: Vec<Account>,
     /// Unweighted.
@@ -148,65 +149,101 @@ impl Ledger {
     pub fn record(&mut self, nodes: &[Node], progress: &[Progress], visits: &[Visit], weight: u64) {
         let mut start = 0;
         for visits in visits.chunk_by(|a, b| a.function == b.function) {
-            let mut account = Account::default();
+            let mut stint = Stint { weight, used: self.used, ..Stint::default() };
             for visit in visits {
-                self.record_visit(&nodes[start..visit.end], &progress[start..visit.end], visit, weight, &mut account);
+                self.record_visit(&nodes[start..visit.end], &progress[start..visit.end], visit, &mut stint);
                 start = visit.end;
             }
-            self.functions[visits[0].function] += account.times(weight);
-            self.window += account;
+            // Whatever slots nothing else explains were lost to the back end.
+            let counts = &mut stint.account.0;
+            counts[LIGHT] = stint.slots - counts[HEAVY];
+            counts[MEMORY_WAIT] = stint.memory_wait;
+            counts[CORE_WAIT] = stint.wait - stint.memory_wait;
+            let passed = stint.dispatch_cycles * u64::from(self.width) + u64::from(stint.used) - u64::from(self.used);
+            counts[BACK_END] = passed.saturating_sub(stint.slots + stint.explained);
+            self.used = stint.used;
+            self.functions[visits[0].function] += stint.account.times(weight);
+            self.window += stint.account;
         }
     }
 
     /// A cycle goes to the instruction that commit is waiting for, or to the branch that emptied the window.
     #[inline(always)]
-    fn record_visit(
-        &mut self,
-        nodes: &[Node],
-        progress: &[Progress],
-        visit: &Visit,
-        weight: u64,
-        account: &mut Account,
-    ) {
-        let counts = &mut account.0;
+    fn record_visit(&mut self, nodes: &[Node], progress: &[Progress], visit: &Visit, stint: &mut Stint) {
         let mut next_counter = visit.counters;
-        let mut after_mispredict = self.mispredicted.take();
         for (node, progress) in nodes.iter().zip(progress) {
-            let counter = next_counter - usize::from(node.has(flag::REPEAT));
+            let (mut counter, mut cycles, mut wait) = (next_counter, progress.commit, progress.commit);
+            let is_starved = node.has(flag::FETCHED) & (progress.starved > 0) & (progress.dispatch > 0);
+            if is_starved | node.has(flag::HEAVY | flag::ALONE | flag::MISPREDICTED) | self.mispredicted.is_some() {
+                counter -= usize::from(node.has(flag::REPEAT));
+                cycles -= self.record_rare(node, progress, (visit.function, counter), is_starved, stint);
+                wait = wait.saturating_sub(progress.drained);
+            }
+            self.cycles[counter] += u64::from(cycles) * stint.weight;
             next_counter += usize::from(node.has(flag::ENDS_INSTRUCTION));
-            let slot = u32::from(node.has(flag::SLOT));
-            let mut lost = (u32::from(progress.dispatch) * self.width).saturating_sub(self.used);
-            self.used = if progress.dispatch > 0 { 0 } else { self.used } + slot;
-            counts[if node.has(flag::HEAVY) { HEAVY } else { LIGHT }] += u64::from(slot);
-
-            let mut waited = progress.commit;
-            let mut fate = if node.fetch_miss > 0 { FETCH_LATENCY } else { FETCH_BANDWIDTH };
-            fate = if progress.starved == 0 { BACK_END } else { fate };
-            if node.has(flag::ALONE) && !self.in_order {
-                fate = if node.has(flag::HEAVY) { BACK_END } else { CLEAR };
-            }
-            if let Some((function, branch)) = after_mispredict.take() {
-                let drained = progress.drained.min(waited);
-                waited -= drained;
-                // Functions' cycles add up to their instructions' only if none cross between them.
-                self.cycles[if function == visit.function { branch } else { counter }] += u64::from(drained) * weight;
-                if progress.starved > 0 {
-                    let fetching = lost.min(u32::from(node.fetch_miss) * self.width);
-                    let wasted = (lost - fetching).min(self.wrong_path_slots);
-                    counts[FETCH_LATENCY] += u64::from(fetching);
-                    self.functions[function].0[MISPREDICT] += u64::from(wasted) * weight;
-                    self.window.0[MISPREDICT] += u64::from(wasted);
-                    (lost, fate) = (lost - fetching - wasted, BACK_END);
-                }
-            }
-            counts[fate] += u64::from(lost);
-            self.cycles[counter] += u64::from(waited) * weight;
-            let stalled = waited.saturating_sub(progress.drained + u16::from(self.in_order));
-            counts[if node.has(flag::LOAD | flag::STORE) { MEMORY_WAIT } else { CORE_WAIT }] += u64::from(stalled);
+            let slot = node.has(flag::SLOT);
+            stint.slots += u64::from(slot);
+            stint.used = select_unpredictable(progress.dispatch > 0, 0, stint.used) + u32::from(slot);
+            stint.dispatch_cycles += u64::from(progress.dispatch);
+            // An in-order core takes a cycle over everything.
+            let wait = u64::from(wait.saturating_sub(self.in_order.into()));
+            stint.wait += wait;
+            stint.memory_wait += select_unpredictable(node.has(flag::LOAD | flag::STORE), wait, 0);
         }
-        counts[INSTRUCTIONS] += (next_counter - visit.counters) as u64;
-        if nodes.last().is_some_and(|node| node.has(flag::MISPREDICTED)) {
-            self.mispredicted = Some((visit.function, next_counter - 1));
-        }
+        stint.account.0[INSTRUCTIONS] += (next_counter - visit.counters) as u64;
     }
+
+    /// Explains the slots lost just before `node`. Returns the cycles that it has charged to a branch.
+    #[inline(always)]
+    fn record_rare(
+        &mut self,
+        node: &Node,
+        progress: &Progress,
+        owner: Owner,
+        is_starved: bool,
+        stint: &mut Stint,
+    ) -> u16 {
+        let counts = &mut stint.account.0;
+        counts[HEAVY] += u64::from(node.has(flag::HEAVY) & node.has(flag::SLOT));
+        let lost = (u32::from(progress.dispatch) * self.width).saturating_sub(stint.used);
+        let branch = std::mem::replace(&mut self.mispredicted, node.has(flag::MISPREDICTED).then_some(owner));
+        let mut explained = 0;
+        if let (true, Some((function, _))) = (is_starved, branch) {
+            let fetching = lost.min(u32::from(node.fetch_miss) * self.width);
+            let wasted = (lost - fetching).min(self.wrong_path_slots);
+            counts[FETCH_LATENCY] += u64::from(fetching);
+            self.functions[function].0[MISPREDICT] += u64::from(wasted) * stint.weight;
+            self.window.0[MISPREDICT] += u64::from(wasted);
+            explained = fetching + wasted;
+        } else if node.has(flag::ALONE) && !self.in_order {
+            explained = lost;
+            counts[CLEAR] += u64::from(explained);
+        } else if is_starved {
+            explained = lost;
+            counts[if node.fetch_miss > 0 { FETCH_LATENCY } else { FETCH_BANDWIDTH }] += u64::from(lost);
+        }
+        stint.explained += u64::from(explained);
+        // A function's cycles are those of its instructions only if none cross to another.
+        let Some((_, counter)) = branch.filter(|branch| branch.0 == owner.0) else { return 0 };
+        let drained = progress.drained.min(progress.commit);
+        self.cycles[counter] += u64::from(drained) * stint.weight;
+        drained
+    }
+}
+
+/// A function and a counter.
+type Owner = (usize, usize);
+
+/// Running sums over consecutive visits to one function.
+#[derive(Default)]
+struct Stint {
+    weight: u64,
+    account: Account,
+    used: u32,
+    slots: u64,
+    dispatch_cycles: u64,
+    /// Lost slots that are not the back end's.
+    explained: u64,
+    wait: u64,
+    memory_wait: u64,
 }

@@ -19,6 +19,7 @@ mod graph;
 mod ledger;
 mod linker;
 mod node;
+mod ports;
 mod predictor;
 mod sample;
 mod shape;

@@ -5,7 +5,7 @@ use whyslow_machine::OutOfOrder;
 use whyslow_machine::runtime::Served;
 
 use crate::block::MemoryOp;
-use crate::node::{LINKS, NO_LINK, Node, SPARE_LINKS, capped, flag};
+use crate::node::{LINKS, LONGEST_DELAY, NO_LINK, Node, SPARE_LINKS, capped, flag};
 use crate::shape::Shape;
 use crate::{Access, Block, Execution, Kind};
 
@@ -54,6 +54,13 @@ fn link(pair: u64) -> u16 {
     (pair % PAIRS * 2) as u16
 }
 
+/// Returns how much of `more` fitted.
+fn lengthen(delay: &mut u16, more: u16) -> u16 {
+    let added = more.min(LONGEST_DELAY - *delay);
+    *delay += added;
+    added
+}
+
 impl Linker {
     pub fn new(shape: Shape, core: Option<OutOfOrder>) -> Self {
         Self {
@@ -80,19 +87,25 @@ impl Linker {
         let start = nodes.len();
         nodes.extend_from_slice(&block.nodes);
         if let Some(cycles) = self.fetch_cycles {
-            nodes[start].flags |= flag::FETCHED;
-            nodes[start].fetch_cycles = cycles.min(u8::MAX.into()) as u8;
+            let node = &mut nodes[start];
+            node.flags |= flag::FETCHED;
+            node.fetch_cycles = cycles.min(u8::MAX.into()) as u8;
+            node.reach += u16::from(node.fetch_cycles);
         }
         if execution.extra_cycles > 0 {
             let node = &mut nodes[start + block.slowest];
             let latency = capped(execution.extra_cycles.saturating_add(node.latency.into()));
+            node.reach += latency - node.latency;
             if node.interval == node.latency {
+                node.reach += latency - node.interval;
                 node.interval = latency;
             }
             node.latency = latency;
         }
         if execution.mispredicted {
-            nodes[start + block.nodes.len() - 1].flags |= flag::MISPREDICTED;
+            let node = &mut nodes[start + block.nodes.len() - 1];
+            node.flags |= flag::MISPREDICTED;
+            node.reach += self.shape.mispredict_penalty.max(self.shape.indirect_penalty);
         }
         self.fetch(block.instructions.len() as u32, execution);
         self.add_accesses(block, execution.accesses, start, nodes);
@@ -128,7 +141,7 @@ impl Linker {
             if access.kind == Kind::Fetch {
                 let node = &mut nodes[start + parts.first_node as usize];
                 let delay = self.shape.delay(&self.shape.fetch_latencies, access.served);
-                node.fetch_miss = capped((node.fetch_miss + delay).into());
+                node.reach += lengthen(&mut node.fetch_miss, delay);
                 node.flags |= if delay > 0 { flag::FETCHED } else { 0 };
                 continue;
             }
@@ -137,7 +150,7 @@ impl Linker {
             if std::mem::replace(&mut served[access.kind as usize], index) == index {
                 let mut node = block.nodes[memory.node as usize];
                 node.flags = node.flags & !flag::ENDS_INSTRUCTION | flag::SLOT | flag::HEAVY | flag::REPEAT;
-                node.interval = memory.repeat_interval.max(1);
+                node.reach += lengthen(&mut node.interval, memory.repeat_interval.saturating_sub(1));
                 self.connect(&mut node, memory, access);
                 repeats.push((start + parts.last_node as usize + 1, node));
             } else {
@@ -152,7 +165,7 @@ impl Linker {
     #[inline(always)]
     fn connect(&mut self, node: &mut Node, memory: &MemoryOp, access: &Access) {
         let Some(core) = &self.core else {
-            node.miss = capped((node.miss + self.shape.delay(&[], access.served)).into());
+            node.reach += lengthen(&mut node.miss, self.shape.delay(&[], access.served));
             return;
         };
         let (first, last) = (access.address, access.address.wrapping_add(u64::from(memory.bytes) - 1));
@@ -175,6 +188,7 @@ impl Linker {
                 };
                 node.reads_link = link(pair);
                 node.forwarding = cycles.min(u8::MAX.into()) as u8;
+                node.reach += u16::from(node.forwarding);
                 node.latency = node.latency.min(node.forwarding.into());
             }
         }
@@ -197,6 +211,7 @@ impl Linker {
             let Served { level, prefetched, .. } = access.served;
             self.lines[line_entry(line)] = (line, pair);
             node.miss = self.shape.delay(&self.shape.data_latencies, access.served);
+            node.reach += node.miss + if level == Served::MEMORY { self.shape.line_bytes as u16 } else { 0 };
             node.flags |= flag::MISS
                 | if level > 0 { flag::FILLS } else { 0 }
                 | if level == Served::MEMORY { flag::FROM_MEMORY } else { 0 }

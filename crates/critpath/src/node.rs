@@ -3,6 +3,7 @@
 use whyslow_isa::Reg;
 
 use crate::Category;
+use crate::ports::NO_PORT;
 
 /// The register that is always ready, for an unused source.
 pub const NO_SOURCE: u8 = Reg::COUNT as u8;
@@ -54,8 +55,10 @@ pub mod flag {
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     pub site: u32,
-    /// It needs any one of these.
-    pub ports: u32,
+    /// The index of the set of which it needs any one.
+    pub ports: u8,
+    /// The one that it was bound to.
+    pub port: u8,
     pub sources: [u8; 4],
     pub results: [u8; 3],
     /// What idealises its latency.
@@ -66,6 +69,8 @@ pub struct Node {
     pub latency: u16,
     /// How long it holds its port.
     pub interval: u16,
+    /// No time moves further than this because of it.
+    pub reach: u16,
     /// What its data miss adds.
     pub miss: u16,
     /// What its instruction miss adds.
@@ -87,6 +92,7 @@ impl Node {
     pub const FILLER: Self = Self {
         site: 0,
         ports: 0,
+        port: NO_PORT,
         sources: [NO_SOURCE; 4],
         results: [NO_RESULT; 3],
         category: Category::Shalu,
@@ -94,6 +100,7 @@ impl Node {
         group: 0,
         latency: 0,
         interval: 1,
+        reach: 3,
         miss: 0,
         fetch_miss: 0,
         fetch_cycles: 0,

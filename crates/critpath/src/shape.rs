@@ -1,9 +1,10 @@
 //! The constants of a core that the graph needs, whether it runs in order or not.
 
-use whyslow_machine::Machine;
 use whyslow_machine::runtime::Served;
+use whyslow_machine::{Machine, Pipeline};
 
 use crate::node::capped;
+use crate::ports::PortSets;
 
 /// How many times larger an idealised window is.
 pub const IDEAL_WINDOW_FACTOR: usize = 20;
@@ -21,6 +22,7 @@ pub struct Shape {
     pub load_queue: usize,
     pub store_queue: usize,
     pub outstanding_misses: usize,
+    pub port_sets: PortSets,
     pub mispredict_penalty: u16,
     pub indirect_penalty: u16,
     pub line_bytes: u32,
@@ -28,6 +30,15 @@ pub struct Shape {
     /// What finding a line at each level adds to a hit, with memory last.
     pub data_latencies: Vec<u32>,
     pub fetch_latencies: Vec<u32>,
+}
+
+/// The ports of each unit of an in-order core: one for each copy.
+pub fn unit_ports(pipeline: &Pipeline) -> impl Iterator<Item = u32> {
+    pipeline.units.iter().scan(0, |first, unit| {
+        let copies = unit.count.min(4);
+        *first += copies;
+        Some(((1 << copies) - 1) << (*first - copies))
+    })
 }
 
 impl Shape {
@@ -55,6 +66,7 @@ impl Shape {
             load_queue: 1,
             store_queue: 1,
             outstanding_misses: 1,
+            port_sets: PortSets::new(pipeline.into_iter().flat_map(unit_ports)),
             mispredict_penalty: capped(machine.mispredict_penalty()),
             indirect_penalty: capped(machine.indirect_penalty()),
             line_bytes: machine.l1d.map_or(64, |cache| cache.line),
@@ -74,6 +86,7 @@ impl Shape {
             store_queue: core.store_queue as usize,
             outstanding_misses: core.outstanding_misses as usize,
             memory_bytes_per_cycle: core.memory_bytes_per_cycle,
+            port_sets: PortSets::new(core.timings.iter().map(|timing| timing.ports)),
             ..in_order
         }
     }

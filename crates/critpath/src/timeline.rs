@@ -2,15 +2,18 @@
 
 mod resources;
 
-use resources::{Loads, Ring, Rota, Server};
+use resources::{Loads, Ring, Server};
 
 use crate::Category::{Bmisp, Bw, Dl1, Dmiss, Imiss, Win};
 use crate::clock::{Clock, Masks};
-use crate::node::{NO_RESULT, Node, SPARE_LINKS, flag};
+use crate::node::{NO_RESULT, NO_SOURCE, Node, SPARE_LINKS, flag};
+use crate::ports::NO_PORT;
 use crate::shape::{IDEAL_WINDOW_FACTOR, Shape};
 
 /// The idealised window frees its entries in this many batches for each real window's worth.
 const BATCHES_PER_WINDOW: usize = 4;
+/// How many cycles fetch can run ahead of a stalled dispatch.
+const FETCH_LEAD: u16 = 4;
 /// Even with ideal queues, dispatch stops once stores are this many cycles behind.
 const LONGEST_STORE_BACKLOG: u16 = 8192;
 
@@ -19,7 +22,7 @@ const LONGEST_STORE_BACKLOG: u16 = 8192;
 pub struct Now<T> {
     pub dispatch: T,
     pub commit: T,
-    rota: Rota,
+    slots: usize,
 }
 
 /// When one node passed each stage.
@@ -42,15 +45,20 @@ pub struct Timeline<T> {
     redirect: T,
     /// When the last store left its queue.
     drain: T,
-    registers: Box<[T]>,
+    /// Longer than need be, so that no index is out of range.
+    registers: Box<[T; 256]>,
     links: Box<[T]>,
     dispatches: Ring<T>,
     commits: Ring<T>,
     load_queue: Ring<T>,
     store_queue: Ring<T>,
     ideal_window: Ring<T>,
-    slots_left_in_batch: usize,
-    ports: Box<[Server<T>; u32::BITS as usize]>,
+    loads: usize,
+    stores: usize,
+    /// The slots in a batch of the idealised window, and the last slot of this one.
+    batch: usize,
+    batch_end: usize,
+    ports: Box<[Server<T>; NO_PORT as usize]>,
     misses: Box<[Server<T>]>,
     miss_loads: Loads,
     bus: Server<T>,
@@ -58,9 +66,14 @@ pub struct Timeline<T> {
     bus_bytes: u32,
 }
 
+/// How many batches before the current one must have committed.
+fn ideal_batches(shape: &Shape) -> usize {
+    IDEAL_WINDOW_FACTOR * shape.window / shape.window.div_ceil(BATCHES_PER_WINDOW) - 1
+}
+
 impl<T: Copy> Now<T> {
     pub fn new(start: T) -> Self {
-        Self { dispatch: start, commit: start, rota: Rota::default() }
+        Self { dispatch: start, commit: start, slots: 0 }
     }
 }
 
@@ -72,14 +85,17 @@ impl<T: Copy> Timeline<T> {
             fetch: start,
             redirect: origin,
             drain: origin,
-            registers: vec![origin; usize::from(NO_RESULT) + 1].into(),
+            registers: Box::new([origin; _]),
             links: vec![origin; usize::from(SPARE_LINKS) + 2].into(),
             dispatches: Ring::new(shape.dispatch_width, origin),
             commits: Ring::new(shape.window.max(shape.commit_width), origin),
             load_queue: Ring::new(shape.load_queue, origin),
             store_queue: Ring::new(shape.store_queue, origin),
-            ideal_window: Ring::new(IDEAL_WINDOW_FACTOR * shape.window / batch - 1, origin),
-            slots_left_in_batch: batch,
+            ideal_window: Ring::new(ideal_batches(shape), origin),
+            loads: 0,
+            stores: 0,
+            batch,
+            batch_end: batch,
             ports: Box::new([Server::new(origin); _]),
             misses: vec![Server::new(origin); shape.outstanding_misses].into(),
             miss_loads: Loads::new(shape.outstanding_misses),
@@ -99,18 +115,9 @@ impl<T: Copy> Timeline<T> {
             &mut self.store_queue,
             &mut self.ideal_window,
         ];
-        single.chain(rings.map(|ring| &mut ring.times[..])).chain([&mut self.registers[..], &mut self.links[..]])
-    }
-
-    /// No time moves further than this because of `node`.
-    #[inline(always)]
-    pub fn longest_step(&self, node: &Node) -> u32 {
-        let common = 3 + u32::from(node.latency) + u32::from(node.interval) + u32::from(node.forwarding);
-        let fetch = u32::from(node.fetch_miss) + u32::from(node.fetch_cycles);
-        let penalty = self.shape.mispredict_penalty.max(self.shape.indirect_penalty);
-        let penalty = if node.has(flag::MISPREDICTED) { penalty.into() } else { 0 };
-        let transfer = if node.has(flag::FROM_MEMORY) { self.shape.line_bytes } else { 0 };
-        common + fetch + penalty + transfer + u32::from(node.miss)
+        single
+            .chain(rings.map(Ring::times))
+            .chain([&mut self.registers[..=usize::from(NO_RESULT)], &mut self.links[..]])
     }
 
     #[inline(always)]
@@ -125,8 +132,11 @@ impl<T: Copy> Timeline<T> {
             true => self.step_in_order(clock, now, node, masks),
             false => self.step_out_of_order(clock, now, node, masks),
         };
-        for register in node.results {
-            self.registers[usize::from(register)] = passage.result;
+        let [a, b, c] = node.results;
+        self.registers[usize::from(a)] = passage.result;
+        if b != NO_RESULT {
+            self.registers[usize::from(b)] = passage.result;
+            self.registers[usize::from(c)] = passage.result;
         }
         passage
     }
@@ -142,13 +152,17 @@ impl<T: Copy> Timeline<T> {
         let room = self.room(clock, now, node, masks);
         let mut dispatch = clock.latest(room, now.dispatch);
         if node.has(flag::FETCHED) {
-            // Fetch runs ahead of a stalled dispatch by one block.
             let fetch = clock.delay(self.fetch, node.fetch_cycles.into(), masks, Bw);
-            let fetch = clock.latest(fetch, now.dispatch);
+            let fetch = clock.latest(fetch, C::before(now.dispatch, FETCH_LEAD));
             self.fetch = self.refetch(clock, fetch, node, masks);
             dispatch = clock.latest(dispatch, self.fetch);
         }
-        dispatch = self.within_width(clock, dispatch, node, masks);
+        let mut commit = now.commit;
+        if node.has(flag::SLOT) {
+            dispatch = self.within_width(clock, dispatch, now.slots, masks);
+            let last_cycle = self.commits.before(now.slots, self.shape.commit_width);
+            commit = clock.latest(commit, C::after(last_cycle, masks.tick));
+        }
 
         let earliest = C::after(dispatch, C::span(1));
         let operands = self.operands(clock, node);
@@ -156,8 +170,8 @@ impl<T: Copy> Timeline<T> {
         if node.has(flag::ALONE) {
             issue = clock.latest(issue, now.commit);
         }
-        if node.ports != 0 {
-            issue = self.claim_port(clock, now.rota.pick(node.ports), earliest, issue, node, masks);
+        if node.port < NO_PORT {
+            issue = self.claim_port(clock, earliest, issue, node, masks);
         }
 
         let mut result = clock.execute(issue, node.latency, masks, node.category);
@@ -171,18 +185,17 @@ impl<T: Copy> Timeline<T> {
             result = clock.latest(result, link);
         }
 
-        let width = C::only(C::after(self.commits.back(self.shape.commit_width), masks.tick), masks.real(Bw));
-        let commit = clock.latest(now.commit, width);
-        let commit = clock.latest(commit, result);
-        self.commits.set_newest(commit);
+        commit = clock.latest(commit, result);
+        self.commits.set(now.slots, commit);
         if node.has(flag::LOAD) {
-            self.load_queue.set_newest(commit);
+            self.load_queue.set(self.loads, commit);
         }
         if node.has(flag::STORE) {
             self.links[usize::from(node.writes_link)] = if node.has(flag::LOAD) { result } else { issue };
             let written = clock.latest(commit, line);
-            self.drain = clock.latest(self.drain, written);
-            self.store_queue.set_newest(self.drain);
+            let drain = clock.latest(self.drain, written);
+            self.store_queue.set(self.stores, drain);
+            self.drain = drain;
         }
         if node.has(flag::MISPREDICTED) {
             self.mispredict(clock, result, node, masks);
@@ -206,7 +219,7 @@ impl<T: Copy> Timeline<T> {
         let operands = self.operands(clock, node);
         // `self.drain` is when the pipeline moves again.
         let mut room = clock.latest(self.drain, C::before(operands, node.late_operands.into()));
-        let port = (node.ports != 0).then(|| now.rota.pick(node.ports));
+        let port = (node.port < NO_PORT).then_some(usize::from(node.port));
         if let Some(port) = port {
             room = clock.latest(room, C::only(self.ports[port].busy_until, masks.real(Bw)));
         }
@@ -218,7 +231,8 @@ impl<T: Copy> Timeline<T> {
             let fetch = self.refetch(clock, fetch, node, masks);
             dispatch = clock.latest(dispatch, fetch);
         }
-        dispatch = self.within_width(clock, dispatch, node, masks);
+        now.slots += 1;
+        dispatch = self.within_width(clock, dispatch, now.slots, masks);
         let next_cycle = C::after(dispatch, masks.tick);
         if let Some(port) = port {
             self.ports[port].busy_until = clock.delay(next_cycle, node.interval - 1, masks, node.category);
@@ -244,25 +258,27 @@ impl<T: Copy> Timeline<T> {
 
     /// When the window and the queues have an entry for `node`. Takes them.
     #[inline(always)]
-    fn room<C: Clock<Time = T>>(&mut self, clock: &mut C, now: &Now<T>, node: &Node, masks: &Masks<C::Span>) -> T {
-        self.commits.advance(node.has(flag::SLOT));
-        let mut room = self.commits.back(self.shape.window);
+    fn room<C: Clock<Time = T>>(&mut self, clock: &mut C, now: &mut Now<T>, node: &Node, masks: &Masks<C::Span>) -> T {
+        let mut room = C::origin();
+        if node.has(flag::SLOT) {
+            now.slots += 1;
+            room = self.commits.before(now.slots, self.shape.window);
+        }
         if node.has(flag::LOAD) {
-            self.load_queue.advance(true);
-            room = clock.latest(room, self.load_queue.oldest());
+            self.loads += 1;
+            room = clock.latest(room, self.load_queue.before(self.loads, self.shape.load_queue));
         }
         if node.has(flag::STORE) {
-            self.store_queue.advance(true);
-            room = clock.latest(room, self.store_queue.oldest());
+            self.stores += 1;
+            room = clock.latest(room, self.store_queue.before(self.stores, self.shape.store_queue));
         }
         room = C::only(room, masks.real(Win));
-        self.slots_left_in_batch -= usize::from(node.has(flag::SLOT));
-        if self.slots_left_in_batch == 0 {
-            self.slots_left_in_batch = self.shape.window.div_ceil(BATCHES_PER_WINDOW);
-            self.ideal_window.advance(true);
-            self.ideal_window.set_newest(now.commit);
-            room = clock.latest(room, self.ideal_window.oldest());
+        if now.slots == self.batch_end {
+            let (number, batches) = (now.slots / self.batch, ideal_batches(&self.shape));
+            self.batch_end += self.batch;
+            room = clock.latest(room, self.ideal_window.before(number, batches));
             room = clock.latest(room, C::before(self.drain, LONGEST_STORE_BACKLOG));
+            self.ideal_window.set(number, now.commit);
         }
         room
     }
@@ -274,11 +290,12 @@ impl<T: Copy> Timeline<T> {
         clock.delay(fetch, node.fetch_miss, masks, Imiss)
     }
 
+    /// When slot `number` is dispatched, if nothing but the width keeps it after `time`.
     #[inline(always)]
-    fn within_width<C: Clock<Time = T>>(&mut self, clock: &mut C, time: T, node: &Node, masks: &Masks<C::Span>) -> T {
-        self.dispatches.advance(node.has(flag::SLOT));
-        let dispatch = clock.latest(time, C::after(self.dispatches.oldest(), masks.tick));
-        self.dispatches.set_newest(dispatch);
+    fn within_width<C: Clock<Time = T>>(&mut self, clock: &mut C, time: T, number: usize, masks: &Masks<C::Span>) -> T {
+        let last_cycle = self.dispatches.before(number, self.shape.dispatch_width);
+        let dispatch = clock.latest(time, C::after(last_cycle, masks.tick));
+        self.dispatches.set(number, dispatch);
         dispatch
     }
 
@@ -286,6 +303,9 @@ impl<T: Copy> Timeline<T> {
     fn operands<C: Clock<Time = T>>(&self, clock: &mut C, node: &Node) -> T {
         let [a, b, c, d] = node.sources;
         let first = clock.latest(self.registers[usize::from(a)], self.registers[usize::from(b)]);
+        if c == NO_SOURCE {
+            return first;
+        }
         let second = clock.latest(self.registers[usize::from(c)], self.registers[usize::from(d)]);
         clock.latest(first, second)
     }
@@ -294,13 +314,12 @@ impl<T: Copy> Timeline<T> {
     fn claim_port<C: Clock<Time = T>>(
         &mut self,
         clock: &mut C,
-        port: usize,
         earliest: T,
         ready: T,
         node: &Node,
         masks: &Masks<C::Span>,
     ) -> T {
-        let port = &mut self.ports[port];
+        let port = &mut self.ports[usize::from(node.port)];
         let free = port.free(clock, ready);
         let issue = clock.latest(ready, C::only(free, masks.real(Bw)));
         let turn = port.occupy(clock, earliest, issue, C::after(issue, masks.tick));

@@ -70,6 +70,9 @@ impl Clock for Tape {
     fn where_later(moment: Moment, a: Moment, b: Moment) -> Moment {
         if a.time > b.time { moment } else { Self::origin() }
     }
+    fn unless_later(moment: Moment, a: Moment, b: Moment) -> Moment {
+        if a.time > b.time { Self::origin() } else { moment }
+    }
     fn before(moment: Moment, cycles: u16) -> Moment {
         moment.time.checked_sub(cycles.into()).map_or(Self::origin(), |time| Moment { time, ..moment })
     }
