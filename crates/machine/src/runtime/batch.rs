@@ -2,13 +2,11 @@
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    mod filter;
     mod lanes;
     mod lists;
     mod lookups;
     pub mod passes;
     mod units;
-    mod wide_filter;
 }
 
 use std::io;
@@ -48,37 +46,35 @@ impl Record {
     }
 }
 
-/// Gives the results of a [`MemoryModel`], however the accesses are cut into batches.
+/// Its results depend neither on the host nor on how the accesses are cut into batches.
 pub struct BatchModel(Method);
 
 enum Method {
+    Whole(Box<MemoryModel>),
+    /// Behind the first level, for any machine on any host.
+    MissByMiss(Box<MemoryModel>),
     #[cfg(target_arch = "x86_64")]
     Passes(Box<Passes>),
-    /// For any machine on any host.
-    OneByOne(Box<MemoryModel>),
-    /// The same, behind the first level.
-    MissByMiss(Box<MemoryModel>),
 }
 
 impl BatchModel {
-    /// Fails if the host refuses the address space for the tables.
+    /// Models every level. Fails if the host refuses the address space for the tables.
     pub fn new(machine: &Machine) -> io::Result<Self> {
-        Self::all(machine, false).next().expect("one method fits every machine")
+        Ok(Self(Method::Whole(Box::new(MemoryModel::unprobed(machine)?))))
     }
 
-    /// For a front end that models first-level caches without write-backs itself. Every record counts as a miss of
-    /// theirs, and the TLBs see nothing else.
+    /// For a front end that models both first-level caches itself, without write-backs. Every record counts as a miss
+    /// of theirs, and the TLBs see nothing else.
     pub fn behind_first_level(machine: &Machine) -> io::Result<Self> {
-        Self::all(machine, true).next().expect("one method fits every machine")
+        Self::all_behind_first_level(machine).next().expect("one method fits every machine")
     }
 
     /// A model by each method that fits the machine and the host, from the fastest.
-    pub(super) fn all(machine: &Machine, only_misses: bool) -> impl Iterator<Item = io::Result<Self>> {
-        let plain = if only_misses { Method::MissByMiss } else { Method::OneByOne };
-        let methods = std::iter::once_with(move || MemoryModel::unprobed(machine).map(Box::new).map(plain));
+    pub(super) fn all_behind_first_level(machine: &Machine) -> impl Iterator<Item = io::Result<Self>> {
+        let methods = std::iter::once_with(|| MemoryModel::unprobed(machine).map(Box::new).map(Method::MissByMiss));
         #[cfg(target_arch = "x86_64")]
         let methods = Host::available()
-            .filter_map(move |unit| Passes::new(machine, unit, only_misses).transpose())
+            .filter_map(|unit| Passes::new(machine, unit).transpose())
             .map(|passes| passes.map(Method::Passes))
             .chain(methods);
         methods.map(|method| method.map(Self))
@@ -111,7 +107,7 @@ impl BatchModel {
         match &mut self.0 {
             #[cfg(target_arch = "x86_64")]
             Method::Passes(passes) => passes.access(record, misses),
-            Method::OneByOne(model) => model.serve(record.address % SPAN, record.kind(), misses),
+            Method::Whole(model) => model.serve(record.address % SPAN, record.kind(), misses),
             Method::MissByMiss(model) => model.serve_miss(record.address % SPAN, record.kind(), misses),
         }
     }

@@ -59,7 +59,7 @@ fn is_plain(machine: &Machine) -> bool {
 }
 
 /// If not, a store does to the caches what a load does.
-pub(super) fn tracks_writes(machine: &Machine) -> bool {
+fn tracks_writes(machine: &Machine) -> bool {
     let mut caches = machine.l1d.iter().chain(&machine.outer);
     is_plain(machine) || caches.any(|cache| cache.write == WritePolicy::Through || cache.writeback_penalty > 0)
 }

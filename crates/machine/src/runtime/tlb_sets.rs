@@ -7,7 +7,7 @@ use super::stalls::{Outcome, TLB_MISS};
 use crate::description::{Machine, Tlb};
 
 /// The most lines that a side remembers having translated.
-pub const MAX_RECENT: u32 = 64;
+const MAX_RECENT: u32 = 64;
 
 pub struct TlbSets {
     pub first: Sets,
@@ -39,8 +39,8 @@ fn shape(tlb: Tlb) -> Option<Shape> {
 }
 
 /// Lines fall into this many classes by their low bits. An access to the last line used in its class skips the
-/// set-associative TLB. There are few enough classes that it changes no cache set either, and that the lines' pages
-/// would fit the TLB.
+/// set-associative TLB. There are few enough classes that it changes no cache set either, so that the JIT
+/// can skip it, and that the lines' pages would fit the TLB.
 pub fn recent_lines(machine: &Machine) -> u32 {
     let sets = machine.l1d.iter().chain(&machine.l1i).map(|cache| cache.sets());
     let entries = machine.dtlb.iter().chain(&machine.itlb).map(|tlb| 1 << tlb.entries.ilog2());

@@ -126,7 +126,7 @@ fn filtered_accesses_cost_what_the_slow_twin_says() {
 fn batches_of_any_size_on_any_unit_cost_what_the_slow_twin_says() {
     let bases = [load("rocket", &[]), load("zen3", &[])];
     let shipped = [load("zen3", &[]), load("skylake", &[])];
-    let units = BatchModel::all(&shipped[0], true).count();
+    let units = BatchModel::all_behind_first_level(&shipped[0]).count();
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
         let (machine, methods) = match seed {
@@ -134,8 +134,12 @@ fn batches_of_any_size_on_any_unit_cost_what_the_slow_twin_says() {
             4..80 => (random_lru_machine(&mut rng, &bases[1]), units..=units),
             _ => (random_machine(&mut rng, &bases), 1..=units),
         };
-        let only_misses = seed % 3 > 0 && machine.l1d.and(machine.l1i).is_some();
-        assert!(methods.contains(&BatchModel::all(&machine, only_misses).count()), "seed {seed}");
+        let only_misses = seed % 5 > 0 && machine.l1d.and(machine.l1i).is_some();
+        let mut models: Vec<_> = BatchModel::all_behind_first_level(&machine).collect();
+        assert!(methods.contains(&models.len()), "seed {seed}");
+        if !only_misses {
+            models = vec![BatchModel::new(&machine)];
+        }
         let regions = [0, 1 << rng.u32(20..40), rng.u64(..), u64::MAX - 5000];
         let spread = 1 << rng.u32(12..24);
         let accesses = random_accesses(&mut rng, &regions, spread, 8000);
@@ -145,7 +149,7 @@ fn batches_of_any_size_on_any_unit_cost_what_the_slow_twin_says() {
         let serve = |(&(address, kind), &site): (_, &usize)| twin.access(address % SPAN, kind, &mut expected[site]);
         let served: Vec<Served> = accesses.iter().zip(&site_of).map(serve).collect();
 
-        for (method, model) in BatchModel::all(&machine, only_misses).enumerate() {
+        for (method, model) in models.into_iter().enumerate() {
             let (mut model, mut sites) = (model.unwrap(), [Misses::default(); 8]);
             let first_site = sites.as_mut_ptr();
             let record =

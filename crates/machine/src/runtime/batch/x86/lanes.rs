@@ -15,7 +15,7 @@ pub struct Avx2(());
 
 /// Only an [`Avx2`] makes one.
 #[derive(Clone, Copy)]
-pub struct Lanes(pub(super) __m256i);
+pub struct Lanes(__m256i);
 
 /// For each mask of lanes, the numbers of the lanes in it.
 static LANE_NUMBERS: [[u8; LANES]; 1 << LANES] = {
@@ -123,6 +123,14 @@ impl Lanes {
     #[inline(always)]
     pub fn by_side(self, [data, fetch]: [u32; 2]) -> Self {
         (self & 1).equals(self.splat(0)).choose(self.splat(data), self.splat(fetch))
+    }
+
+    /// Moves the lanes up by one, behind the last of `earlier`.
+    #[inline(always)]
+    pub fn shifted_in(self, earlier: Self) -> Self {
+        // SAFETY: the host has AVX2.
+        let with_last = Self(unsafe { _mm256_blend_epi32::<0x80>(self.0, earlier.0) });
+        with_last.permute(Avx2(()).load(&[7, 0, 1, 2, 3, 4, 5, 6]))
     }
 
     /// The lanes' top bits.

@@ -3,7 +3,7 @@
 use super::lanes::{Avx2, LANES, Lanes};
 
 /// The most records that go through the passes together.
-pub const CAPACITY: usize = 4608;
+pub const CAPACITY: usize = 1024;
 /// A pass works in whole vectors and looks ahead, and ignores what it finds past the end.
 const SLACK: usize = 80;
 
@@ -29,7 +29,7 @@ impl<T> Column<T> {
     }
 }
 
-/// Accesses in program order, each with its place in an earlier list.
+/// Accesses in program order, each with its record's place in the batch.
 #[derive(Default)]
 pub struct List {
     pub keys: Column,

@@ -13,8 +13,8 @@ const PREFETCH_DISTANCE: usize = 64;
 
 #[derive(Default)]
 pub struct Scratch {
-    pub columns: [Column; 2],
-    pub found: Column,
+    columns: [Column; 2],
+    found: Column,
     trails: Column<Trail>,
 }
 
@@ -37,7 +37,7 @@ impl Scratch {
 
     /// Leaves in `found` where each key was in its set.
     #[inline(always)]
-    pub fn touch_all(&mut self, unit: impl Unit, sets: &mut Sets, list: &List) {
+    fn touch_all(&mut self, unit: impl Unit, sets: &mut Sets, list: &List) {
         let layout = sets.layout;
         list.derive(
             unit.avx2(),
@@ -117,6 +117,6 @@ impl Scratch {
 
 /// All ones for the keys that were not `found` within their side's ways.
 #[inline(always)]
-pub fn missed(keys: Lanes, found: Lanes, [data_ways, fetch_ways]: [u32; 2]) -> Lanes {
+fn missed(keys: Lanes, found: Lanes, [data_ways, fetch_ways]: [u32; 2]) -> Lanes {
     (found & keys.by_side([(1 << data_ways) - 1, (1 << fetch_ways) - 1])).equals(keys.splat(0))
 }

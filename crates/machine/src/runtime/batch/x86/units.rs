@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::lanes::{Avx2, LANES, Lanes};
+use super::lanes::{Avx2, LANES};
 
 /// The most tags in a set.
 pub const MAX_DEPTH: usize = 2 * LANES;
@@ -40,17 +40,14 @@ impl Unit for Avx2 {
         let moving = LEADING[MAX_DEPTH - place.trailing_zeros() as usize..][..DEPTH].as_chunks().0;
         for (part, moving) in parts.iter_mut().zip(moving) {
             let old = self.load(part);
-            let rotated = old.permute(self.load(&[7, 0, 1, 2, 3, 4, 5, 6]));
-            // SAFETY: the host has AVX2.
-            let shifted = Lanes(unsafe { _mm256_blend_epi32::<1>(rotated.0, newer.0) });
-            self.load(moving).choose(shifted, old).store(part);
-            newer = rotated;
+            self.load(moving).choose(old.shifted_in(newer), old).store(part);
+            newer = old;
         }
         *found = place.into();
     }
 }
 
-/// AVX-512 as of Ice Lake and Zen 4. Earlier cores slow their clocks for it.
+/// AVX-512 on a core with VBMI2, as of Ice Lake and Zen 4. Earlier cores slow their clocks for it.
 #[derive(Clone, Copy)]
 pub struct Avx512(Avx2);
 
@@ -58,10 +55,8 @@ impl Avx512 {
     pub fn detect() -> Option<Self> {
         let has_all = is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512dq")
-            && is_x86_feature_detected!("avx512cd")
-            && is_x86_feature_detected!("avx512vbmi")
-            && is_x86_feature_detected!("avx512vbmi2")
-            && is_x86_feature_detected!("gfni");
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vbmi2");
         Avx2::detect().filter(|_| has_all).map(Self)
     }
 }
