@@ -167,24 +167,20 @@ impl Twin {
         }
         let (mut penalties, mut writebacks) = (vec![], 0);
         let write = kind == Record::STORE && self.tracks_writes && !self.only_misses;
-        match &mut side.cache {
-            Some(first) if write && first.cache.write == WritePolicy::Through => {
+        if let Some(first) = &mut side.cache {
+            if write && first.cache.write == WritePolicy::Through {
                 misses.first_level += u64::from(!first.hits(line, false));
                 write_back(&mut self.outer, line);
-            }
-            Some(first) => {
-                if self.only_misses || !first.hits(line, write) {
-                    misses.first_level += 1;
-                    let victim = first.fill(line, write);
-                    penalties.push(first.cache.miss_penalty);
-                    writebacks = read(&mut self.outer, line, &mut penalties);
-                    if let Some(victim) = victim {
-                        writebacks += first.cache.writeback_penalty;
-                        write_back(&mut self.outer, victim);
-                    }
+            } else if self.only_misses || !first.hits(line, write) {
+                misses.first_level += 1;
+                let victim = first.fill(line, write);
+                penalties.push(first.cache.miss_penalty);
+                writebacks = read(&mut self.outer, line, &mut penalties);
+                if let Some(victim) = victim {
+                    writebacks += first.cache.writeback_penalty;
+                    write_back(&mut self.outer, victim);
                 }
             }
-            None => {}
         }
         let from_memory = penalties.len() > self.outer.len();
         served.level = if from_memory { Served::MEMORY } else { penalties.len() as u8 };
