@@ -119,7 +119,7 @@ fn aim_operand(instruction: &mut Instruction, taken: &[Register], rng: &mut Rng,
         let sized = |register: Register| if narrow && register != None { register.full_register32() } else { register };
         let [base, index] = [8, 2].map(|odds| if rng.u8(..odds) == 0 { None } else { general(rng) });
         let (mut base, mut index) = (sized(base), sized(index));
-        let mut displacement = [0, rng.i8(..).into(), rng.i32(-0x10_0000..0x10_0000).into()][rng.usize(..3)] as u64;
+        let mut displacement = [0, rng.i8(..).into(), rng.i32(-0x10_0000..0x10_0000)][rng.usize(..3)] as u64;
         if instruction.is_vsib() {
             index = like(instruction.memory_index(), rng);
         } else if segment == None && rng.u8(..8) == 0 && !instruction.is_stack_instruction() && taken.len() == 1 {
