@@ -111,7 +111,7 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
 }
 
 /// The register that `insn` adds a constant to, and that constant.
-fn step(insn: &Instruction) -> Option<(Register, i64)> {
+pub fn step(insn: &Instruction) -> Option<(Register, i64)> {
     use Code::*;
     let register = insn.op0_register();
     match insn.code() {

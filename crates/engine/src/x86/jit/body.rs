@@ -102,7 +102,7 @@ impl Emitter<'_> {
                     self.free_flags(needs_flags.before(index));
                 }
                 match access.extent {
-                    Extent::One => latest = self.probe_access(access.address, probe).or(latest),
+                    Extent::One => latest = self.probe_access(access.address, probe, &code.insns[..index]).or(latest),
                     Extent::Lanes => {
                         self.probe_lanes(insn, probe);
                         latest = None;

@@ -11,6 +11,7 @@ mod dispatch;
 mod edges;
 mod emitter;
 mod first_level;
+mod look_ahead;
 mod operands;
 mod prediction;
 mod probes;

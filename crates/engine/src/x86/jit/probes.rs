@@ -7,6 +7,7 @@ use whyslow_machine::runtime::Record;
 use super::context::{BUDGET, SCRATCH, SPARE, field, slot};
 use super::emitter::Emitter;
 use super::first_level::Side;
+use super::look_ahead::IndexSource;
 use super::operands::Resolved;
 use crate::x64::{Assembler, Section, at, indexed, resized};
 use crate::x86::block::{Block, Probe};
@@ -34,7 +35,7 @@ impl Emitter<'_> {
         self.probe(stamp, slot, kind, |asm| asm.constant(SPARE, address));
     }
 
-    fn probe_operand(&mut self, operand: MemoryOperand, probe: &Probe) {
+    fn probe_operand(&mut self, operand: MemoryOperand, probe: &Probe, source: Option<IndexSource>) {
         let line = resized(SPARE, 4);
         if operand == at(operand.base, 0) {
             self.op2(Mov_r32_rm32, line, resized(operand.base, 4));
@@ -43,17 +44,21 @@ impl Emitter<'_> {
         }
         self.op2(Shr_rm32_imm8, line, self.jit.first_level.line_shift() as i32);
         let kind = kind(probe, self.blocks.tell_stores);
-        self.probe(Side::Data.stamp(SPARE, 0), probe.slot, kind, |asm| asm.op2(Lea_r64_m, SPARE, operand));
+        self.probe(Side::Data.stamp(SPARE, 0), probe.slot, kind, |asm| {
+            source.inspect(|source| source.prefetch(asm, operand));
+            asm.op2(Lea_r64_m, SPARE, operand);
+        });
     }
 
-    /// Returns the address as it was resolved, if it had to be.
-    pub fn probe_access(&mut self, address: Address, probe: &Probe) -> Option<Resolved> {
+    /// The probe follows the instructions `before`. Returns the address as it was resolved, if it had to be.
+    pub fn probe_access(&mut self, address: Address, probe: &Probe, before: &[Instruction]) -> Option<Resolved> {
         if address.is_absolute() && address.segment == Register::None {
             self.probe_constant(address.displacement, probe.slot, kind(probe, self.blocks.tell_stores));
             return None;
         }
         let operand = self.resolve(address);
-        self.probe_operand(operand, probe);
+        let source = IndexSource::of(address.index, before, &mut self.jit.factory).filter(|_| operand.index.is_gpr64());
+        self.probe_operand(operand, probe, source);
         Some((address, operand))
     }
 
@@ -97,7 +102,7 @@ impl Emitter<'_> {
             self.op2(load, SPARE, field!(lanes, Register::None, 1, lane * index_bytes));
             let index = resized(SPARE, if base.is_gpr32() { 4 } else { 8 });
             self.op2(Lea_r64_m, SCRATCH, indexed(base, index, scale, displacement as i32));
-            self.probe_operand(at(SCRATCH, 0), probe);
+            self.probe_operand(at(SCRATCH, 0), probe, None);
             self.jit.asm.land(inactive);
         }
     }
