@@ -139,6 +139,10 @@ impl FirstLevel {
         let start = asm.here();
         let saved = [RAX, RCX, RDX].into_iter().zip((0..).map(|index| field!(saved, Register::None, 1, 8 * index)));
         saved.clone().for_each(|(register, place)| asm.op2(Mov_rm64_r64, place, register));
+        if side == Side::Data {
+            // The host is likely to miss too, and can fetch the line meanwhile.
+            asm.op1(Prefetcht0_m8, at(SPARE, 0));
+        }
         asm.op2(Mov_r64_rm64, RAX, field!(stream));
         asm.op2(Mov_rm64_r64, at(RAX, 0), SPARE);
         asm.op2(Mov_r32_rm32, ECX, field!(site));
@@ -191,5 +195,34 @@ impl FirstLevel {
         asm.op2(Lea_r32_m, EAX, at(BUDGET, -1));
         asm.op2(Mov_rm32_r32, side.stamp(SPARE, 0), EAX);
         asm.op2(Sub_rm64_imm8, BUDGET, 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::x64::{NearMemory, Placement};
+
+    #[test]
+    fn stamps_agree_with_lists_in_order_of_use_while_the_clock_is_wound() {
+        let machine = Machine::load("zen3", &["l1d.size=3K".into(), "l1d.ways=12".into()]).unwrap();
+        let memory = NearMemory::data(size_of::<Lines>() as u32, Placement::High).unwrap();
+        // SAFETY: the mapping is large enough, and zeros are a valid value.
+        let lines = unsafe { &mut *(memory.host_address(0) as *mut Lines) };
+        let level = FirstLevel::new(&machine, false);
+        level.empty(lines);
+        let (mut rng, mut sets, mut hits) = (fastrand::Rng::with_seed(1), [const { Vec::new() }; 4], 0);
+        for _ in 0..100_000 {
+            level.wind(lines);
+            lines.clock -= rng.u32(1..1 << 17);
+            let line = rng.u64(..80);
+            let set = &mut sets[line as usize % 4];
+            let held = set.iter().position(|&other| other == line).map(|at| set.remove(at));
+            set.insert(0, line);
+            set.truncate(12);
+            assert_eq!(level.touch(lines, Side::Data, line * 64), held.is_some());
+            hits += u32::from(held.is_some());
+        }
+        assert!((50_000..70_000).contains(&hits), "{hits}");
     }
 }

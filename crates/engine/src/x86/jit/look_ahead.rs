@@ -10,9 +10,10 @@ use super::context::{SPARE, is_stolen};
 use crate::x64::{Assembler, at, indexed, resized};
 use crate::x86::probes::{self, Address};
 
-const ELEMENTS_AHEAD: i32 = 3;
+/// One distance suits short rows of indices, and the other long ones.
+const ELEMENTS_AHEAD: [i64; 2] = [2, 12];
 /// Set in any address that is far enough into its page for the element just read to lie there too.
-const PAST_PAGE_START: i32 = 0xfe0;
+const PAST_PAGE_START: i32 = 0xf80;
 
 /// Where an index came from.
 #[derive(Clone, Copy)]
@@ -48,19 +49,23 @@ impl IndexSource {
             }
         }
         let bytes = insn.memory_size().size() as i32;
-        let ahead = i32::try_from(offset + i64::from(ELEMENTS_AHEAD * bytes)).ok()?;
-        Some(Self { load: insn.code(), bytes, element: indexed(base, index, scale, ahead) })
+        // It leaves room for the distances.
+        let offset = i32::try_from(2 * offset).ok()? / 2;
+        Some(Self { load: insn.code(), bytes, element: indexed(base, index, scale, offset) })
     }
 
     /// `access` is the operand that uses the index. It clobbers [`SPARE`] and the flags.
     pub fn prefetch(&self, asm: &mut Assembler, access: MemoryOperand) {
-        asm.op2(Lea_r64_m, SPARE, self.element);
-        asm.op2(And_rm64_imm8, SPARE, -self.bytes);
-        // The next page may not be mapped.
-        asm.op2(Test_rm32_imm32, resized(SPARE, 4), PAST_PAGE_START);
-        let skip = asm.jump_ahead(Je_rel32_64);
-        asm.op2(self.load, resized(SPARE, if self.load == Mov_r32_rm32 { 4 } else { 8 }), at(SPARE, 0));
-        asm.op1(Prefetcht0_m8, MemoryOperand { index: SPARE, ..access });
-        asm.land(skip);
+        for ahead in ELEMENTS_AHEAD {
+            let displacement = self.element.displacement + ahead * i64::from(self.bytes);
+            asm.op2(Lea_r64_m, SPARE, MemoryOperand { displacement, displ_size: 1, ..self.element });
+            asm.op2(And_rm64_imm8, SPARE, -self.bytes);
+            // The next page may not be mapped.
+            asm.op2(Test_rm32_imm32, resized(SPARE, 4), PAST_PAGE_START);
+            let skip = asm.jump_ahead(Je_rel32_64);
+            asm.op2(self.load, resized(SPARE, if self.load == Mov_r32_rm32 { 4 } else { 8 }), at(SPARE, 0));
+            asm.op1(Prefetcht0_m8, MemoryOperand { index: SPARE, ..access });
+            asm.land(skip);
+        }
     }
 }
