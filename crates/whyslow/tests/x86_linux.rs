@@ -125,6 +125,11 @@ fn a_program_that_uses_ptrace() {
 }
 
 #[test]
+fn a_program_that_needs_more_addresses() {
+    build("large_reservation.c", "").profile_once("./program").assert_ends(3, &["mmap failed", "256 GiB"]);
+}
+
+#[test]
 fn a_missing_program_interpreter_or_loader() {
     let folder = build("startup.c", "-Wl,--dynamic-linker=/lib/ld-elsewhere.so.1");
     assert_refused(&folder, "./program", &["/lib/ld-elsewhere.so.1", "--sysroot"]);

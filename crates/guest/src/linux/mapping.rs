@@ -17,6 +17,7 @@ const PAGE: u64 = Memory::PAGE;
 /// Asks for memory in [`LOW_AREA`], on x86-64.
 const MAP_32BIT: i32 = 0x40;
 const LOW_AREA: Range<u64> = 1 << 30..2 << 30;
+const X86_USER_SPACE: u64 = 1 << 47;
 
 /// The pages that a call names. Fails with `errno` if they leave the address space.
 fn pages(address: u64, length: u64, errno: i32) -> Outcome<Range<u64>> {
@@ -93,12 +94,18 @@ impl Process {
         let has = |flag: i32| flags as i32 & flag != 0;
         require(length > 0 && offset % PAGE == 0 && has(libc::MAP_SHARED | libc::MAP_PRIVATE), EINVAL)?;
         let range = if has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) {
-            pages(address, length, ENOMEM)?
-        } else if self.is_x86() && has(MAP_32BIT) {
-            self.find_room(address, length, LOW_AREA)?
+            pages(address, length, ENOMEM)
         } else {
-            self.find_room(address, length, MAPPING_AREA)?
+            self.find_room(address, length, if self.is_x86() && has(MAP_32BIT) { LOW_AREA } else { MAPPING_AREA })
         };
+        if range.is_err() && self.is_x86() && (Memory::SIZE..X86_USER_SPACE).contains(&address.saturating_add(length)) {
+            self.warn_once(
+                "an mmap failed because whyslow gives a program only the lowest 256 GiB of addresses; if the program \
+                 has no fallback, have it reserve less"
+                    .into(),
+            );
+        }
+        let range = range?;
         require(range.start > 0, libc::EPERM)?;
         require(!has(libc::MAP_FIXED_NOREPLACE) || self.memory.regions().is_free(range.clone()), EEXIST)?;
         let (backing, file) = if has(libc::MAP_ANONYMOUS) {
