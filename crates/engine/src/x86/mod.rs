@@ -1,7 +1,7 @@
 //! The x86-64 front end: copies the guest's instructions, and adds counters, a predictor and probes.
 //!
-//! Guest addresses are host addresses. Translated code counts each way out of a block and predicts it, and appends a
-//! record to a stream for each data access and fetched line. Rust drains the stream through the caches in batches.
+//! Guest addresses are host addresses. Translated code counts each way out of a block and predicts it, and looks up
+//! accesses in the first-level caches. It appends their misses to a stream, which Rust drains in batches.
 //! There is no interpreter: on anything rare, translated code leaves with the guest's state exact, and Rust does what
 //! was missing and sends it on.
 
