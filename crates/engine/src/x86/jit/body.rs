@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use iced_x86::Code::*;
-use iced_x86::Register::{RCX, RSP};
+use iced_x86::Register::RSP;
 use iced_x86::{Instruction, MemoryOperand, OpKind, Register};
 use whyslow_stacks::Frame;
 
@@ -122,11 +122,9 @@ impl Emitter<'_> {
                 return self.transfer(index, insn, latest);
             }
             if is_repeated(insn) {
-                self.op2(Mov_rm64_r64, field!(spill), RCX);
-            }
-            self.copy(index, insn, code.bytes_of(insn), latest);
-            if is_repeated(insn) && self.block.probes.iter().any(|probe| usize::from(probe.insn) == index) {
-                self.leave(|resume| Reason::Repeated { insn: index as u8, resume });
+                self.repeat(index, insn, code.bytes_of(insn));
+            } else {
+                self.copy(index, insn, code.bytes_of(insn), latest);
             }
         }
         self.open_edge(Jmp_rel32_64, Way::NotTaken, self.block.end());

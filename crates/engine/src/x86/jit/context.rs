@@ -39,8 +39,8 @@ pub const BATCH_RECORDS: usize = 512;
 /// The kind of the record that starts a block while tracing. Its site is the tally, and the upper half of its address
 /// the block.
 pub const MARKER: u64 = 4;
-/// An instruction makes at most 16 records, a block a marker and one for each of its lines, and no block is empty.
-const STREAM_RECORDS: usize = BATCH_RECORDS + 20 * MAX_GRANT as usize;
+/// An instruction makes at most 18 records, a block a marker and one for each of its lines, and no block is empty.
+const STREAM_RECORDS: usize = BATCH_RECORDS + 22 * MAX_GRANT as usize;
 pub const DISPATCH_ENTRIES: usize = 4 << 20;
 
 /// Translated code runs without it, since its own accesses are not all aligned.
@@ -70,7 +70,7 @@ pub struct Context {
     pub counters: [u8; 1 << 20],
     /// The indirect predictor: the low halves of targets.
     pub targets: [u32; 1 << 16],
-    /// The indices of a gather.
+    /// The indices of a gather, or where a string instruction started.
     pub lanes: [u64; 8],
     pub fault: Fault,
     pub host_mxcsr: u32,

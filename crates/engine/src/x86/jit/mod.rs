@@ -16,6 +16,7 @@ mod operands;
 mod prediction;
 mod probes;
 mod routines;
+mod strings;
 mod traps;
 
 use std::collections::BTreeMap;

@@ -35,7 +35,7 @@ impl Emitter<'_> {
         self.probe(stamp, slot, kind, |asm| asm.constant(SPARE, address));
     }
 
-    fn probe_operand(&mut self, operand: MemoryOperand, probe: &Probe, source: Option<IndexSource>) {
+    pub fn probe_operand(&mut self, operand: MemoryOperand, probe: &Probe, source: Option<IndexSource>) {
         let line = resized(SPARE, 4);
         if operand == at(operand.base, 0) {
             self.op2(Mov_r32_rm32, line, resized(operand.base, 4));
