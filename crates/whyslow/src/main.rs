@@ -23,7 +23,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Profile a RISC-V program on a described machine
+    /// Profile a program on a described machine
     Run(run::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
