@@ -3,7 +3,7 @@
 //! Run it with `cargo bench -p whyslow-critpath`. It fails if the widest lanes are less than four times as fast.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 use whyslow_critpath::{Access, Block, Categories, Execution, Graph, Instruction, Kind, Lanes, Options};
@@ -47,6 +47,13 @@ fn prepare(graph: &mut Graph, ops: &[Op]) -> Block {
     graph.prepare(&instructions, Categories::NONE)
 }
 
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 fn main() -> Result<ExitCode, whyslow_machine::Error> {
     let machine = Machine::load("zen3", &[])?;
     let random = &mut Rng::with_seed(1);
@@ -60,13 +67,13 @@ fn main() -> Result<ExitCode, whyslow_machine::Error> {
         for (lanes, best) in &mut results {
             let mut graph = Graph::new(&machine, Options { lanes: *lanes, retain: 0, ..Options::default() });
             let blocks: Vec<_> = code.iter().map(|ops| prepare(&mut graph, ops)).collect();
-            let start = Instant::now();
+            let start = cpu_time();
             for (index, (block, accesses)) in blocks.iter().cycle().zip(&stream).enumerate() {
                 let (taken, mispredicted) = (index % 2 == 0, index % 31 == 0);
                 graph.execute(block, &Execution { accesses, taken, mispredicted, ..Execution::default() });
             }
             graph.end_window();
-            *best = start.elapsed().min(*best);
+            *best = (cpu_time() - start).min(*best);
         }
     }
     println!("| Lanes | ns per instruction | Times as fast as scalar |\n|---|---|---|");

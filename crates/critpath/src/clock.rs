@@ -117,6 +117,16 @@ impl<V: Vector> Clock for SideBySide<V> {
     }
 }
 
+/// Unlike `array::from_fn`, this is always inlined, and so vectorised.
+#[inline(always)]
+fn each_lane<const N: usize>(value: impl Fn(usize) -> u16) -> [u16; N] {
+    let mut lanes = [0; N];
+    for (lane, slot) in lanes.iter_mut().enumerate() {
+        *slot = value(lane);
+    }
+    lanes
+}
+
 /// Plain integers: one is the scalar twin, and several suit any host's compiler to vectorise.
 impl<const N: usize> Vector for [u16; N] {
     const LANES: usize = N;
@@ -127,7 +137,7 @@ impl<const N: usize> Vector for [u16; N] {
     }
     #[inline(always)]
     fn read(lanes: &[u16]) -> Self {
-        std::array::from_fn(|lane| lanes[lane])
+        each_lane(|lane| lanes[lane])
     }
     #[inline(always)]
     fn write(self, lanes: &mut [u16]) {
@@ -139,30 +149,30 @@ impl<const N: usize> Vector for [u16; N] {
     }
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].saturating_add(other[lane]))
+        each_lane(|lane| self[lane].saturating_add(other[lane]))
     }
     #[inline(always)]
     fn minus(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].saturating_sub(other[lane]))
+        each_lane(|lane| self[lane].saturating_sub(other[lane]))
     }
     #[inline(always)]
     fn most(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].max(other[lane]))
+        each_lane(|lane| self[lane].max(other[lane]))
     }
     #[inline(always)]
     fn least(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane].min(other[lane]))
+        each_lane(|lane| self[lane].min(other[lane]))
     }
     #[inline(always)]
     fn and(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane] & other[lane])
+        each_lane(|lane| self[lane] & other[lane])
     }
     #[inline(always)]
     fn where_greater(self, a: Self, b: Self) -> Self {
-        std::array::from_fn(|lane| if a[lane] > b[lane] { self[lane] } else { 0 })
+        each_lane(|lane| if a[lane] > b[lane] { self[lane] } else { 0 })
     }
     #[inline(always)]
     fn unless_greater(self, a: Self, b: Self) -> Self {
-        std::array::from_fn(|lane| if a[lane] > b[lane] { 0 } else { self[lane] })
+        each_lane(|lane| if a[lane] > b[lane] { 0 } else { self[lane] })
     }
 }

@@ -168,6 +168,10 @@ impl Linker {
             node.reach += lengthen(&mut node.miss, self.shape.delay(&[], access.served));
             return;
         };
+        // An atomic operation's load has done all that its store would.
+        if node.writes_link != SPARE_LINKS {
+            return;
+        }
         let (first, last) = (access.address, access.address.wrapping_add(u64::from(memory.bytes) - 1));
         let line = first >> self.shape.line_bytes.trailing_zeros();
         if node.has(flag::LOAD) {
@@ -193,7 +197,7 @@ impl Linker {
             }
         }
         let missed = access.served.level > 0 || access.served.tlb_cycles > 0;
-        if !(missed || node.has(flag::STORE)) || node.writes_link != SPARE_LINKS {
+        if !(missed || node.has(flag::STORE)) {
             return;
         }
         let pair = self.next_pair;

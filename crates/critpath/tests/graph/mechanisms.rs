@@ -224,6 +224,16 @@ fn each_further_access_of_an_instruction_is_a_micro_op_of_its_own() {
 }
 
 #[test]
+fn atomic_updates_of_one_word_form_a_chain_however_their_accesses_are_reported() {
+    let mut update = op(Class::Atomic, 0, [0, 0]);
+    update.op.memory = Some(MemoryRef { bytes: 8, reads: true, writes: true, offset: 0 });
+    let both = [Kind::Load, Kind::Store].map(|kind| Access { instruction: 0, kind, address: 64, served: HIT });
+    for accesses in [&both[..1], &both[1..], &both] {
+        assert_eq!(block_cycles("out_of_order.store_forwarding=6", &[&[update]], accesses).0, 600);
+    }
+}
+
+#[test]
 fn the_longest_delays_neither_wrap_nor_stall_the_lanes() {
     let endless = Served { tlb_cycles: u16::MAX, ..MEMORY };
     let steps = repeat(100, |turn| [Step { fetch: endless, mispredicted: true, ..load(1, 1, turn * 64, endless) }]);
