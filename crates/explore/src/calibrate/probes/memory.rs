@@ -69,6 +69,14 @@ impl Arena {
         (lap() - lap()) / ring.0.len() as f64
     }
 
+    /// The least seconds for a step round a ring of these lines, once the caches have settled.
+    fn best_step(&mut self, lines: Vec<usize>) -> f64 {
+        const STEPS: usize = 2048;
+        let Ring(lines) = self.link(lines);
+        let mut at = self.follow(lines[0], 3 * lines.len());
+        (0..4).map(|_| seconds(|| at = self.follow(at, STEPS))).fold(f64::INFINITY, f64::min) / STEPS as f64
+    }
+
     fn touch(&self, lines: impl IntoIterator<Item = usize>) {
         // SAFETY: a reference is valid to read.
         lines.into_iter().for_each(|line| _ = unsafe { std::ptr::read_volatile(&self.lines[line].0) });
@@ -109,7 +117,7 @@ fn after_sweeps(arena: &mut Arena, within: u64, swept: u64) -> f64 {
 /// Each cache's latency and its curve of latency against size. `sizes` are those that the processor reports.
 pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
     let sizes: Vec<u64> = sizes.iter().map(|&size| size.clamp(16 << 10, LARGEST)).collect();
-    let mut arena = Arena::new(4 * sizes.iter().max().map_or(0, |&size| size.min(LARGEST / 2) as usize));
+    let mut arena = Arena::new(2 * sizes.iter().max().map_or(0, |&size| size as usize));
     let mut levels = Vec::new();
     for (index, &size) in sizes.iter().enumerate() {
         let nearer = index.checked_sub(1).map(|nearer| sizes[nearer]);
@@ -117,21 +125,32 @@ pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
             .map(|bytes| bytes.next_multiple_of(PAGE as u64))
             .collect();
         let mut samples = vec![Vec::new(); amounts.len()];
-        let mut hits = Vec::new();
+        let (mut hits, mut first_level) = (Vec::new(), f64::INFINITY);
         // The last level's sweeps take nearly all the time.
         repeat_for(if index + 1 == sizes.len() { duration } else { duration / 8 }, || {
             for (&bytes, samples) in amounts.iter().zip(&mut samples) {
                 samples.push(after_sweeps(&mut arena, bytes, bytes));
-                hits.push(nearer.map_or(0.0, |nearer| {
-                    // A dense ring would be prefetched. The rest of the sweep pushes it out of the nearer level.
-                    let within = (size / 4).min(256 << 10).max(nearer);
-                    after_sweeps(&mut arena, within, (within + 3 * nearer).min(size / 2))
-                }));
+                match nearer {
+                    None => {}
+                    // The second level is private, so a plain ring stays in it, and the best times are exact.
+                    Some(nearer) if index == 1 => {
+                        let lines = |bytes: u64| (0..bytes as usize / LINE).collect();
+                        hits.push(arena.best_step(lines((4 * nearer).min(size / 2))));
+                        first_level = first_level.min(arena.best_step(lines(nearer / 4)));
+                    }
+                    // The rest of the sweep pushes the ring out of the nearer level.
+                    Some(nearer) => hits.push(after_sweeps(&mut arena, nearer, (4 * nearer).min(size / 2))),
+                }
             }
         });
         let cycles = |samples: &mut Vec<f64>| (quantile(samples, QUIET_SHARE) * hertz).max(0.0);
         let curve = Curve(amounts.into_iter().zip(samples.iter_mut().map(cycles)).collect());
-        levels.push(Level { extra: quantile(&mut hits, 0.5) * hertz, curve });
+        let extra = match index {
+            0 => 0.0,
+            1 => (quantile(&mut hits, 0.0) - first_level) * hertz,
+            _ => cycles(&mut hits),
+        };
+        levels.push(Level { extra, curve });
     }
     levels
 }
@@ -160,20 +179,14 @@ pub fn main_memory(hertz: f64, duration: Duration) -> Memory {
 /// Against a number of pages, what a load from each costs beyond one from as many lines that lie side by side.
 pub fn translation(hertz: f64, duration: Duration) -> Curve {
     const MOST_PAGES: u64 = 8192;
-    const STEPS: usize = 2048;
     let (mut apart, mut packed) = (Arena::new(MOST_PAGES as usize * PAGE), Arena::new(MOST_PAGES as usize * LINE));
     let counts: Vec<u64> = ladder(16, MOST_PAGES, 8).collect();
     let mut best = vec![[f64::INFINITY; 2]; counts.len()];
-    let step_time = |arena: &mut Arena, lines: Vec<usize>| {
-        let Ring(lines) = arena.link(lines);
-        let mut at = arena.follow(lines[0], 3 * lines.len());
-        (0..4).map(|_| seconds(|| at = arena.follow(at, STEPS))).fold(f64::INFINITY, f64::min) / STEPS as f64
-    };
     repeat_for(duration, || {
         for (&count, best) in counts.iter().zip(&mut best) {
             let skewed = |page: usize| page * LINES_PER_PAGE + (page + page / LINES_PER_PAGE) % LINES_PER_PAGE;
-            best[0] = best[0].min(step_time(&mut apart, (0..count as usize).map(skewed).collect()));
-            best[1] = best[1].min(step_time(&mut packed, (0..count as usize).collect()));
+            best[0] = best[0].min(apart.best_step((0..count as usize).map(skewed).collect()));
+            best[1] = best[1].min(packed.best_step((0..count as usize).collect()));
         }
     });
     let extra = best.into_iter().map(|[apart, packed]| ((apart - packed) * hertz).max(0.0));
