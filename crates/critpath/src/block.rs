@@ -5,7 +5,7 @@ use whyslow_machine::{Machine, OutOfOrder, Pipeline};
 
 use crate::node::{NO_RESULT, Node, Unit, capped, flag};
 use crate::ports::PortSets;
-use crate::shape::unit_ports;
+use crate::shape::{Shape, unit_ports};
 use crate::{Category, Instruction};
 
 /// Straight-line code, prepared for one [`Graph`](crate::Graph).
@@ -16,6 +16,42 @@ pub struct Block {
     pub(crate) memory_ops: Box<[MemoryOp]>,
     /// The node with the longest latency, outside memory.
     pub(crate) slowest: usize,
+    /// Where fetch must stop for a cycle, once [`Graph::place`](crate::Graph::place) has said where the code is.
+    pub(crate) boundaries: Boundaries,
+    /// It ends in a call or a return.
+    pub(crate) calls: bool,
+}
+
+/// How a block lies across the aligned blocks of fetch. An instruction belongs to the one that has its last byte.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Boundaries {
+    /// The instructions before the first boundary, if there is one.
+    pub before: Option<u16>,
+    /// The cycles of fetch from the first boundary to the last.
+    pub between: u16,
+    /// The instructions after the last.
+    pub after: u16,
+}
+
+impl Boundaries {
+    pub(crate) fn new(shape: &Shape, address: u64, instructions: &[Instruction]) -> Self {
+        if shape.fetch_bytes == 0 {
+            return Self::default();
+        }
+        let (mut runs, mut end) = (vec![0u16], address);
+        for instruction in instructions {
+            let start = end;
+            end = start.wrapping_add(instruction.ops.iter().map(|op| u64::from(op.len)).sum());
+            let [from, to] = [start, end].map(|at| at.wrapping_sub(1) / u64::from(shape.fetch_bytes));
+            if from != to {
+                runs.push(0);
+            }
+            *runs.last_mut().expect("it starts with one") += 1;
+        }
+        let [before, ref between @ .., after] = runs[..] else { return Self::default() };
+        let cycles = |run: &u16| run.div_ceil(shape.fetch_width as u16);
+        Self { before: Some(before), between: between.iter().map(cycles).sum(), after }
+    }
 }
 
 /// Where an instruction's parts are.
@@ -51,6 +87,10 @@ impl Block {
                 let mut node = connect(op, filler);
                 if let Some(core) = &machine.out_of_order {
                     let slots = time_out_of_order(core, sets, op, previous, &mut node);
+                    if let Some(fused) = nodes.last_mut().filter(|_| slots == 0 && op.class == Class::Branch) {
+                        // The pair is one operation, which only a branch's ports can run.
+                        fused.ports = sets.index(core.timings[Class::Branch as usize].ports);
+                    }
                     nodes.extend((1..slots).map(|_| filler));
                 } else if let Some(pipeline) = machine.in_order() {
                     time_in_order(pipeline, sets, op, &mut node);
@@ -88,7 +128,15 @@ impl Block {
         drop_dead_results(&mut nodes);
         let slowness = |node: &Node| (node.unit == Unit::Divider, node.unit == Unit::Multiplier, node.latency);
         let slowest = (0..nodes.len()).max_by_key(|&index| slowness(&nodes[index])).unwrap_or(0);
-        Self { nodes: nodes.into(), instructions: all_parts.into(), memory_ops: memory_ops.into(), slowest }
+        Self {
+            nodes: nodes.into(),
+            instructions: all_parts.into(),
+            memory_ops: memory_ops.into(),
+            slowest,
+            boundaries: Boundaries::default(),
+            calls: previous
+                .is_some_and(|op| matches!(op.control, Control::Call | Control::IndirectCall | Control::Return)),
+        }
     }
 }
 

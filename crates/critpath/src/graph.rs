@@ -93,6 +93,11 @@ impl Graph {
         Block::new(&self.machine, &self.shape.port_sets, instructions, group)
     }
 
+    /// Says at which address a block's `instructions` start. Without that, its fetch knows no boundaries.
+    pub fn place(&self, block: &mut Block, instructions: &[Instruction], address: u64) {
+        block.boundaries = crate::block::Boundaries::new(&self.shape, address, instructions);
+    }
+
     /// Replaces what is idealised in one instruction of a block.
     pub fn idealise(&mut self, block: &mut Block, instruction: usize, ideal: Categories) {
         let (parts, group) = (block.instructions[instruction], self.group(ideal));

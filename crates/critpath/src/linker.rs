@@ -4,7 +4,7 @@ use whyslow_isa::Op;
 use whyslow_machine::OutOfOrder;
 use whyslow_machine::runtime::Served;
 
-use crate::block::MemoryOp;
+use crate::block::{Boundaries, MemoryOp};
 use crate::node::{LINKS, LONGEST_DELAY, NO_LINK, Node, SPARE_LINKS, capped, flag};
 use crate::shape::Shape;
 use crate::{Access, Block, Execution, Kind};
@@ -13,6 +13,8 @@ use crate::{Access, Block, Execution, Kind};
 const GRANULE: u64 = 4;
 const GRANULES: usize = 2048;
 const LINES: usize = 256;
+/// A set is watched for as long as it has one of this many misses.
+const WATCHED_MISSES: u8 = 8;
 /// A store or miss takes a pair of links.
 const PAIRS: u64 = LINKS as u64 / 2;
 
@@ -26,6 +28,9 @@ pub struct Linker {
     stores: Box<[Option<Store>; PAIRS as usize]>,
     /// The line and the pair of recent misses.
     lines: Box<[(u64, u64); LINES]>,
+    /// One set stands for all: it is timed, and gives way to another once misses stop coming back to it.
+    watched_set: u64,
+    misses_elsewhere: u8,
     /// What the cycle now being fetched holds.
     fetched_instructions: u32,
     fetched_jumps: u32,
@@ -70,6 +75,8 @@ impl Linker {
             granules: Box::new([0; GRANULES]),
             stores: Box::new([None; PAIRS as usize]),
             lines: Box::new([(0, 0); LINES]),
+            watched_set: 0,
+            misses_elsewhere: WATCHED_MISSES,
             fetched_instructions: 0,
             fetched_jumps: 0,
             fetch_cycles: None,
@@ -107,18 +114,23 @@ impl Linker {
             node.flags |= flag::MISPREDICTED;
             node.reach += self.shape.mispredict_penalty.max(self.shape.indirect_penalty);
         }
-        self.fetch(block.instructions.len() as u32, execution);
+        self.fetch(block, execution);
         self.add_accesses(block, execution.accesses, start, nodes);
     }
 
     #[inline]
-    fn fetch(&mut self, instructions: u32, execution: &Execution) {
+    fn fetch(&mut self, block: &Block, execution: &Execution) {
         let shape = &self.shape;
         if shape.in_order {
             // Its width is that of issue, and it fetches nothing beside a taken branch.
             let waits = execution.taken || execution.mispredicted;
             self.fetch_cycles = waits.then_some(u32::from(execution.taken) * (1 + shape.taken_penalty));
             return;
+        }
+        let (mut instructions, mut stops) = (block.instructions.len() as u32, 0);
+        if let Boundaries { before: Some(before), between, after } = block.boundaries {
+            stops = (self.fetched_instructions + u32::from(before)).div_ceil(shape.fetch_width) + u32::from(between);
+            (instructions, self.fetched_instructions, self.fetched_jumps) = (after.into(), 0, 0);
         }
         self.fetched_instructions += instructions;
         let mut cycles = (self.fetched_instructions - 1) / shape.fetch_width;
@@ -128,7 +140,7 @@ impl Linker {
             cycles += 1;
             (self.fetched_instructions, self.fetched_jumps) = (0, 0);
         }
-        self.fetch_cycles = Some(cycles);
+        self.fetch_cycles = Some(cycles + stops + u32::from(block.calls) * shape.call_bubble);
     }
 
     #[inline]
@@ -160,6 +172,16 @@ impl Linker {
         for batch in repeats.chunk_by(|a, b| a.0 == b.0).rev() {
             nodes.splice(batch[0].0..batch[0].0, batch.iter().map(|&(_, node)| node));
         }
+    }
+
+    /// Notes a miss in `set`, and returns whether that is the watched one.
+    #[inline(always)]
+    fn watches(&mut self, set: u64) -> bool {
+        self.misses_elsewhere += 1;
+        if set == self.watched_set || self.misses_elsewhere >= WATCHED_MISSES {
+            (self.watched_set, self.misses_elsewhere) = (set, 0);
+        }
+        self.misses_elsewhere == 0
     }
 
     #[inline(always)]
@@ -220,6 +242,10 @@ impl Linker {
                 | if level > 0 { flag::FILLS } else { 0 }
                 | if level == Served::MEMORY { flag::FROM_MEMORY } else { 0 }
                 | if prefetched { flag::PREFETCHED } else { 0 };
+            if level > 0 && self.shape.set_interval > 0 && self.watches(line & (self.shape.sets - 1)) {
+                node.flags |= flag::WATCHED_SET;
+                node.reach += self.shape.set_interval;
+            }
         }
     }
 }

@@ -50,6 +50,8 @@ pub mod flag {
     pub const HEAVY: u16 = 1 << 13;
     /// It repeats the node before for one more access.
     pub const REPEAT: u16 = 1 << 14;
+    /// It missed in the set whose misses take turns.
+    pub const WATCHED_SET: u16 = 1 << 15;
 }
 
 #[derive(Clone, Copy, Debug)]

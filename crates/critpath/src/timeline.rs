@@ -61,6 +61,8 @@ pub struct Timeline<T> {
     ports: Box<[Server<T>; NO_PORT as usize]>,
     misses: Box<[Server<T>]>,
     miss_loads: Loads,
+    /// When the watched set can take another miss.
+    set_free: T,
     bus: Server<T>,
     /// Bytes that have crossed the bus in a cycle not yet counted.
     bus_bytes: u32,
@@ -99,6 +101,7 @@ impl<T: Copy> Timeline<T> {
             ports: Box::new([Server::new(origin); _]),
             misses: vec![Server::new(origin); shape.outstanding_misses].into(),
             miss_loads: Loads::new(shape.outstanding_misses),
+            set_free: origin,
             bus: Server::new(origin),
             bus_bytes: 0,
         }
@@ -107,7 +110,9 @@ impl<T: Copy> Timeline<T> {
     /// Every time held, in runs.
     pub fn times(&mut self) -> impl Iterator<Item = &mut [T]> {
         let servers = self.ports.iter_mut().chain(&mut self.misses).chain([&mut self.bus]).flat_map(Server::times);
-        let single = servers.chain([&mut self.fetch, &mut self.redirect, &mut self.drain]).map(std::slice::from_mut);
+        let single = servers
+            .chain([&mut self.fetch, &mut self.redirect, &mut self.drain, &mut self.set_free])
+            .map(std::slice::from_mut);
         let rings = [
             &mut self.dispatches,
             &mut self.commits,
@@ -346,8 +351,14 @@ impl<T: Copy> Timeline<T> {
         let real = masks.real(Dmiss);
         let slot = node.has(flag::FILLS).then(|| self.miss_loads.pick(node.miss));
         let mut start = found;
+        if node.has(flag::WATCHED_SET) {
+            let turn = clock.latest(self.set_free, earliest);
+            let turn = C::only(turn, real);
+            self.set_free = clock.delay(turn, self.shape.set_interval, masks, Dmiss);
+            start = clock.latest(start, turn);
+        }
         if let Some(slot) = slot {
-            let free = self.misses[slot].free(clock, found);
+            let free = self.misses[slot].free(clock, start);
             start = clock.latest(start, C::only(free, real));
         }
         let mut sent = start;

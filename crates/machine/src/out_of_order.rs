@@ -11,6 +11,10 @@ pub struct OutOfOrder {
     pub fetch_width: u32,
     /// Taken branches fetched in a cycle.
     pub taken_branches: u32,
+    /// A cycle's fetch stays within an aligned block of this size. Zero if it need not.
+    pub fetch_bytes: u32,
+    /// Cycles that fetch loses at a call or a return.
+    pub call_bubble: u32,
     /// Slots that enter the window in a cycle.
     pub dispatch_width: u32,
     pub commit_width: u32,
@@ -29,6 +33,8 @@ pub struct OutOfOrder {
     pub renames_memory: bool,
     /// First-level data misses in flight.
     pub outstanding_misses: u32,
+    /// The least time between two misses in one set of the first-level data cache.
+    pub set_interval: u32,
     pub memory_bytes_per_cycle: u32,
     pub micro_fusion: bool,
     pub macro_fusion: MacroFusion,

@@ -2,7 +2,7 @@
 
 use whyslow_critpath::Category::{Bmisp, Bw, Dl1, Dmiss, Imiss, Lgalu, Shalu, Win};
 use whyslow_critpath::{Access, Categories, Execution, Graph, Instruction, Kind, Options};
-use whyslow_isa::{Class, Fusion, MemoryRef, Reg};
+use whyslow_isa::{Class, Control, Fusion, MemoryRef, Reg};
 use whyslow_machine::runtime::Served;
 
 use crate::stream::{L2, MEMORY, Steady, Step, add, branch, core, interaction, load, op, repeat, run, store};
@@ -261,4 +261,55 @@ fn a_larger_window_hides_a_slow_cache_and_a_slow_wake_up_but_not_a_misprediction
     let graph = run(&machine, &lookups(false));
     assert!(interaction(&graph, Dl1 | Win) < -1000 && interaction(&graph, Shalu | Win) < -1000);
     assert!(interaction(&run(&machine, &lookups(true)), Bmisp | Win) > 1000);
+}
+
+/// The cycles of each turn of a block of 4-byte instructions at `address`, which ends in a transfer of this kind.
+fn fetch_cycles(overrides: &[&str], address: u64, length: usize, control: Control) -> u64 {
+    let (body, mut last) = ([add(1, 0).op], [branch(0, true, false).op]);
+    last[0].control = control;
+    let mut instructions = vec![Instruction { site: 0, ops: &body }; length - 1];
+    instructions.push(Instruction { site: 0, ops: &last });
+    let mut graph = Graph::new(&core(overrides), Options::default());
+    let mut block = graph.prepare(&instructions, Categories::NONE);
+    graph.place(&mut block, &instructions, address);
+    let turn = Execution { function: 0, counters: 0, accesses: &[], taken: true, mispredicted: false, extra_cycles: 0 };
+    (0..1000).for_each(|_| graph.execute(&block, &turn));
+    (graph.end_window().cycles[0] + 500) / 1000
+}
+
+#[test]
+fn fetch_stops_at_each_aligned_boundary() {
+    let narrow = ["out_of_order.fetch_bytes=16", "out_of_order.taken_branches=1"];
+    let cycles = |address, length| fetch_cycles(&narrow, address, length, Control::Jump);
+    assert_eq!([cycles(64, 4), cycles(68, 4), cycles(78, 3), cycles(76, 10)], [1, 2, 1, 4]);
+    assert_eq!(fetch_cycles(&narrow[1..], 76, 10, Control::Jump), 1);
+}
+
+#[test]
+fn fetch_pauses_at_calls_and_returns_but_not_at_jumps() {
+    let slow = ["out_of_order.call_bubble=2", "out_of_order.taken_branches=1"];
+    let kinds = [Control::Call, Control::IndirectCall, Control::Return, Control::Jump];
+    assert_eq!(kinds.map(|control| fetch_cycles(&slow, 0, 2, control)), [3, 3, 3, 1]);
+}
+
+#[test]
+fn misses_in_one_set_take_turns() {
+    let spaced = ["l1d.size=32K", "l1d.ways=8", "out_of_order.set_interval=12"];
+    let column = |stride: u64| Steady::of(&spaced, move |turn| [load(1, 0, turn * stride, L2)]);
+    column(4096).takes(12.0).without(Dmiss, 1.0 / 32.0);
+    column(1024).takes(3.0);
+    assert!(column(4160).totals.cycles[0] < column(1024).totals.cycles[0] * 2 / 3);
+}
+
+#[test]
+fn a_fused_comparison_needs_a_port_that_can_branch() {
+    let overrides = ["out_of_order.macro_fusion=compare", "out_of_order.ports=['a', 'b']", "ops.branch.ports=a"];
+    let (mut compare, mut jump) = (add(0, 1).op, branch(0, false, false).op);
+    (compare.fusion, jump.sources[0]) = (Fusion::Compare, Some(Reg::FLAGS));
+    let mut graph = Graph::new(&core(&overrides), Options::default());
+    let pair = [Instruction { site: 0, ops: &[compare] }, Instruction { site: 1, ops: &[jump] }];
+    let block = graph.prepare(&pair, Categories::NONE);
+    let turn = Execution { function: 0, counters: 0, accesses: &[], taken: false, mispredicted: false, extra_cycles: 0 };
+    (0..1000).for_each(|_| graph.execute(&block, &turn));
+    assert_eq!(graph.end_window().cycles[0] / 100, 10);
 }

@@ -310,6 +310,7 @@ impl Windows {
             next += u64::from(ops[0].len);
         }
         let mut block = self.graph.prepare(&instructions, ideal);
+        self.graph.place(&mut block, &instructions, pc);
         inlined.into_iter().for_each(|(instruction, ideal)| self.graph.idealise(&mut block, instruction, ideal));
         Code {
             id: self.tracks.add_code(instructions.iter().map(|instruction| instruction.site)),

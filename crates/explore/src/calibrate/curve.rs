@@ -38,14 +38,14 @@ impl Curve {
         points.iter().find(|point| point.0 >= amount).or(points.last()).map(|point| point.1)
     }
 
-    /// The most bytes that were found in a cache, given the cycles of a `hit` in it and of a `miss`.
+    /// The most bytes that were nearly all found in a cache, given the cycles of a `hit` in it and of a `miss`.
     ///
     /// Past its size a cache may keep nothing of a sweep, or as much as fits. Both give the same answer here.
     pub fn capacity(&self, hit: f64, miss: f64) -> Option<f64> {
         let held = |(bytes, cycles): (f64, f64)| {
             let hits = ((miss - cycles) / (miss - hit)).min(1.0);
-            // A small share of a large size is mostly noise.
-            (hits >= 0.6).then_some(bytes * hits)
+            // Further on, a shared cache owes its hits to the speed of the sweep, which few programs match.
+            (hits >= 0.9).then_some(bytes * hits)
         };
         self.floor().into_iter().filter(|_| miss > hit).filter_map(held).max_by(f64::total_cmp)
     }

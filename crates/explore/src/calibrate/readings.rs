@@ -27,6 +27,12 @@ pub struct Pipeline {
     /// Instructions in a cycle.
     pub width: f64,
     pub taken_branch: f64,
+    /// A taken branch to a few instructions that span a boundary of so many bytes, but none of more.
+    pub across: [(u32, f64); 2],
+    /// A call or a return.
+    pub call: f64,
+    /// For each of many independent loads that miss in one set.
+    pub same_set: f64,
     /// From a store's data to the result of a load that reads it.
     pub word_forwarding: f64,
     pub byte_forwarding: f64,

@@ -68,6 +68,12 @@ impl Settings {
             }
         }
         self.rounded(&key("taken_branches"), 1.0 / pipeline.taken_branch, 1);
+        if let Some((bytes, cycles)) = pipeline.across.into_iter().find(|across| across.1 > pipeline.taken_branch + 0.5)
+        {
+            self.set(&key("fetch_bytes"), bytes, format!("{cycles:.1} cycles for a jump to code that spans two"));
+        }
+        self.rounded(&key("call_bubble"), (pipeline.call - pipeline.taken_branch).max(0.0), 0);
+        self.rounded(&key("set_interval"), pipeline.same_set, 0);
         let renames = pipeline.word_forwarding < pipeline.byte_forwarding / 2.0;
         self.set(&key("renames_memory"), renames, format!("{:.1} cycles for a word", pipeline.word_forwarding.abs()));
         self.rounded(&key("store_forwarding"), pipeline.byte_forwarding, 0);

@@ -25,6 +25,8 @@ pub(super) fn core(s: &mut Settings) -> OutOfOrder {
     OutOfOrder {
         fetch_width: s.number_or(&key("fetch_width"), 1..=MAX_WIDTH, dispatch_width),
         taken_branches: s.number_or(&key("taken_branches"), 1..=MAX_WIDTH, 1),
+        fetch_bytes: s.optional(&key("fetch_bytes"), |s, key| s.power_of_two(key, 16..=256)).unwrap_or(0),
+        call_bubble: s.number_or(&key("call_bubble"), 0..=16, 0),
         dispatch_width,
         commit_width: s.number_or(&key("commit_width"), 1..=MAX_WIDTH, dispatch_width),
         window,
@@ -36,6 +38,7 @@ pub(super) fn core(s: &mut Settings) -> OutOfOrder {
         float_store_forwarding: s.number_or(&key("float_store_forwarding"), 0..=MAX_LATENCY, store_forwarding),
         renames_memory: s.flag_or(&key("renames_memory"), false),
         outstanding_misses: s.number_or(&key("outstanding_misses"), 1..=256, 8),
+        set_interval: s.number_or(&key("set_interval"), 0..=MAX_LATENCY, 0),
         memory_bytes_per_cycle: s.number_or("memory.bytes_per_cycle", 1..=1024, 8),
         micro_fusion: s.flag_or(&key("micro_fusion"), false),
         macro_fusion: s.choice_or_first(&key("macro_fusion"), &fusions),

@@ -143,12 +143,14 @@ pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
                 }
             }
         });
-        let cycles = |samples: &mut Vec<f64>| (quantile(samples, QUIET_SHARE) * hertz).max(0.0);
-        let curve = Curve(amounts.into_iter().zip(samples.iter_mut().map(cycles)).collect());
+        // Of a cache that other cores share, a program gets the usual part and not the best.
+        let share = if index < 2 { QUIET_SHARE } else { 0.5 };
+        let curve = samples.iter_mut().map(|samples| (quantile(samples, share) * hertz).max(0.0));
+        let curve = Curve(amounts.into_iter().zip(curve).collect());
         let extra = match index {
             0 => 0.0,
             1 => (quantile(&mut hits, 0.0) - first_level) * hertz,
-            _ => cycles(&mut hits),
+            _ => quantile(&mut hits, QUIET_SHARE) * hertz,
         };
         levels.push(Level { extra, curve });
     }

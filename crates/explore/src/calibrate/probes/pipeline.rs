@@ -15,6 +15,16 @@ macro_rules! on_random_bits {
     };
 }
 
+/// Jumps from one short run of code to the next. Each starts at this offset in a line, and is six bytes long.
+macro_rules! jumps_across {
+    ($offset:literal) => {
+        kernel!(
+            []
+            [".rept 15", "jmp 3f", ".p2align 6", concat!(".skip ", $offset), "3:", "xor eax, eax", "xor ecx, ecx", ".endr"]
+        )
+    };
+}
+
 /// Enters the probes, and returns what reads their results.
 pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
     let conditional = on_random_bits!("add rax, rax", "jc 3f", "nop", "3:");
@@ -23,9 +33,12 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
         ".rept 12", "add r8, rcx", "mov r9, [rdi]", "mov r10, rcx", "pand xmm0, xmm1",
         "add r11, rcx", "mov r12, [rdi + 8]", "xor eax, eax", "pand xmm2, xmm1", ".endr"
     ]);
-    let kernels: [(Kernel, u32, u64); 8] = [
+    let kernels: [(Kernel, u32, u64); 11] = [
         (mix, 97, 0),
         (kernel!([] [".rept 15", "jmp 3f", ".p2align 5", "3:", ".endr"]), 16, 0),
+        (jumps_across!(30), 16, 0),
+        (jumps_across!(62), 16, 0),
+        (kernel!(["jmp 2f", ".p2align 6", "3:", "ret"] [".rept 16", "call 3b", ".endr"]), 32, 0),
         (kernel!([] [".rept 16", "mov [rdi], rax", "mov rax, [rdi]", "imul rax, rax", ".endr"]), 16, 0),
         (kernel!([] [".rept 16", "mov [rdi], al", "movzx eax, byte ptr [rdi]", "imul rax, rax", ".endr"]), 16, 0),
         (kernel!([] [".rept 16", "movsd [rdi], xmm0", "movsd xmm0, [rdi]", ".endr"]), 16, 0),
@@ -35,12 +48,18 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
     ];
     // SAFETY: baseline instructions, which address the first two words of their page.
     let lanes = kernels.map(|(kernel, units, first)| race.enter(unsafe { Probe::new(kernel, units, &[first]) }));
+    let one_set = kernel!([] ["mov rax, rdi", ".rept 32", "mov rcx, [rax]", "add rax, 4096", ".endr"]);
+    // SAFETY: baseline instructions, which read the start of each of the 32 pages.
+    let same_set = race.enter(unsafe { Probe::new(one_set, 32, &[1; 32 * 512]) });
     move |race| {
-        let [slot, taken_branch, word, byte, float, indexed_load, predicted, random] =
+        let [slot, taken_branch, across_32, across_64, call, word, byte, float, indexed_load, predicted, random] =
             lanes.map(|lane| race.cycles(lane));
         Pipeline {
             width: 1.0 / slot,
             taken_branch,
+            across: [(32, across_32), (64, across_64)],
+            call,
+            same_set: race.cycles(same_set),
             // The multiplication is there to keep the chain slower than the ports.
             word_forwarding: word - MULTIPLY_CYCLES,
             byte_forwarding: byte - MULTIPLY_CYCLES,
