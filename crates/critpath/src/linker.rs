@@ -236,7 +236,9 @@ impl Linker {
         if missed {
             let Served { level, prefetched, .. } = access.served;
             self.lines[line_entry(line)] = (line, pair);
-            node.miss = self.shape.delay(&self.shape.data_latencies, access.served);
+            let is_there = prefetched && self.shape.prefetches_to_first;
+            let served = if is_there { Served { level: 0, prefetched: false, ..access.served } } else { access.served };
+            node.miss = self.shape.delay(&self.shape.data_latencies, served);
             node.reach += node.miss + if level == Served::MEMORY { self.shape.line_bytes as u16 } else { 0 };
             node.flags |= flag::MISS
                 | if level > 0 { flag::FILLS } else { 0 }

@@ -31,6 +31,8 @@ pub struct Shape {
     pub mispredict_penalty: u16,
     pub indirect_penalty: u16,
     pub line_bytes: u32,
+    /// Prefetched data waits in the first level.
+    pub prefetches_to_first: bool,
     pub memory_bytes_per_cycle: u32,
     /// What finding a line at each level adds to a hit, with memory last.
     pub data_latencies: Vec<u32>,
@@ -79,6 +81,7 @@ impl Shape {
             mispredict_penalty: capped(machine.mispredict_penalty()),
             indirect_penalty: capped(machine.indirect_penalty()),
             line_bytes: machine.l1d.map_or(64, |cache| cache.line),
+            prefetches_to_first: machine.prefetcher.is_some_and(|prefetcher| prefetcher.fills_l1d),
             memory_bytes_per_cycle: 1,
             data_latencies: latencies(machine.l1d),
             fetch_latencies: latencies(machine.l1i),

@@ -122,6 +122,8 @@ pub struct Prefetcher {
     pub streams: u32,
     /// The longest step, in lines, of a stream without a constant stride.
     pub max_gap: u32,
+    /// Streams of data come all the way, into the first level.
+    pub fills_l1d: bool,
 }
 
 /// How the front end guesses where control goes.

@@ -83,6 +83,7 @@ fn the_bus_bounds_demanded_and_prefetched_lines_alike() {
         Steady::of(&["memory.bytes_per_cycle=10"], |turn| [load(1, 0, turn * 64, served)]).takes(6.4);
     }
     Steady::of(&[], |turn| [load(1, 1, turn * 64, prefetched)]).takes(14.0);
+    Steady::of(&["prefetcher.fills_l1d=true"], |turn| [load(1, 1, turn * 64, prefetched)]).takes(4.0);
 }
 
 #[test]
@@ -309,7 +310,8 @@ fn a_fused_comparison_needs_a_port_that_can_branch() {
     let mut graph = Graph::new(&core(&overrides), Options::default());
     let pair = [Instruction { site: 0, ops: &[compare] }, Instruction { site: 1, ops: &[jump] }];
     let block = graph.prepare(&pair, Categories::NONE);
-    let turn = Execution { function: 0, counters: 0, accesses: &[], taken: false, mispredicted: false, extra_cycles: 0 };
+    let turn =
+        Execution { function: 0, counters: 0, accesses: &[], taken: false, mispredicted: false, extra_cycles: 0 };
     (0..1000).for_each(|_| graph.execute(&block, &turn));
     assert_eq!(graph.end_window().cycles[0] / 100, 10);
 }

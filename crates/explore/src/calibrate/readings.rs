@@ -31,8 +31,6 @@ pub struct Pipeline {
     pub across: [(u32, f64); 2],
     /// A call or a return.
     pub call: f64,
-    /// For each of many independent loads that miss in one set.
-    pub same_set: f64,
     /// From a store's data to the result of a load that reads it.
     pub word_forwarding: f64,
     pub byte_forwarding: f64,
@@ -61,4 +59,8 @@ pub struct Memory {
     /// For each of many independent loads.
     pub scattered: f64,
     pub bytes_per_cycle: f64,
+    /// For each of many independent loads that miss in one set of the first level.
+    pub same_set: f64,
+    /// Of a load that follows a pointer to the next line, with the lines in the second level.
+    pub in_order: f64,
 }

@@ -73,7 +73,6 @@ impl Settings {
             self.set(&key("fetch_bytes"), bytes, format!("{cycles:.1} cycles for a jump to code that spans two"));
         }
         self.rounded(&key("call_bubble"), (pipeline.call - pipeline.taken_branch).max(0.0), 0);
-        self.rounded(&key("set_interval"), pipeline.same_set, 0);
         let renames = pipeline.word_forwarding < pipeline.byte_forwarding / 2.0;
         self.set(&key("renames_memory"), renames, format!("{:.1} cycles for a word", pipeline.word_forwarding.abs()));
         self.rounded(&key("store_forwarding"), pipeline.byte_forwarding, 0);
@@ -163,6 +162,11 @@ impl Settings {
                 self.set("l1i.miss_penalty", whole(penalty), "as for data".into());
             }
         }
+        if let Some(second) = readings.caches.get(1) {
+            let note = format!("{:.1} extra cycles along a stream", memory.in_order.max(0.0));
+            self.set("prefetcher.fills_l1d", memory.in_order < second.extra / 2.0, note);
+        }
+        self.rounded("out_of_order.set_interval", memory.same_set, 0);
         self.rounded("memory.bytes_per_cycle", memory.bytes_per_cycle, 1);
         self.rounded("out_of_order.outstanding_misses", memory.extra / memory.scattered, 1);
     }

@@ -38,7 +38,6 @@ fn readings() -> Readings {
             taken_branch: 0.52,
             across: [(32, 0.6), (64, 2.0)],
             call: 2.4,
-            same_set: 3.1,
             word_forwarding: 5.0,
             byte_forwarding: 5.1,
             float_forwarding: 7.0,
@@ -51,7 +50,7 @@ fn readings() -> Readings {
             level(512 << 10, 512 << 10, 11.0, 60.0),
             level(6 << 20, 32 << 20, 60.0, 400.0),
         ],
-        memory: Memory { extra: 400.0, scattered: 25.0, bytes_per_cycle: 5.2 },
+        memory: Memory { extra: 400.0, scattered: 25.0, bytes_per_cycle: 5.2, same_set: 3.1, in_order: 1.0 },
         translation: curve(ladder(16, 8192, 8), |pages| {
             (if pages > 96.0 { 7.0 } else { 0.0 }) + if pages > 2048.0 { 40.0 } else { 0.0 }
         }),
@@ -79,6 +78,7 @@ fn assert_is_the_made_up_core(Calibration { machine, unclear }: &Calibration) {
     assert_eq!((core.outstanding_misses, core.memory_bytes_per_cycle, machine.memory_latency), (16, 5, 340));
     let caches: Vec<_> = machine.l1d.iter().chain(&machine.outer).map(|c| (c.size >> 10, c.miss_penalty)).collect();
     assert_eq!(caches, [(32, 11), (512, 49), (6 << 10, 0)]);
+    assert!(machine.prefetcher.is_some_and(|prefetcher| prefetcher.fills_l1d));
     let tlbs = [machine.dtlb, machine.l2tlb].map(|tlb| tlb.map(|tlb| (tlb.entries, tlb.miss_penalty)));
     assert_eq!(tlbs, [Some((96, 7)), Some((2048, 40))]);
 }

@@ -53,7 +53,7 @@ pub struct Streams {
 
 impl Streams {
     pub fn new(prefetcher: Prefetcher, line_shift: u32) -> Self {
-        let Prefetcher { streams, max_gap } = prefetcher;
+        let Prefetcher { streams, max_gap, .. } = prefetcher;
         let rules = Rules { page_shift: PAGE_SHIFT - line_shift, slot_shift: u32::BITS - streams.ilog2(), max_gap };
         Self { rules, trails: vec![0; streams as usize].into() }
     }

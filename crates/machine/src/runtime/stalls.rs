@@ -32,7 +32,7 @@ impl Misses {
 pub struct Served {
     /// Where the line was: 0 is the first level, 1 and 2 the outer ones, or [`Served::MEMORY`].
     pub level: u8,
-    /// The prefetcher had brought the line from there into level 1.
+    /// The prefetcher had brought the line from there into level 1, or into level 0 if it `fills_l1d`.
     pub prefetched: bool,
     /// The latency that translation added.
     pub tlb_cycles: u16,
@@ -87,9 +87,11 @@ fn price(machine: &Machine, outcome: Outcome) -> (Misses, Served) {
     let tlb_cycles: u32 = tlbs.clone().take(missed_tlbs).map(|tlb| tlb.miss_penalty).sum();
 
     let from_memory = missed_caches > machine.outer.len();
-    let prefetched = outcome & FORESEEN != 0 && missed_caches > 1;
+    let fills_first = kind != Record::FETCH && machine.prefetcher.is_some_and(|prefetcher| prefetcher.fills_l1d);
+    let filled_level = usize::from(!fills_first);
+    let prefetched = outcome & FORESEEN != 0 && missed_caches > filled_level;
     let waits_for_memory = from_memory && !prefetched;
-    let levels = cache.iter().chain(&machine.outer).take(if prefetched { 1 } else { missed_caches });
+    let levels = cache.iter().chain(&machine.outer).take(if prefetched { filled_level } else { missed_caches });
     let penalties: u32 = levels.map(|level| level.miss_penalty).sum();
     let latency = tlb_cycles + penalties + if waits_for_memory { machine.memory_latency } else { 0 };
     let stall = exposed(machine, kind, latency, from_memory);

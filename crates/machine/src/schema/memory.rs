@@ -98,6 +98,7 @@ fn prefetcher(s: &mut Settings, _table: &str) -> Prefetcher {
     Prefetcher {
         streams: s.optional("prefetcher.streams", |s, key| s.power_of_two(key, 2..=65_536)).unwrap_or(256),
         max_gap: s.number_or("prefetcher.max_gap", 0..=8, 4),
+        fills_l1d: s.flag_or("prefetcher.fills_l1d", false),
     }
 }
 

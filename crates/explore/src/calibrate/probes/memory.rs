@@ -39,6 +39,10 @@ impl Arena {
         lines.sort_unstable();
         lines.dedup();
         self.random.shuffle(&mut lines);
+        self.link_in_order(lines)
+    }
+
+    fn link_in_order(&mut self, lines: Vec<usize>) -> Ring {
         let start = self.lines.as_mut_ptr();
         for (&line, &next) in lines.iter().zip(lines.iter().cycle().skip(1)) {
             self.lines[line] = Line(start.wrapping_add(next));
@@ -71,8 +75,12 @@ impl Arena {
 
     /// The least seconds for a step round a ring of these lines, once the caches have settled.
     fn best_step(&mut self, lines: Vec<usize>) -> f64 {
+        let ring = self.link(lines);
+        self.best_step_round(&ring)
+    }
+
+    fn best_step_round(&self, Ring(lines): &Ring) -> f64 {
         const STEPS: usize = 2048;
-        let Ring(lines) = self.link(lines);
         let mut at = self.follow(lines[0], 3 * lines.len());
         (0..4).map(|_| seconds(|| at = self.follow(at, STEPS))).fold(f64::INFINITY, f64::min) / STEPS as f64
     }
@@ -160,7 +168,7 @@ pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
 pub fn main_memory(hertz: f64, duration: Duration) -> Memory {
     const SPAN: usize = 4 << 20;
     let mut arena = Arena::new(SPAN);
-    let (mut chased, mut scattered, mut streamed) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut chased, mut scattered, mut streamed, mut same_set, mut in_order] = [const { Vec::new() }; _];
     repeat_for(duration, || {
         let ring = arena.sparse_ring(SHORT_CHAIN, SPAN);
         arena.flush(ring.0.iter().copied());
@@ -172,10 +180,21 @@ pub fn main_memory(hertz: f64, duration: Duration) -> Memory {
 
         arena.flush(0..SPAN / LINE);
         streamed.push(seconds(|| arena.touch(0..SPAN / LINE)) / SPAN as f64);
+
+        // So many rows that no load finds its line still on the way from the column before.
+        const ROWS: usize = 256;
+        let column = |x: usize| arena.touch((0..ROWS).map(|y| y * LINES_PER_PAGE + x / 4));
+        same_set.push(seconds(|| (0..4 * LINES_PER_PAGE).for_each(column)) / (4 * LINES_PER_PAGE * ROWS) as f64);
+
+        let [short, long] = [8 << 10, 192 << 10].map(|bytes| {
+            let ring = arena.link_in_order((0..bytes / LINE).collect());
+            arena.best_step_round(&ring)
+        });
+        in_order.push(long - short);
     });
-    let [extra, scattered, per_byte] =
-        [chased, scattered, streamed].map(|mut samples| quantile(&mut samples, QUIET_SHARE) * hertz);
-    Memory { extra, scattered, bytes_per_cycle: 1.0 / per_byte }
+    let [extra, scattered, per_byte, same_set, in_order] = [chased, scattered, streamed, same_set, in_order]
+        .map(|mut samples| quantile(&mut samples, QUIET_SHARE) * hertz);
+    Memory { extra, scattered, bytes_per_cycle: 1.0 / per_byte, same_set, in_order }
 }
 
 /// Against a number of pages, what a load from each costs beyond one from as many lines that lie side by side.

@@ -48,9 +48,6 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
     ];
     // SAFETY: baseline instructions, which address the first two words of their page.
     let lanes = kernels.map(|(kernel, units, first)| race.enter(unsafe { Probe::new(kernel, units, &[first]) }));
-    let one_set = kernel!([] ["mov rax, rdi", ".rept 32", "mov rcx, [rax]", "add rax, 4096", ".endr"]);
-    // SAFETY: baseline instructions, which read the start of each of the 32 pages.
-    let same_set = race.enter(unsafe { Probe::new(one_set, 32, &[1; 32 * 512]) });
     move |race| {
         let [slot, taken_branch, across_32, across_64, call, word, byte, float, indexed_load, predicted, random] =
             lanes.map(|lane| race.cycles(lane));
@@ -59,7 +56,6 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
             taken_branch,
             across: [(32, across_32), (64, across_64)],
             call,
-            same_set: race.cycles(same_set),
             // The multiplication is there to keep the chain slower than the ports.
             word_forwarding: word - MULTIPLY_CYCLES,
             byte_forwarding: byte - MULTIPLY_CYCLES,

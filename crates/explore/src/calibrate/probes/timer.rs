@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Repeats its body this many times. The pointer is to pages of its own.
+/// Repeats its body this many times. The pointer is to a page of its own.
 pub type Kernel = unsafe fn(iterations: u64, data: *mut u8);
 
 /// Makes a [`Kernel`] from Intel-syntax lines that run before, in and after its loop.
@@ -33,7 +33,6 @@ pub(super) use kernel;
 pub const MULTIPLY_CYCLES: f64 = 3.0;
 const SAMPLE: Duration = Duration::from_micros(15);
 
-#[derive(Clone)]
 #[repr(align(4096))]
 struct Page([u64; 512]);
 
@@ -42,23 +41,23 @@ pub struct Probe {
     kernel: Kernel,
     /// How much work an iteration does.
     units: f64,
-    pages: Vec<Page>,
+    page: Box<Page>,
 }
 
 impl Probe {
-    /// The data is a page of zeros with `words` at its start, and more pages if the words need them.
+    /// The data is a page of zeros with `words` at its start.
     ///
     /// # Safety
-    /// The host must have the kernel's instructions, and the kernel must stay within those pages.
+    /// The host must have the kernel's instructions, and the kernel must stay within that page.
     pub unsafe fn new(kernel: Kernel, units: u32, words: &[u64]) -> Self {
-        let mut pages = vec![Page([0; 512]); words.len().div_ceil(512).max(1)];
-        pages.iter_mut().flat_map(|page| &mut page.0).zip(words).for_each(|(place, word)| *place = *word);
-        Self { kernel, units: units.into(), pages }
+        let mut page = Box::new(Page([0; 512]));
+        page.0[..words.len()].copy_from_slice(words);
+        Self { kernel, units: units.into(), page }
     }
 
-    pub fn seconds(&mut self, iterations: u64) -> f64 {
+    fn seconds(&mut self, iterations: u64) -> f64 {
         // SAFETY: the promise made to `new`.
-        seconds(|| unsafe { (self.kernel)(iterations, self.pages.as_mut_ptr().cast()) })
+        seconds(|| unsafe { (self.kernel)(iterations, self.page.0.as_mut_ptr().cast()) })
     }
 
     /// How many iterations make one sample.

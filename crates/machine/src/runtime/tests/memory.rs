@@ -28,7 +28,7 @@ fn random_tlb(rng: &mut Rng, ways: Option<u32>) -> Tlb {
 }
 
 fn random_prefetcher(rng: &mut Rng) -> Prefetcher {
-    Prefetcher { streams: 2 << rng.u32(..8), max_gap: rng.u32(..=8) }
+    Prefetcher { streams: 2 << rng.u32(..8), max_gap: rng.u32(..=8), fills_l1d: false }
 }
 
 /// Half of them have none of the keys of large cores.
@@ -202,6 +202,18 @@ fn the_prefetcher_hides_memory_from_streams_and_leaves_the_first_level_alone() {
     assert_eq!(last_level_misses(&|index| (1 << 30) + (index % 4) * (1 << 20) + index / 4 * 64), 4 * 2);
     assert_eq!(last_level_misses(&|index| (1 << 30) + index * 4096), LINES);
     assert!(last_level_misses(&|index| (1 << 30) + index * index % 1_000_003 * 4160) > LINES * 99 / 100);
+}
+
+#[test]
+fn a_prefetcher_that_fills_the_first_level_spares_data_the_second() {
+    let cycles = |fills: bool, kind| {
+        let fills = format!("prefetcher.fills_l1d={fills}");
+        let machine = load("zen3", &[&fills, "out_of_order.window=1", "dtlb=absent", "memory.bytes_per_cycle=64"]);
+        misses_of(&machine, kind, (0..1000).map(|line| (1 << 30) + line * 64)).cycles
+    };
+    // After the first two, a line takes a cycle on the bus in place of the second level's eight.
+    assert_eq!(cycles(false, Record::LOAD) - cycles(true, Record::LOAD), 998 * 7);
+    assert_eq!(cycles(false, Record::FETCH), cycles(true, Record::FETCH));
 }
 
 #[test]
