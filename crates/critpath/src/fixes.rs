@@ -2,6 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
+use whyslow_profile::Estimate;
+
 use crate::evaluator::{Batch, Evaluator, Progress, Stretch};
 use crate::sample::Sample;
 use crate::shape::Shape;
@@ -22,6 +24,8 @@ pub struct Fix {
     pub category: Category,
     /// As a share of all cycles.
     pub saving: f64,
+    /// Of `saving`, from the choice of the sample.
+    pub variance: f64,
 }
 
 /// Two fixes made together. They pay only together if this saves more than their sum, and either is enough if less.
@@ -31,6 +35,7 @@ pub struct FixPair {
     pub first: usize,
     pub second: usize,
     pub saving: f64,
+    pub variance: f64,
 }
 
 /// Both lists have the largest saving first. Neither has a category that only hardware can change.
@@ -45,7 +50,7 @@ pub(crate) struct Trial<'a> {
     pub groups: &'a [Categories],
     pub sample: &'a Sample,
     pub lanes: Lanes,
-    pub place_of: &'a dyn Fn(u32) -> u32,
+    pub place_of: &'a dyn Fn(u32, Category) -> u32,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +58,7 @@ struct Candidate {
     change: (u32, Category),
     critical_cycles: f64,
     event_cycles: f64,
-    saving: f64,
+    saving: Estimate,
 }
 
 fn most_first(candidates: &mut [Candidate], key: impl Fn(&Candidate) -> f64) {
@@ -65,7 +70,7 @@ impl Trial<'_> {
         let mut candidates = self.candidates(slack);
         let changes: Vec<_> = candidates.iter().map(|candidate| vec![candidate.change]).collect();
         candidates.iter_mut().zip(self.savings(&changes)).for_each(|(candidate, saving)| candidate.saving = saving);
-        most_first(&mut candidates, |candidate| candidate.saving);
+        most_first(&mut candidates, |candidate| candidate.saving.value);
 
         let cycles = self.sample.cycles() as f64;
         let promise = |index: usize| {
@@ -78,25 +83,24 @@ impl Trial<'_> {
         paired.sort_unstable();
         let mut pairs = Vec::new();
         for (position, &first) in paired.iter().enumerate() {
-            pairs.extend(paired[position + 1..].iter().map(|&second| FixPair { first, second, saving: 0.0 }));
+            pairs.extend(paired[position + 1..].iter().map(|&second| FixPair { first, second, saving: 0.0, variance: 0.0 }));
         }
         let both = |pair: &FixPair| vec![candidates[pair.first].change, candidates[pair.second].change];
         let savings = self.savings(&pairs.iter().map(both).collect::<Vec<_>>());
-        pairs.iter_mut().zip(savings).for_each(|(pair, saving)| pair.saving = saving);
+        pairs.iter_mut().zip(savings).for_each(|(pair, saving)| (pair.saving, pair.variance) = (saving.value, saving.variance));
         pairs.sort_by(|a, b| b.saving.total_cmp(&a.saving));
 
-        let fix = |Candidate { change: (place, category), saving, .. }| Fix { place, category, saving };
+        let fix = |Candidate { change: (place, category), saving, .. }| Fix { place, category, saving: saving.value, variance: saving.variance };
         Fixes { singles: candidates.into_iter().map(fix).collect(), pairs }
     }
 
     fn candidates(&self, slack: &Slack) -> Vec<Candidate> {
         let mut found = FxHashMap::default();
         for site in &slack.sites {
-            let place = (self.place_of)(site.site);
             for category in Category::ALL.into_iter().filter(|category| !category.is_hardware()) {
                 if site.event_cycles[category as usize] > 0.0 {
-                    let change = (place, category);
-                    let blank = Candidate { change, critical_cycles: 0.0, event_cycles: 0.0, saving: 0.0 };
+                    let change = ((self.place_of)(site.site, category), category);
+                    let blank = Candidate { change, critical_cycles: 0.0, event_cycles: 0.0, saving: Estimate::default() };
                     let candidate = found.entry(change).or_insert(blank);
                     candidate.critical_cycles += site.critical_cycles[category as usize];
                     candidate.event_cycles += site.event_cycles[category as usize];
@@ -112,7 +116,7 @@ impl Trial<'_> {
         candidates
     }
 
-    pub fn savings(&self, changes: &[Vec<(u32, Category)>]) -> Vec<f64> {
+    pub fn savings(&self, changes: &[Vec<(u32, Category)>]) -> Vec<Estimate> {
         if changes.is_empty() {
             return Vec::new();
         }
@@ -120,7 +124,8 @@ impl Trial<'_> {
         let mut evaluator = Evaluator::new(self.shape, scenarios, self.lanes);
         let mut groups: FxHashMap<Vec<Categories>, u16> = FxHashMap::default();
         let mut group_of_site = FxHashMap::default();
-        let mut saved = vec![0.0; changes.len()];
+        let (mut saved, mut latest) = (vec![Estimate::default(); changes.len()], vec![None; changes.len()]);
+        let all_cycles = self.sample.cycles().max(1) as f64;
         let (mut nodes, mut progress) = (Vec::new(), Vec::new());
         for piece in &self.sample.pieces {
             nodes.clone_from(&piece.nodes);
@@ -141,19 +146,22 @@ impl Trial<'_> {
             evaluator.restart();
             evaluator.run(Batch { nodes: &nodes, stretches, weight: 1 }, table, total, &mut progress);
             let baseline = table[scenarios] as f64;
-            for (saved, &cycles) in saved.iter_mut().zip(&table[scenarios + 1..]) {
-                *saved += piece.stands_for as f64 * (baseline - cycles as f64) / baseline.max(1.0);
+            let weight = piece.stands_for as f64 / all_cycles;
+            let unseen = 1.0 - piece.cycles as f64 / piece.stands_for as f64;
+            for ((saved, latest), &cycles) in saved.iter_mut().zip(&mut latest).zip(&table[scenarios + 1..]) {
+                let share = (baseline - cycles as f64) / baseline.max(1.0);
+                // Neighbouring strata differ about as much as the pieces within one.
+                let step = weight * (share - latest.replace(share).unwrap_or(share));
+                *saved += Estimate { value: weight * share, variance: unseen * step * step / 2.0 };
             }
         }
-        let cycles = self.sample.cycles().max(1) as f64;
-        saved.into_iter().map(|saved| saved / cycles).collect()
+        saved
     }
 
     /// What the baseline and each change idealise at `site`.
     fn ideal_at(&self, site: u32, always: Categories, changes: &[Vec<(u32, Category)>]) -> Vec<Categories> {
-        let here = (self.place_of)(site);
         let changed = changes.iter().map(|change| {
-            change.iter().filter(|(place, _)| *place == here).fold(always, |set, &(_, category)| set | category)
+            change.iter().filter(|&&(place, category)| place == (self.place_of)(site, category)).fold(always, |set, &(_, category)| set | category)
         });
         std::iter::once(always).chain(changed).collect()
     }

@@ -133,6 +133,11 @@ impl Graph {
         self.ledger.restart();
     }
 
+    /// Raises [`Options::retain`], for a run that has turned out to be long.
+    pub fn retain(&mut self, micro_ops: usize) {
+        self.sample.capacity = self.sample.capacity.max(micro_ops);
+    }
+
     /// What follows counts `weight` times.
     pub fn measure(&mut self, weight: u64) {
         self.flush(true);
@@ -249,16 +254,16 @@ impl Graph {
     }
 
     /// The fixes that would save most. `place_of` gathers sites into what one fix changes, such as a line or a loop.
-    pub fn fixes(&self, slack: &Slack, place_of: impl Fn(u32) -> u32) -> Fixes {
+    pub fn fixes(&self, slack: &Slack, place_of: impl Fn(u32, Category) -> u32) -> Fixes {
         self.trial(&place_of).search(slack)
     }
 
     /// The share of all cycles that each change saves. A change idealises some categories, each in one place.
-    pub fn what_if(&self, changes: &[Vec<(u32, Category)>], place_of: impl Fn(u32) -> u32) -> Vec<f64> {
-        self.trial(&place_of).savings(changes)
+    pub fn what_if(&self, changes: &[Vec<(u32, Category)>], place_of: impl Fn(u32, Category) -> u32) -> Vec<f64> {
+        self.trial(&place_of).savings(changes).iter().map(|saving| saving.value).collect()
     }
 
-    fn trial<'a>(&'a self, place_of: &'a dyn Fn(u32) -> u32) -> Trial<'a> {
+    fn trial<'a>(&'a self, place_of: &'a dyn Fn(u32, Category) -> u32) -> Trial<'a> {
         Trial { shape: &self.shape, groups: &self.groups, sample: &self.sample, lanes: self.options.lanes, place_of }
     }
 }

@@ -22,7 +22,7 @@ pub struct Piece {
 /// is missed, and the sample cannot lock on to a loop's period.
 pub struct Sample {
     pub pieces: Vec<Piece>,
-    capacity: usize,
+    pub capacity: usize,
     held: usize,
     /// The last stratum is complete once it has this many cycles.
     stratum: u64,

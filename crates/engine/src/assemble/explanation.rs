@@ -4,19 +4,32 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use whyslow_critpath::Slack;
-use whyslow_profile::{Criticality, Estimate, Explanation, Extent, Fix, LocationId, UnitUse, Variances};
+use whyslow_profile::{Category, Criticality, Estimate, Explanation, Extent, Fix, Location, LocationId, UnitUse, Variances};
 use whyslow_stacks::FunctionId;
 
 use super::Assembler;
 use crate::costs::Executed;
 use crate::windows::Findings;
 
-/// What one fix changes: a source line, or an instruction that has none.
+/// How much a cycle off the critical path counts in the choice of the instruction that stands for a place.
+const TIE_BREAK: f64 = 1e-3;
+
+/// What one fix changes.
 struct Place {
-    /// Of the instruction with the most cycles on a critical path, and those cycles.
+    /// Of the instruction that loses the most cycles to the fix's category, and those cycles.
     location: LocationId,
-    critical_cycles: f64,
+    cycles: f64,
     extent: Extent,
+}
+
+/// A fix is made to a line. Without lines, a miss or a branch still stands alone, but a chain of latencies does not.
+fn extent(category: Category, at: &Location) -> Extent {
+    match category {
+        Category::Imiss => Extent::Function,
+        _ if at.line > 0 => Extent::Line,
+        Category::Bmisp | Category::Dmiss => Extent::Instruction,
+        _ => Extent::Function,
+    }
 }
 
 impl<E: Executed> Assembler<'_, E> {
@@ -57,32 +70,39 @@ impl<E: Executed> Assembler<'_, E> {
     /// `locations` are those of the sites of `slack`.
     fn add_fixes(&self, explanation: &mut Explanation, findings: &Findings, slack: &Slack, locations: &[LocationId]) {
         let (mut places, mut ids) = (Vec::<Place>::new(), FxHashMap::default());
-        let mut place_of = vec![u32::MAX; findings.sites.len()];
+        let mut place_of = vec![[u32::MAX; Category::COUNT]; findings.sites.len()];
         for (site, &location) in slack.sites.iter().zip(locations) {
             let at = self.builder.location_at(location);
-            let extent = if at.line > 0 { Extent::Line } else { Extent::Instruction };
-            let key = (at.function, at.file, at.line, (at.line == 0).then_some(at.address));
-            let critical_cycles = site.critical_cycles.iter().sum();
-            let id = *ids.entry(key).or_insert(places.len());
-            match places.get_mut(id) {
-                None => places.push(Place { location, critical_cycles, extent }),
-                Some(place) if critical_cycles > place.critical_cycles => {
-                    *place = Place { location, critical_cycles, extent }
+            for category in Category::ALL.into_iter().filter(|category| !category.is_hardware()) {
+                let extent = extent(category, at);
+                let within = match extent {
+                    Extent::Instruction => Some((at.file, at.address)),
+                    Extent::Line => Some((at.file, at.line.into())),
+                    Extent::Function => None,
+                };
+                let id = *ids.entry((category, at.function, extent == Extent::Line, within)).or_insert(places.len());
+                let cycles = site.critical_cycles[category as usize] + site.event_cycles[category as usize] * TIE_BREAK;
+                match places.get_mut(id) {
+                    None => places.push(Place { location, cycles, extent }),
+                    Some(place) if cycles > place.cycles => *place = Place { location, cycles, extent },
+                    Some(_) => {}
                 }
-                Some(_) => {}
+                place_of[site.site as usize][category as usize] = id as u32;
             }
-            place_of[site.site as usize] = id as u32;
         }
-        let fixes = findings.graph.fixes(slack, |site| place_of[site as usize]);
+        let fixes = findings.graph.fixes(slack, |site, category| place_of[site as usize][category as usize]);
         let cycles = explanation.whole.cycles;
-        let part = |share: f64| Estimate { value: share * cycles.value, variance: share * share * cycles.variance };
+        let part = |share: f64, variance: f64| Estimate {
+            value: share * cycles.value,
+            variance: share.powi(2) * cycles.variance + cycles.value.powi(2) * variance,
+        };
         for fix in &fixes.singles {
             let Place { location, extent, .. } = places[fix.place as usize];
-            explanation.fixes.push(Fix { location, extent, category: fix.category, saving: part(fix.saving) });
+            explanation.fixes.push(Fix { location, extent, category: fix.category, saving: part(fix.saving, fix.variance) });
         }
         for pair in &fixes.pairs {
             let alone = fixes.singles[pair.first].saving + fixes.singles[pair.second].saving;
-            explanation.fix_interactions.insert((pair.first, pair.second), part(pair.saving - alone));
+            explanation.fix_interactions.insert((pair.first, pair.second), part(pair.saving - alone, pair.variance));
         }
     }
 
