@@ -83,14 +83,27 @@ impl Trial<'_> {
         paired.sort_unstable();
         let mut pairs = Vec::new();
         for (position, &first) in paired.iter().enumerate() {
-            pairs.extend(paired[position + 1..].iter().map(|&second| FixPair { first, second, saving: 0.0, variance: 0.0 }));
+            pairs.extend(paired[position + 1..].iter().map(|&second| FixPair {
+                first,
+                second,
+                saving: 0.0,
+                variance: 0.0,
+            }));
         }
         let both = |pair: &FixPair| vec![candidates[pair.first].change, candidates[pair.second].change];
         let savings = self.savings(&pairs.iter().map(both).collect::<Vec<_>>());
-        pairs.iter_mut().zip(savings).for_each(|(pair, saving)| (pair.saving, pair.variance) = (saving.value, saving.variance));
+        pairs
+            .iter_mut()
+            .zip(savings)
+            .for_each(|(pair, saving)| (pair.saving, pair.variance) = (saving.value, saving.variance));
         pairs.sort_by(|a, b| b.saving.total_cmp(&a.saving));
 
-        let fix = |Candidate { change: (place, category), saving, .. }| Fix { place, category, saving: saving.value, variance: saving.variance };
+        let fix = |Candidate { change: (place, category), saving, .. }| Fix {
+            place,
+            category,
+            saving: saving.value,
+            variance: saving.variance,
+        };
         Fixes { singles: candidates.into_iter().map(fix).collect(), pairs }
     }
 
@@ -100,7 +113,8 @@ impl Trial<'_> {
             for category in Category::ALL.into_iter().filter(|category| !category.is_hardware()) {
                 if site.event_cycles[category as usize] > 0.0 {
                     let change = ((self.place_of)(site.site, category), category);
-                    let blank = Candidate { change, critical_cycles: 0.0, event_cycles: 0.0, saving: Estimate::default() };
+                    let blank =
+                        Candidate { change, critical_cycles: 0.0, event_cycles: 0.0, saving: Estimate::default() };
                     let candidate = found.entry(change).or_insert(blank);
                     candidate.critical_cycles += site.critical_cycles[category as usize];
                     candidate.event_cycles += site.event_cycles[category as usize];
@@ -161,7 +175,10 @@ impl Trial<'_> {
     /// What the baseline and each change idealise at `site`.
     fn ideal_at(&self, site: u32, always: Categories, changes: &[Vec<(u32, Category)>]) -> Vec<Categories> {
         let changed = changes.iter().map(|change| {
-            change.iter().filter(|&&(place, category)| place == (self.place_of)(site, category)).fold(always, |set, &(_, category)| set | category)
+            change
+                .iter()
+                .filter(|&&(place, category)| place == (self.place_of)(site, category))
+                .fold(always, |set, &(_, category)| set | category)
         });
         std::iter::once(always).chain(changed).collect()
     }

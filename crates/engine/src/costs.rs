@@ -12,8 +12,6 @@ use crate::functions::FunctionMap;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Costs {
     pub cycles: u64,
-    /// The part of `cycles` that a trace does not show: the x86-64 front end's mispredictions.
-    pub untraced_cycles: u64,
     pub instructions: u64,
     pub loads: u64,
     pub stores: u64,

@@ -20,7 +20,6 @@ pub fn counted(blocks: &impl Executed, stacks: &Stacks, functions: &FunctionMap)
             blocks.for_each_cost(blocks.of_function(function), tally.counters, |_, _, costs| {
                 counted.instructions += costs.instructions;
                 counted.cycles += costs.cycles;
-                counted.untraced_cycles += costs.untraced_cycles;
             });
         }
         counted

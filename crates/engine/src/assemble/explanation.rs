@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use whyslow_critpath::Slack;
-use whyslow_profile::{Category, Criticality, Estimate, Explanation, Extent, Fix, Location, LocationId, UnitUse, Variances};
+use whyslow_profile::{
+    Category, Criticality, Estimate, Explanation, Extent, Fix, Location, LocationId, UnitUse, Variances,
+};
 use whyslow_stacks::FunctionId;
 
 use super::Assembler;
@@ -98,7 +100,12 @@ impl<E: Executed> Assembler<'_, E> {
         };
         for fix in &fixes.singles {
             let Place { location, extent, .. } = places[fix.place as usize];
-            explanation.fixes.push(Fix { location, extent, category: fix.category, saving: part(fix.saving, fix.variance) });
+            explanation.fixes.push(Fix {
+                location,
+                extent,
+                category: fix.category,
+                saving: part(fix.saving, fix.variance),
+            });
         }
         for pair in &fixes.pairs {
             let alone = fixes.singles[pair.first].saving + fixes.singles[pair.second].saving;

@@ -8,17 +8,19 @@
 use std::collections::BTreeMap;
 
 use whyslow_critpath::Graph;
-use whyslow_profile::{Breakdown, Categories, Cost, Estimate, Sampling, TopDown};
+use whyslow_profile::{Breakdown, Categories, Sampling};
 use whyslow_stacks::FunctionId;
 
-use super::spread::{SLOT_KINDS, Sums, quantities};
+use super::prediction::Mistakes;
+use super::spread::Sums;
+use super::values::{add_scaled, breakdown, due_to_mispredictions, quantities, settle};
 use super::{Rates, Seen, Windows, ideal};
 use crate::functions::FunctionMap;
 
 /// A function of which the windows saw this many instructions is estimated half from those.
 const HALF_TRUSTED_INSTRUCTIONS: f64 = 200.0;
-/// The standard deviation, as a share, that is assumed for the cycles of a function that no window met.
-const UNSEEN_DEVIATION: f64 = 0.5;
+/// The standard deviation, as a share, of what rests on an assumption rather than on the windows.
+const ASSUMED_DEVIATION: f64 = 0.5;
 
 /// What the tallies say of one function.
 #[derive(Clone, Copy, Default)]
@@ -26,8 +28,6 @@ pub struct Counted {
     pub instructions: u64,
     /// As `--detail fast` has them.
     pub cycles: u64,
-    /// The part of those that windows do not see.
-    pub untraced_cycles: u64,
     /// The cycles that the core slept for, which are not among the above.
     pub idle_cycles: u64,
 }
@@ -59,7 +59,7 @@ pub struct Findings<'a> {
     pub is_estimated: bool,
 }
 
-/// The functions that have the same categories idealised.
+/// The functions that have the same categories idealised, or all of them.
 struct Pool {
     values: Vec<f64>,
     fast_cycles: f64,
@@ -89,98 +89,147 @@ impl Scaling {
             return Self { factor: 0.0, borrowed: counted.cycles as f64, unseen };
         }
         let trust = (instructions / (instructions + HALF_TRUSTED_INSTRUCTIONS)).max(1.0 - unseen);
-        let factor = trust * (counted.cycles - counted.untraced_cycles) as f64 / seen.tap.yardstick;
+        let factor = trust * counted.cycles as f64 / seen.tap.yardstick;
         Self { factor, borrowed: (1.0 - trust) * counted.cycles as f64, unseen }
     }
 }
 
-fn add_scaled(sums: &mut [f64], terms: &[f64], factor: f64) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+/// One function's results, before they are scaled.
+struct Measured<'a> {
+    counted: &'a Counted,
+    seen: &'a Seen,
+    ideal: Categories,
+    scaling: Scaling,
+    /// Weighted, and without `needless`.
+    values: Vec<f64>,
+    /// What the predictor's short training added.
+    needless: Vec<f64>,
+}
+
+/// Adds the functions up, and their errors.
+struct Sum<'a> {
+    scenarios: &'a [Categories],
+    is_in_order: bool,
+    pools: BTreeMap<Option<Categories>, Pool>,
+    values: Vec<f64>,
+    /// What the yardsticks leave unexplained of each value.
+    residuals: Vec<Sums>,
+    /// What was estimated from other functions, and what was put down to training. Each may be wrong throughout.
+    assumed: [Vec<f64>; 2],
+    /// The summed variances of the cycles of functions that few windows met.
+    thin_variance: f64,
+}
+
+impl<'a> Sum<'a> {
+    fn new(windows: &'a Windows, functions: &[Measured]) -> Self {
+        let zeros = vec![0.0; windows.spread.sums.len()];
+        let mut pools = BTreeMap::new();
+        for function in functions.iter().filter(|function| function.scaling.factor > 0.0) {
+            for key in [None, Some(function.ideal)] {
+                let pool = pools.entry(key).or_insert_with(|| Pool { values: zeros.clone(), fast_cycles: 0.0 });
+                add_scaled(&mut pool.values, &function.values, function.scaling.factor);
+                pool.fast_cycles += function.counted.cycles as f64 - function.scaling.borrowed;
+            }
+        }
+        Self {
+            scenarios: windows.graph.scenarios(),
+            is_in_order: windows.predictor.is_none(),
+            pools,
+            residuals: windows.spread.sums.clone(),
+            assumed: [zeros.clone(), zeros.clone()],
+            values: zeros,
+            thin_variance: 0.0,
+        }
+    }
+
+    fn add(&mut self, function: &Measured) -> Option<Share> {
+        let (Measured { counted, ideal, scaling, .. }, tap) = (function, &function.seen.tap);
+        if counted.instructions + counted.cycles + counted.idle_cycles == 0 {
+            return None;
+        }
+        let mut values = vec![0.0; self.values.len()];
+        match [Some(*ideal), None].iter().filter_map(|key| self.pools.get(key)).find(|pool| pool.fast_cycles > 0.0) {
+            Some(pool) => add_scaled(&mut values, &pool.values, scaling.borrowed / pool.fast_cycles),
+            None => values[..self.scenarios.len()].fill(scaling.borrowed),
+        }
+        add_scaled(&mut self.assumed[0], &values, 1.0);
+        add_scaled(&mut self.assumed[1], &function.needless, scaling.factor);
+        add_scaled(&mut values, &function.values, scaling.factor);
+        let is_scheduled = self.is_in_order && *ideal == Categories::NONE && tap.cycles == tap.yardstick;
+        let cycles = if is_scheduled { counted.cycles as f64 } else { values[0].round().max(0.0) };
+        settle(&mut values, cycles, counted.idle_cycles as f64);
+        add_scaled(&mut self.values, &values, 1.0);
+
+        let thin = (ASSUMED_DEVIATION * scaling.unseen * cycles / (1 + tap.windows) as f64).powi(2);
+        self.thin_variance += thin;
+        let needless = function.needless.first().map_or(0.0, |cycles| scaling.factor * cycles);
+        let mut variance = thin + (ASSUMED_DEVIATION * needless).powi(2);
+        if let Some([cycles, yardstick]) = tap.sums.as_deref().filter(|_| tap.yardstick > 0.0) {
+            for ((residual, value), needless) in self.residuals.iter_mut().zip(&function.values).zip(&function.needless)
+            {
+                residual.add_scaled(yardstick, -(value + needless) / tap.yardstick);
+            }
+            let mut own = *cycles;
+            own.add_scaled(yardstick, -tap.cycles / tap.yardstick);
+            variance += scaling.factor.powi(2) * own.variance();
+        }
+        let mut breakdown = breakdown(self.scenarios, &values, None);
+        breakdown.cycles.variance = if is_scheduled { 0.0 } else { variance };
+        Some(Share { cycles, is_scheduled, windows: tap.windows, unseen: scaling.unseen, breakdown })
+    }
+
+    /// Of a sum of values, each given by its index and sign.
+    fn variance(&self, terms: &[(usize, f64)], cycles_per_slot: f64) -> f64 {
+        let (mut sums, mut assumed, mut value) = (Sums::ZERO, [0.0; 2], 0.0);
+        for &(index, sign) in terms {
+            let unit = if index < self.scenarios.len() { sign } else { sign * cycles_per_slot };
+            sums.add_scaled(&self.residuals[index], unit);
+            assumed.iter_mut().zip(&self.assumed).for_each(|(sum, values)| *sum += unit * values[index]);
+            value += sign * self.values[index];
+        }
+        let assumed = ASSUMED_DEVIATION * assumed[0].hypot(assumed[1]);
+        sums.variance() + assumed.powi(2) + self.thin_variance * (value / self.values[0].max(1.0)).powi(2)
+    }
 }
 
 impl Windows {
+    fn measured<'a>(&'a self, counted: &'a [Counted], functions: &FunctionMap) -> Vec<Measured<'a>> {
+        let mut mistakes = Mistakes::default();
+        self.functions.iter().for_each(|seen| mistakes.add(seen.mistakes));
+        let in_program = mistakes.needless / mistakes.weighted.max(1.0);
+        let (totals, due) = (self.graph.functions(), due_to_mispredictions(self.graph.scenarios()));
+        let measure = |(index, (counted, seen)): (usize, (&'a Counted, &'a Seen))| {
+            let in_function = || ideal::in_function(&self.analysis.ideal, FunctionId(index as u32), functions);
+            let scaling = Scaling::of(counted, seen, self.predictor.is_none());
+            let (mut values, mut needless) = (Vec::new(), Vec::new());
+            if let Some(totals) = totals.get(index).filter(|_| seen.tap.windows > 0) {
+                let is_sampled = seen.tap.sums.is_some();
+                let share = if is_sampled { seen.mistakes.needless_share(in_program) } else { 0.0 };
+                values = quantities(totals).collect();
+                needless = due(&values).iter().map(|value| share * value).collect();
+                add_scaled(&mut values, &needless, -1.0);
+            }
+            Measured { counted, seen, ideal: seen.ideal.unwrap_or_else(in_function), scaling, values, needless }
+        };
+        counted.iter().zip(&self.functions).enumerate().map(measure).collect()
+    }
+
     /// `counted` is by function.
     pub fn findings(&mut self, counted: &[Counted], functions: &FunctionMap) -> Findings<'_> {
         self.collect();
         self.functions.resize_with(counted.len(), Seen::default);
-        let (scenarios, is_in_order) = (self.graph.scenarios(), self.predictor.is_none());
-        let width = scenarios.len() + SLOT_KINDS;
-        let mut measured: Vec<Vec<f64>> = self.graph.functions().iter().map(|it| quantities(it).collect()).collect();
-        measured.resize(counted.len(), Vec::new());
-
-        let mut pools = BTreeMap::new();
-        let mut plans = Vec::with_capacity(counted.len());
-        for (index, (counted, seen)) in counted.iter().zip(&self.functions).enumerate() {
-            let in_function = || ideal::in_function(&self.analysis.ideal, FunctionId(index as u32), functions);
-            let (ideal, scaling) = (seen.ideal.unwrap_or_else(in_function), Scaling::of(counted, seen, is_in_order));
-            for key in [None, Some(ideal)].into_iter().filter(|_| scaling.factor > 0.0) {
-                let pool = pools.entry(key).or_insert_with(|| Pool { values: vec![0.0; width], fast_cycles: 0.0 });
-                add_scaled(&mut pool.values, &measured[index], scaling.factor);
-                pool.fast_cycles += counted.cycles as f64 - scaling.borrowed;
-            }
-            plans.push((ideal, scaling));
-        }
-
-        let (mut total, mut residuals) = (vec![0.0; width], self.spread.sums.clone());
-        let mut doubts = Doubts { borrowed: vec![0.0; width], squares: 0.0 };
-        let mut shares = Vec::with_capacity(counted.len());
-        for (((counted, seen), (ideal, scaling)), measured) in
-            counted.iter().zip(&self.functions).zip(plans).zip(measured)
-        {
-            if counted.instructions + counted.cycles + counted.idle_cycles == 0 {
-                shares.push(None);
-                continue;
-            }
-            let mut values = vec![0.0; width];
-            let pool = [Some(ideal), None].iter().filter_map(|key| pools.get(key)).find(|pool| pool.fast_cycles > 0.0);
-            match pool {
-                Some(pool) => add_scaled(&mut values, &pool.values, scaling.borrowed / pool.fast_cycles),
-                None => values[..scenarios.len()].fill(scaling.borrowed),
-            }
-            add_scaled(&mut doubts.borrowed, &values, 1.0);
-            add_scaled(&mut values, &measured, scaling.factor);
-            let is_scheduled = is_in_order && ideal == Categories::NONE && seen.tap.cycles == seen.tap.yardstick;
-            let cycles = if is_scheduled { counted.cycles as f64 } else { values[0].round() };
-            settle(&mut values, cycles, counted.idle_cycles as f64);
-            add_scaled(&mut total, &values, 1.0);
-
-            let doubt = UNSEEN_DEVIATION * scaling.unseen * cycles / (1 + seen.tap.windows) as f64;
-            let mut variance = doubt * doubt;
-            doubts.squares += variance;
-            if let Some([cycles, yardstick]) = seen.tap.sums.as_deref().filter(|_| seen.tap.yardstick > 0.0) {
-                for (residual, value) in residuals.iter_mut().zip(&measured) {
-                    residual.add_scaled(yardstick, -value / seen.tap.yardstick);
-                }
-                let mut own = *cycles;
-                own.add_scaled(yardstick, -seen.tap.cycles / seen.tap.yardstick);
-                variance += scaling.factor.powi(2) * own.variance();
-            }
-            let mut breakdown = breakdown(scenarios, &values, None);
-            breakdown.cycles.variance = if is_scheduled { 0.0 } else { variance };
-            let (windows, unseen) = (seen.tap.windows, scaling.unseen);
-            shares.push(Some(Share { cycles, is_scheduled, windows, unseen, breakdown }));
-        }
+        let measured = self.measured(counted, functions);
+        let mut sum = Sum::new(self, &measured);
+        let shares: Vec<_> = measured.iter().map(|function| sum.add(function)).collect();
 
         let instructions = counted.iter().map(|counted| counted.instructions).sum();
         let sampled_instructions = self.functions.iter().map(|seen| seen.instructions).sum::<u64>().min(instructions);
-        let is_sampled = sampled_instructions < instructions;
-        let slots: f64 = quantities(&self.graph.total()).skip(scenarios.len()).sum();
-        let cycles_per_slot = self.graph.total().cycles[0] as f64 / slots.max(1.0);
-        let variance = |terms: &[(usize, f64)]| {
-            let (mut sums, mut borrowed, mut value) = (Sums::ZERO, 0.0, 0.0);
-            for &(index, sign) in terms {
-                let unit = if index < scenarios.len() { sign } else { sign * cycles_per_slot };
-                sums.add_scaled(&residuals[index], unit);
-                borrowed += unit * doubts.borrowed[index];
-                value += sign * total[index];
-            }
-            sums.variance()
-                + (UNSEEN_DEVIATION * borrowed).powi(2)
-                + doubts.squares * (value / total[0].max(1.0)).powi(2)
-        };
-        let mut whole = breakdown(scenarios, &total, is_sampled.then_some(&variance));
-        let is_estimated = is_sampled && (!is_in_order || self.reference.is_some());
-        if is_in_order {
+        let (is_sampled, totals) = (sampled_instructions < instructions, self.graph.total());
+        let cycles_per_slot = totals.cycles[0] as f64 / totals.top_down.slots().max(1) as f64;
+        let variance = |terms: &[(usize, f64)]| sum.variance(terms, cycles_per_slot);
+        let mut whole = breakdown(sum.scenarios, &sum.values, is_sampled.then_some(&variance));
+        let is_estimated = is_sampled && (!sum.is_in_order || self.reference.is_some());
+        if sum.is_in_order {
             let variances = shares.iter().flatten().map(|share| share.breakdown.cycles.variance);
             whole.cycles.variance = if is_estimated { variances.sum() } else { 0.0 };
         }
@@ -195,50 +244,4 @@ impl Windows {
             is_estimated,
         }
     }
-}
-
-/// The errors that the differences between windows do not show.
-struct Doubts {
-    /// What was estimated from other functions. It may be wrong in all of them alike.
-    borrowed: Vec<f64>,
-    /// The summed variances of the cycles of functions that few windows met.
-    squares: f64,
-}
-
-/// Scales the scenarios so that the baseline is `cycles`, turns slots into shares of those, and adds the `idle` ones.
-fn settle(values: &mut [f64], cycles: f64, idle: f64) {
-    let (scenarios, slots) = values.split_at_mut(values.len() - SLOT_KINDS);
-    let (baseline, all_slots) = (scenarios[0], slots.iter().sum::<f64>());
-    scenarios
-        .iter_mut()
-        .for_each(|value| *value = idle + if baseline > 0.0 { *value / baseline * cycles } else { *value + cycles });
-    slots.iter_mut().for_each(|value| *value *= cycles / all_slots.max(f64::MIN_POSITIVE));
-    slots[SLOT_KINDS - 1] += idle + if all_slots > 0.0 { 0.0 } else { cycles };
-}
-
-/// The variance of a sum of values, each given by its index and sign.
-type Variance<'a> = &'a dyn Fn(&[(usize, f64)]) -> f64;
-
-/// `values` are settled.
-fn breakdown(scenarios: &[Categories], values: &[f64], variance: Option<Variance>) -> Breakdown {
-    let estimate = |terms: &[(usize, f64)]| Estimate {
-        value: terms.iter().map(|&(index, sign)| sign * values[index]).sum(),
-        variance: variance.map_or(0.0, |variance| variance(terms)),
-    };
-    let topdown =
-        TopDown::TREE.into_iter().zip((scenarios.len()..).step_by(2)).flat_map(|((parent, leaves), index)| {
-            let terms = [(index, 1.0), (index + 1, 1.0)];
-            [(parent, estimate(&terms)), (leaves[0], estimate(&terms[..1])), (leaves[1], estimate(&terms[1..]))]
-        });
-    let interaction_terms = |set: Categories| {
-        let is_within = |subset: &Categories| *subset | set == set;
-        let sign = |subset: &Categories| if (set.size() - subset.size()).is_multiple_of(2) { -1.0 } else { 1.0 };
-        let subsets = scenarios.iter().enumerate().filter(|(_, subset)| is_within(subset));
-        subsets.map(|(index, subset)| (index, sign(subset))).collect::<Vec<_>>()
-    };
-    let costs = scenarios.iter().enumerate().skip(1).map(|(index, &set)| {
-        let interaction_variance = variance.map_or(0.0, |variance| variance(&interaction_terms(set)));
-        (set, Cost { cycles: estimate(&[(0, 1.0), (index, -1.0)]), interaction_variance })
-    });
-    Breakdown { cycles: estimate(&[(0, 1.0)]), topdown: topdown.collect(), costs: costs.collect() }
 }

@@ -7,12 +7,14 @@
 mod estimate;
 mod ideal;
 mod options;
+mod prediction;
 mod schedule;
 mod spread;
 mod tracks;
+mod values;
 
-use whyslow_critpath::{self as critpath, Access, Execution, Graph, Instruction, Kind, Predictor, Scenarios};
-use whyslow_isa::{Control, Op};
+use whyslow_critpath::{self as critpath, Access, Execution, Graph, Instruction, Kind, Scenarios};
+use whyslow_isa::Op;
 use whyslow_machine::Machine;
 use whyslow_machine::runtime::Served;
 use whyslow_profile::Categories;
@@ -21,6 +23,8 @@ use whyslow_stacks::{ContextId, FunctionId};
 pub use self::estimate::{Counted, Findings};
 pub use self::ideal::unknown_function;
 pub use self::options::{Analysis, Detail, Ideal};
+pub use self::prediction::Transfer;
+use self::prediction::{Mistakes, Prediction, extrapolation};
 use self::schedule::{Schedule, Window};
 use self::spread::{Spread, Tap};
 pub use self::tracks::Rates;
@@ -33,6 +37,11 @@ fn tune(name: &str, default: u64) -> u64 {
 
 /// The instructions that every process gets the graph for.
 const SHORT_RUN: u64 = 1 << 20;
+
+/// The micro-ops to keep for slack and fixes. Going over them again is most of what the graph adds to a short run.
+fn retained(instructions: u64) -> usize {
+    (32 * instructions.isqrt()).clamp(1 << 17, 1 << 19) as usize
+}
 
 /// What becomes of a block, in the order in which a window goes through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,26 +63,6 @@ pub struct Code {
     reference: Option<critpath::Block>,
 }
 
-/// How a block was left.
-#[derive(Clone, Copy)]
-pub struct Transfer {
-    /// Of its last instruction.
-    pub pc: u64,
-    pub end: u64,
-    pub control: Control,
-    pub target: u64,
-}
-
-impl Transfer {
-    pub fn is_taken(&self) -> bool {
-        match self.control {
-            Control::None | Control::Trap => false,
-            Control::Branch => self.target != self.end,
-            _ => true,
-        }
-    }
-}
-
 /// One execution of some [`Code`].
 pub struct Pass<'a> {
     pub context: ContextId,
@@ -83,7 +72,7 @@ pub struct Pass<'a> {
     pub mispredicted: bool,
     /// What its operands added to the latency of its slowest operation.
     pub extra_cycles: u32,
-    /// What `--detail fast` charges for it, less [`Costs::untraced_cycles`](crate::costs::Costs::untraced_cycles).
+    /// What `--detail fast` charges for it.
     pub fast_cycles: f64,
     /// It only adds accesses to the string instruction that ended the last pass.
     pub continues: bool,
@@ -96,8 +85,11 @@ struct Seen {
     ideal: Option<Categories>,
     instructions: u64,
     weighted_instructions: u64,
-    /// Its fast cycles in the window so far.
+    mistakes: Mistakes,
+    /// What has not been collected.
     fast_cycles: f64,
+    mispredictions: u64,
+    novice_excess: i64,
     is_touched: bool,
     tap: Tap,
 }
@@ -109,9 +101,7 @@ pub struct Windows {
     /// An in-order core as it really is, while `graph` has something idealised. Their ratio scales the schedule.
     reference: Option<Graph>,
     /// Absent on an in-order core, whose front end says what was mispredicted.
-    predictor: Option<Predictor>,
-    /// Calls that the predictor has seen and that have not returned.
-    depth: u64,
+    predictor: Option<Prediction>,
 
     schedule: Schedule,
     window: Window,
@@ -142,10 +132,11 @@ impl Windows {
             Detail::Full => u64::MAX,
         };
         let scenarios = if analysis.all_subsets { Scenarios::AllSubsets } else { Scenarios::Pairs };
-        let options = critpath::Options { scenarios, seed: analysis.seed, ..critpath::Options::default() };
-        let (graph, predictor) = (Graph::new(machine, options), Predictor::new(machine));
+        let options =
+            critpath::Options { scenarios, seed: analysis.seed, retain: retained(0), ..critpath::Options::default() };
+        let (graph, predictor) = (Graph::new(machine, options), Prediction::new(machine, first < u64::MAX));
         let plain = critpath::Options { scenarios: Scenarios::Baseline, retain: 0, ..options };
-        let (length, spread, training) = if predictor.is_some() { (1 << 13, 100, 1 << 14) } else { (1 << 11, 100, 0) };
+        let (length, spread, training) = if predictor.is_some() { (1 << 13, 100, 1 << 14) } else { (1 << 11, 50, 0) };
         let (length, spread, training) =
             (tune("W_LENGTH", length), tune("W_SPREAD", spread), tune("W_TRAIN", training)); // TUNE
         Some(Box::new(Self {
@@ -153,7 +144,6 @@ impl Windows {
             analysis: analysis.clone(),
             reference: (predictor.is_none() && !analysis.ideal.is_empty()).then(|| Graph::new(machine, plain)),
             predictor,
-            depth: 0,
             schedule: Schedule::new(first, length, spread, analysis.seed),
             window: Window { start: 0, end: first, weight: 1 },
             warm_up: tune("W_WARM", graph.warm_up()),
@@ -221,13 +211,16 @@ impl Windows {
             self.enter(self.stage.min(Stage::Warm));
             self.collect();
             while self.position >= self.window.end {
-                self.window = self.schedule.draw();
+                let margin = self.predictor.as_ref().and_then(|_| self.spread.rough_margin());
+                self.window = self.schedule.draw(margin);
                 self.spread.next_window(self.window.weight);
             }
         }
         let (stage, end) = self.stage_here();
+        self.graph.retain(retained(self.position));
         self.enter(stage);
-        self.stage_end = end;
+        // Even one long window comes back here now and then.
+        self.stage_end = end.min(self.position + SHORT_RUN);
         self.patience = if self.analysis.detail == Detail::Full { SHORT_RUN } else { self.warm_up };
     }
 
@@ -245,7 +238,7 @@ impl Windows {
             return;
         }
         if before == Stage::Skip {
-            self.depth = 0;
+            self.predictor.iter_mut().for_each(Prediction::resume);
         }
         if stage >= Stage::Warm && before < Stage::Warm {
             self.collect();
@@ -267,29 +260,30 @@ impl Windows {
         let totals = self.graph.end_window();
         self.spread.add_totals(&totals);
         self.reference.iter_mut().for_each(|graph| _ = graph.end_window());
+        let (weight, length) = (self.window.weight, self.window.end - self.window.start);
+        let novice = self.warm_up.saturating_add(length);
+        let per_excess = extrapolation(weight * length, novice.saturating_add(self.training), novice);
         for function in self.touched.drain(..) {
             let seen = &mut self.functions[function.0 as usize];
             let cycles = self.graph.cycles_of(function.0) as f64;
             let yardstick = match (&self.predictor, &self.reference) {
-                (Some(_), _) => seen.tap.yardstick + seen.fast_cycles * self.window.weight as f64,
+                (Some(_), _) => seen.tap.yardstick + seen.fast_cycles * weight as f64,
                 (None, Some(reference)) => reference.cycles_of(function.0) as f64,
                 (None, None) => cycles,
             };
             self.spread.add_function(&mut seen.tap, cycles, yardstick);
-            (seen.fast_cycles, seen.is_touched) = (0.0, false);
+            let (count, weight) = (seen.mispredictions, weight as f64);
+            let needless = if weight > 1.0 { weight * per_excess * seen.novice_excess as f64 } else { 0.0 };
+            seen.mistakes.add(Mistakes { count, weighted: weight * count as f64, needless });
+            self.spread.doubtful_cycles += needless * f64::from(self.machine.mispredict_penalty());
+            (seen.fast_cycles, seen.mispredictions, seen.novice_excess, seen.is_touched) = (0.0, 0, 0, false);
         }
     }
 
     /// Whether an out-of-order core's predictor misses a transfer, which it then learns from.
     #[inline]
     pub fn mispredicts(&mut self, transfer: Transfer) -> Option<bool> {
-        let Transfer { pc, end, control, target } = transfer;
-        let is_wrong = self.predictor.as_mut()?.mispredicts(pc, end, control, transfer.is_taken(), target);
-        // The return stack would have held a call that came before tracing.
-        let is_unseen = control == Control::Return && self.depth == 0;
-        self.depth += u64::from(matches!(control, Control::Call | Control::IndirectCall));
-        self.depth -= u64::from(control == Control::Return && !is_unseen);
-        Some(is_wrong && !is_unseen)
+        Some(self.predictor.as_mut()?.mispredicts(transfer, self.stage == Stage::Train))
     }
 
     /// Prepares the instructions that start at `pc`, given all their operations.
@@ -328,6 +322,7 @@ impl Windows {
         if self.predictor.is_some() && !continues {
             give_misses_to_first(accesses, self.machine.l1d.map_or(0, |cache| cache.line.ilog2()));
         }
+        let novice_excess = self.predictor.as_mut().map_or(0, |it| std::mem::take(&mut it.novice_excess));
         let mut counters = 0;
         if self.stage == Stage::Measure {
             let runs = u64::from(!continues);
@@ -336,6 +331,8 @@ impl Windows {
             seen.instructions += runs * code.instructions;
             seen.weighted_instructions += runs * code.instructions * self.window.weight;
             seen.fast_cycles += fast_cycles;
+            seen.mispredictions += u64::from(mispredicted);
+            seen.novice_excess += novice_excess;
             if !std::mem::replace(&mut seen.is_touched, true) {
                 self.touched.push(code.function);
             }

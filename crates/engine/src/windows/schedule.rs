@@ -5,6 +5,10 @@
 //! square root of the position: the length of the run need not be known, a longer run gets narrower intervals, and it
 //! spends a smaller share of its time on them.
 
+/// While the cycles' interval is narrower than this share, strata are longer, up to so many times.
+const MARGIN_ENOUGH: f64 = 0.008;
+const MOST_THINNING: f64 = 4.0;
+
 /// A stretch of the run that the graph measures. Positions count instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -28,8 +32,10 @@ impl Schedule {
         Self { length, spread, next_stratum: first, random: fastrand::Rng::with_seed(seed) }
     }
 
-    pub fn draw(&mut self) -> Window {
-        let weight = (self.spread * self.next_stratum.isqrt()).div_ceil(self.length);
+    /// `margin` is the relative half-width of the cycles' interval so far, if that can be told.
+    pub fn draw(&mut self, margin: Option<f64>) -> Window {
+        let thinning = margin.map_or(1.0, |margin| (MARGIN_ENOUGH / margin).clamp(1.0, MOST_THINNING));
+        let weight = ((thinning * (self.spread * self.next_stratum.isqrt()) as f64) as u64).div_ceil(self.length);
         let start = self.next_stratum + self.length * self.random.u64(..weight);
         self.next_stratum += self.length * weight;
         Window { start, end: start + self.length, weight }
@@ -42,7 +48,7 @@ mod tests {
 
     fn windows(seed: u64, run: u64) -> impl Iterator<Item = Window> {
         let mut schedule = Schedule::new(1 << 20, 1 << 13, 100, seed);
-        std::iter::repeat_with(move || schedule.draw()).take_while(move |window| window.end <= run)
+        std::iter::repeat_with(move || schedule.draw(None)).take_while(move |window| window.end <= run)
     }
 
     #[test]
@@ -62,6 +68,12 @@ mod tests {
             let expected = if period == 3 << 13 { 1.0 / 3.0 } else { 0.5 };
             assert!((early as f64 / middles.len() as f64 - expected).abs() < 0.05, "{period}: {early}");
         }
+    }
+
+    #[test]
+    fn a_steady_program_gets_fewer_windows() {
+        let weight = |margin| Schedule::new(1 << 26, 1 << 13, 100, 0).draw(margin).weight;
+        assert_eq!([None, Some(0.05), Some(0.004), Some(0.0)].map(weight), [100, 100, 200, 400]);
     }
 
     #[test]

@@ -7,7 +7,11 @@
 use whyslow_critpath::Totals;
 use whyslow_profile::{Categories, Estimate};
 
+use super::values::{SLOT_KINDS, quantities};
+
 const SUMS: usize = 64;
+/// Fewer windows say little of the variance.
+const FEWEST_FOR_MARGIN: u64 = 32;
 
 /// The sums of one quantity.
 #[derive(Clone, Copy)]
@@ -58,32 +62,30 @@ pub struct Spread {
     /// What the current window's unweighted results are multiplied by.
     factor: f64,
     random: fastrand::Rng,
-}
-
-/// How many of [`quantities`] come after the scenarios.
-pub const SLOT_KINDS: usize = 8;
-
-/// The cycles in each scenario, and then the slots of each leaf of Top-Down.
-pub fn quantities(totals: &Totals) -> impl Iterator<Item = f64> {
-    let slots = totals.top_down;
-    let slots: [u64; SLOT_KINDS] = [
-        slots.light_operations,
-        slots.heavy_operations,
-        slots.branch_mispredicts,
-        slots.machine_clears,
-        slots.fetch_latency,
-        slots.fetch_bandwidth,
-        slots.memory_bound,
-        slots.core_bound,
-    ];
-    totals.cycles.iter().copied().chain(slots).map(|count| count as f64)
+    /// For [`Spread::rough_margin`]: the weighted cycles, and how far they were from what each function's earlier
+    /// windows would have foretold.
+    cycles: f64,
+    surprises: Sums,
+    /// Weighted cycles that are due to the predictor's short training.
+    pub doubtful_cycles: f64,
 }
 
 impl Spread {
     /// The first window is the start of the run, which stands for nothing but itself.
     pub fn new(scenarios: &[Categories], seed: u64) -> Self {
         let (sums, random) = (vec![Sums::ZERO; scenarios.len() + SLOT_KINDS], fastrand::Rng::with_seed(!seed));
-        Self { sums, windows: 0, measured: 0, latest_measured: None, weight: 1.0, factor: 0.0, random }
+        Self {
+            sums,
+            windows: 0,
+            measured: 0,
+            latest_measured: None,
+            weight: 1.0,
+            factor: 0.0,
+            random,
+            cycles: 0.0,
+            surprises: Sums::ZERO,
+            doubtful_cycles: 0.0,
+        }
     }
 
     pub fn next_window(&mut self, weight: u64) {
@@ -92,6 +94,12 @@ impl Spread {
         self.weight = weight as f64;
         // The window itself is known, so only the rest of its stratum is uncertain.
         self.factor = (self.weight * (self.weight - 1.0)).sqrt() * if is_negative { -1.0 } else { 1.0 };
+    }
+
+    /// About the relative half-width of the cycles' interval, were the run to end now.
+    pub fn rough_margin(&self) -> Option<f64> {
+        let margin = Estimate { value: 0.0, variance: self.surprises.variance() }.margin().hypot(self.doubtful_cycles);
+        (self.windows >= FEWEST_FOR_MARGIN).then_some(margin / self.cycles.max(1.0))
     }
 
     fn index(&self) -> usize {
@@ -106,8 +114,11 @@ impl Spread {
     }
 
     /// Brings a function up to its new weighted totals, whose growth is from the current window.
-    pub fn add_function(&self, tap: &mut Tap, cycles: f64, yardstick: f64) {
+    pub fn add_function(&mut self, tap: &mut Tap, cycles: f64, yardstick: f64) {
         let growth = [cycles - tap.cycles, yardstick - tap.yardstick];
+        let foretold = growth[1] * if tap.yardstick > 0.0 { tap.cycles / tap.yardstick } else { 1.0 };
+        self.cycles += growth[0];
+        self.surprises.0[self.index()] += self.factor * (growth[0] - foretold) / self.weight;
         (tap.cycles, tap.yardstick) = (cycles, yardstick);
         tap.windows += u64::from(tap.latest_window.replace(self.windows) != Some(self.windows));
         if self.factor != 0.0 {

@@ -18,7 +18,7 @@ fn sum(tally: &[u64], slots: Range<u32>) -> u64 {
 
 impl Block {
     /// How often the block ran to its end, and how many of those runs were mispredicted.
-    fn runs(&self, tally: &[u64]) -> (u64, u64) {
+    pub fn runs(&self, tally: &[u64]) -> (u64, u64) {
         if self.has_leave_slots() {
             return (sum(tally, self.leave_slot..self.leave_slot + 2), tally[self.leave_slot as usize + 1]);
         }
@@ -55,8 +55,7 @@ impl Blocks {
         let last = &mut costs[block.steps.len() - 1];
         last.branches = if block.ending == Ending::Branch { complete } else { 0 };
         last.branch_misses = mispredicted;
-        last.untraced_cycles = mispredicted * u64::from(block.penalty(&self.machine));
-        last.cycles += last.untraced_cycles;
+        last.cycles += mispredicted * u64::from(block.penalty(&self.machine));
         let (start_cycles, line_cycles) = self.machine.string_cost();
         for (index, probe) in block.probes.iter().enumerate() {
             let cost = &mut costs[usize::from(probe.insn)];
