@@ -156,13 +156,13 @@ impl Stacks {
         self.tree.context_of(self.current())
     }
 
-    /// The context of what was once [`Thread::tally`].
+    /// The context and the counters of what was once [`Thread::tally`].
     ///
     /// # Safety
     /// No tally may have moved since.
     #[inline]
-    pub unsafe fn context_of(&self, tally: *mut u64) -> ContextId {
-        self.tree.context_of(Tree::id(tally))
+    pub unsafe fn tally_at(&self, tally: *mut u64) -> (ContextId, &[u64]) {
+        self.tree.contents(Tree::id(tally))
     }
 
     /// The function of the current tally.

@@ -162,6 +162,11 @@ impl Tree {
         self.record(id).context
     }
 
+    #[inline]
+    pub(crate) fn contents(&self, id: TallyId) -> (ContextId, &[u64]) {
+        (self.record(id).context, self.record(id).slots.get())
+    }
+
     pub(crate) fn context(&self, id: ContextId) -> (Option<Caller>, FunctionId) {
         let context = &self.contexts[id.0 as usize];
         (context.caller, context.function)

@@ -173,8 +173,28 @@ impl Windows {
 
     /// How many instructions may run before the front end must report blocks.
     pub fn untraced(&self, counted: bool) -> u64 {
-        let gap = self.window.start.saturating_sub(self.warm_up + self.training).saturating_sub(self.position);
+        self.ahead(self.warm_up + self.training, counted)
+    }
+
+    /// How many may run before it must report their accesses too.
+    pub fn before_graph(&self, counted: bool) -> u64 {
+        self.ahead(self.warm_up, counted)
+    }
+
+    /// How many may run before the window has ended.
+    pub fn before_end(&self) -> u64 {
+        self.window.end.saturating_sub(self.position)
+    }
+
+    /// The distance to the last `lead` instructions before the window. Uncounted code brings it no nearer.
+    fn ahead(&self, lead: u64, counted: bool) -> u64 {
+        let gap = self.window.start.saturating_sub(lead).saturating_sub(self.position);
         if counted || (gap == 0 && self.patience > 0) { gap } else { u64::MAX }
+    }
+
+    /// Whether [`Pass::fast_cycles`] will be needed.
+    pub fn is_sampling(&self) -> bool {
+        self.analysis.detail == Detail::Shotgun
     }
 
     /// Notes instructions that ran untraced.

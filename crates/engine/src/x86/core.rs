@@ -124,8 +124,7 @@ impl Core {
 
     fn enter(&mut self, code: u32, grant: u64) -> Exit {
         self.drain_if_due();
-        self.steer_tracing();
-        let grant = grant.min(self.longest_grant());
+        let grant = grant.min(self.steer_tracing());
         let (exit, left) = self.jit.enter(code, grant, &mut self.stacks.thread);
         self.instructions += (grant as i64 - left) as u64;
         exit
@@ -144,7 +143,7 @@ impl Core {
                 self.with_tracer(|_, _| {});
                 self.triggers.fire(mark, &mut self.stacks);
                 self.steer_tracing();
-                self.with_tracer(|tracer, program| tracer.open(id, program.stacks.current_context(), program));
+                self.with_tracer(|tracer, program| tracer.reopen(id, program));
                 Next::Resume(resume)
             }
             Reason::Repeated { insn, resume } => {

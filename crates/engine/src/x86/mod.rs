@@ -13,6 +13,7 @@ mod emulate;
 mod flags;
 mod goroutines;
 mod jit;
+mod penalties;
 mod probes;
 mod stream;
 mod trace;

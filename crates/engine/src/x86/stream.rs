@@ -5,7 +5,7 @@ use whyslow_machine::runtime::{BatchModel, Record, Served};
 
 use super::block::{BlockId, Probe};
 use super::core::Core;
-use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, FirstLevel, Lines, MAX_GRANT, Side};
+use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, FirstLevel, Lines, MAX_GRANT, Side, Tracing};
 use super::trace::{Program, Tracer};
 
 /// The operands of string instructions with 32-bit addresses, which count in `ecx`.
@@ -53,7 +53,7 @@ impl Core {
         // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
         let stalls = unsafe {
             match &mut self.tracer {
-                Some(tracer) if tracer.is_on => {
+                Some(tracer) if tracer.tracing != Tracing::Off => {
                     tracer.drain(records, Caches { first_level, lines, behind: &mut self.caches }, program)
                 }
                 _ => self.caches.drain(records),
@@ -62,8 +62,12 @@ impl Core {
         context.cycles += stalls;
     }
 
+    fn tracing(&self) -> Tracing {
+        self.tracer.as_ref().map_or(Tracing::Off, |tracer| tracer.tracing)
+    }
+
     fn is_tracing(&self) -> bool {
-        self.tracer.as_ref().is_some_and(|tracer| tracer.is_on)
+        self.tracing() != Tracing::Off
     }
 
     /// If tracing is on, brings the tracer up to date and then calls `action`.
@@ -78,33 +82,29 @@ impl Core {
     pub fn report_untraced(&mut self) {
         let run = self.instructions.saturating_sub(self.reported);
         self.reported = self.instructions;
-        if let Some(tracer) = self.tracer.as_mut().filter(|tracer| !tracer.is_on) {
+        if let Some(tracer) = self.tracer.as_mut().filter(|tracer| tracer.tracing == Tracing::Off) {
             tracer.windows.skip(run, self.stacks.is_counting());
         }
     }
 
-    /// Turns tracing on if a window may need it before translated code next leaves, and off if none can.
+    /// Traces as much as the next window needs just now. Returns how far translated code may run before that changes.
     #[inline]
-    pub fn steer_tracing(&mut self) {
-        let is_wanted = |core: &Self| {
-            core.tracer.as_ref().is_some_and(|tracer| tracer.windows.untraced(core.stacks.is_counting()) <= NEAR_WINDOW)
-        };
+    pub fn steer_tracing(&mut self) -> u64 {
         self.report_untraced();
-        if is_wanted(self) != self.is_tracing() {
+        self.with_tracer(|_, _| {});
+        let Some(Tracer { windows, tracing, .. }) = &self.tracer else { return MAX_GRANT };
+        let is_counting = self.stacks.is_counting();
+        let (wanted, grant) = match (windows.untraced(is_counting), windows.before_graph(is_counting)) {
+            (untraced @ NEAR_WINDOW.., _) => (Tracing::Off, untraced.min(MAX_GRANT)),
+            (_, training @ NEAR_WINDOW..) => (Tracing::Blocks, training.min(TRACED_GRANT)),
+            _ => (Tracing::Accesses, (windows.before_end().min(TRACED_GRANT)) + NEAR_WINDOW),
+        };
+        if wanted != *tracing {
             self.drain();
-            let is_on = is_wanted(self);
-            self.jit.trace(is_on);
-            self.tracer.iter_mut().for_each(|tracer| tracer.switch(is_on));
+            self.jit.trace(wanted);
+            self.tracer.iter_mut().for_each(|tracer| tracer.switch(wanted));
         }
-    }
-
-    /// How far translated code may run before tracing has to be steered again.
-    pub fn longest_grant(&self) -> u64 {
-        match &self.tracer {
-            Some(tracer) if tracer.is_on => TRACED_GRANT,
-            Some(tracer) => tracer.windows.untraced(self.stacks.is_counting()).min(MAX_GRANT),
-            None => MAX_GRANT,
-        }
+        grant
     }
 
     /// Looks an access up in the first level, as translated code would.
@@ -121,7 +121,7 @@ impl Core {
     }
 
     fn record(&mut self, address: u64, slot: u32, kind: u64) {
-        if !self.is_tracing() && self.hits(address, kind) {
+        if self.tracing() != Tracing::Accesses && self.hits(address, kind) {
             return;
         }
         self.drain_if_due();

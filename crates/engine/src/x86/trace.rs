@@ -15,7 +15,8 @@ use whyslow_stacks::{ContextId, Stacks};
 
 use super::block::{Block, BlockId, Blocks};
 use super::decode::{Ending, decode};
-use super::jit::MARKER;
+use super::jit::{MARKER, Tracing};
+use super::penalties::Penalties;
 use super::probes::{self, Extent};
 use super::stream::Caches;
 use crate::functions::FunctionMap;
@@ -54,6 +55,8 @@ struct Open {
     stage: Stage,
     /// The first instruction that the graph has not had.
     next: u8,
+    /// What the cheap predictor charges it, on average.
+    penalty: f64,
 }
 
 /// What the tracer reads of the core.
@@ -66,8 +69,8 @@ pub struct Program<'a> {
 
 pub struct Tracer {
     pub windows: Box<Windows>,
-    /// Whether translated code adds markers.
-    pub is_on: bool,
+    pub tracing: Tracing,
+    penalties: Penalties,
     open: Option<Open>,
     /// The data records of the open block.
     data: Vec<(u64, Served)>,
@@ -153,14 +156,16 @@ struct Finish<'a> {
     mispredicted: bool,
     /// Lines that its last instruction, a string instruction, has covered: whether each was written, and how.
     lines: &'a [(bool, u64, Served)],
-    string_cycles: u64,
+    /// What `--detail fast` charges for those lines, or for mispredictions.
+    fast_cycles: f64,
 }
 
 impl Tracer {
     pub fn new(windows: Box<Windows>) -> Self {
         Self {
             windows,
-            is_on: false,
+            tracing: Tracing::Off,
+            penalties: Penalties::default(),
             open: None,
             data: Vec::new(),
             fetches: Vec::new(),
@@ -177,13 +182,17 @@ impl Tracer {
     pub fn restart(&mut self) {
         self.windows.restart();
         // Freeing them would copy the pages that the child shares with its parent.
-        std::mem::forget((std::mem::take(&mut self.whole), std::mem::take(&mut self.parts)));
-        self.switch(self.is_on);
+        std::mem::forget((
+            std::mem::take(&mut self.whole),
+            std::mem::take(&mut self.parts),
+            std::mem::take(&mut self.penalties),
+        ));
     }
 
     /// The stream must be empty.
-    pub fn switch(&mut self, is_on: bool) {
-        (self.is_on, self.open) = (is_on, None);
+    pub fn switch(&mut self, tracing: Tracing) {
+        self.tracing = tracing;
+        self.open.take_if(|_| tracing == Tracing::Off);
         self.next_fetches.clear();
     }
 
@@ -192,17 +201,22 @@ impl Tracer {
     /// # Safety
     /// As for that. No tally may have moved since a marker was recorded.
     pub unsafe fn drain(&mut self, records: &[Record], mut caches: Caches, program: Program) -> u64 {
-        let mut stalls = 0;
+        let (mut stalls, has_hits) = (0, self.tracing == Tracing::Accesses);
+        self.penalties.batch += 1;
         for &record in records {
             if record.site & KIND == MARKER {
                 let id = BlockId((record.address >> 32) as u32);
                 self.close(program.blocks[id].pc, program);
                 // SAFETY: the marker holds the tally that was current, which has not moved.
-                let context = unsafe {
-                    program.stacks.context_of(std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize))
+                let tally = unsafe {
+                    program.stacks.tally_at(std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize))
                 };
-                self.open(id, context, program);
-                caches.start_block();
+                self.open(id, tally, program);
+                if has_hits {
+                    caches.start_block();
+                }
+            } else if !has_hits {
+                self.backlog.push(record);
             } else if caches.hits(record) {
                 if record.site & KIND != Record::FETCH {
                     self.data.push((record.address, Served::HIT));
@@ -231,11 +245,19 @@ impl Tracer {
         stalls
     }
 
-    /// A block starts. If one is open already, it is this one, and a trigger has fired at its head.
+    /// A trigger has fired at the head of a block.
+    pub fn reopen(&mut self, id: BlockId, program: Program) {
+        // SAFETY: it is the current tally.
+        self.open(id, unsafe { program.stacks.tally_at(program.stacks.thread.tally) }, program);
+    }
+
     #[inline]
-    pub fn open(&mut self, id: BlockId, context: ContextId, program: Program) {
-        let stage = self.windows.advance(program.blocks[id].steps.len() as u64, program.stacks.is_counting());
-        if self.open.replace(Open { id, context, stage, next: 0 }).is_none() {
+    fn open(&mut self, id: BlockId, (context, tally): (ContextId, &[u64]), program: Program) {
+        let block = &program.blocks[id];
+        let stage = self.windows.advance(block.steps.len() as u64, program.stacks.is_counting());
+        let is_charged = stage >= Stage::Warm && self.windows.is_sampling();
+        let penalty = if is_charged { self.penalties.per_run(id, block, tally, &program.blocks.machine) } else { 0.0 };
+        if self.open.replace(Open { id, context, stage, next: 0, penalty }).is_none() {
             self.fetches.clear();
             if !self.next_fetches.is_empty() {
                 std::mem::swap(&mut self.fetches, &mut self.next_fetches);
@@ -251,7 +273,7 @@ impl Tracer {
         let block = &program.blocks[open.id];
         let transfer = transfer(block, target);
         let mispredicted = self.windows.mispredicts(transfer).unwrap_or(false);
-        let finish = Finish { taken: transfer.is_taken(), mispredicted, ..Finish::default() };
+        let finish = Finish { taken: transfer.is_taken(), mispredicted, lines: &[], fast_cycles: open.penalty };
         self.feed(open, block.steps.len() as u8, finish, program);
     }
 
@@ -265,8 +287,8 @@ impl Tracer {
     /// The string instruction `insn` of a block has covered these lines, and may go on to more.
     pub fn string(&mut self, id: BlockId, insn: u8, lines: &[(bool, u64, Served)], cycles: u64, program: Program) {
         let context = program.stacks.current_context();
-        let mut open = self.open.unwrap_or(Open { id, context, stage: Stage::Skip, next: insn + 1 });
-        let (finish, work) = (Finish { lines, string_cycles: cycles, ..Finish::default() }, lines.len() as u64);
+        let mut open = self.open.unwrap_or(Open { id, context, stage: Stage::Skip, next: insn + 1, penalty: 0.0 });
+        let (finish, work) = (Finish { lines, fast_cycles: cycles as f64, ..Finish::default() }, lines.len() as u64);
         open.stage = self.windows.advance(work, program.stacks.is_counting());
         self.feed(open, insn + 1, finish, program);
         self.open = Some(Open { next: insn + 1, ..open });
@@ -309,7 +331,7 @@ impl Tracer {
         accesses.extend(finish.lines.iter().map(|&(writes, address, served)| at_end(kind(writes), address, served)));
 
         let stalls: u64 = accesses.iter().map(|access| u64::from(access.served.stall)).sum();
-        let fast_cycles = (stalls + finish.string_cycles) as f64 + if continues { 0.0 } else { part.static_cycles };
+        let fast_cycles = stalls as f64 + finish.fast_cycles + if continues { 0.0 } else { part.static_cycles };
         let Finish { taken, mispredicted, .. } = finish;
         let pass =
             Pass { context: open.context, accesses, taken, mispredicted, extra_cycles: 0, fast_cycles, continues };

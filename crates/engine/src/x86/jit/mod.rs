@@ -52,6 +52,16 @@ pub struct Fresh {
     pub mark: Option<Mark>,
 }
 
+/// What the stream holds besides the misses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tracing {
+    Off,
+    /// A marker for each block.
+    Blocks,
+    /// Also the hits. The first level is then left to whoever drains the stream.
+    Accesses,
+}
+
 /// Why translated code was left.
 #[derive(Clone, Copy)]
 pub enum Reason {
@@ -214,10 +224,10 @@ impl Jit {
     }
 
     /// While tracing, each block's head finds the budget negative, and so takes its cold path and adds a marker.
-    /// Each probe finds the clock later than any stamp, and so adds a record.
-    pub fn trace(&mut self, is_on: bool) {
-        self.context().floor = -(2 * MAX_GRANT as i64 * i64::from(is_on)) << BUDGET_SHIFT;
-        self.context().records_all = is_on;
+    /// For [`Tracing::Accesses`], each probe finds the clock later than any stamp, and so adds a record.
+    pub fn trace(&mut self, tracing: Tracing) {
+        self.context().floor = -(2 * MAX_GRANT as i64 * i64::from(tracing != Tracing::Off)) << BUDGET_SHIFT;
+        self.context().records_all = tracing == Tracing::Accesses;
     }
 
     /// Runs from `code` for at most `grant` instructions, and returns how many of them are left.
