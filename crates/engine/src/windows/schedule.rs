@@ -35,7 +35,7 @@ impl Schedule {
     /// `margin` is the relative half-width of the cycles' interval so far, if that can be told.
     pub fn draw(&mut self, margin: Option<f64>) -> Window {
         let thinning = margin.map_or(1.0, |margin| (MARGIN_ENOUGH / margin).clamp(1.0, MOST_THINNING));
-        let weight = ((thinning * (self.spread * self.next_stratum.isqrt()) as f64) as u64).div_ceil(self.length);
+        let weight = ((thinning * (self.spread * self.next_stratum.isqrt()) as f64) as u64).div_ceil(self.length).max(1);
         let start = self.next_stratum + self.length * self.random.u64(..weight);
         self.next_stratum += self.length * weight;
         Window { start, end: start + self.length, weight }

@@ -30,8 +30,9 @@ impl Sums {
         if fourths == 0.0 {
             return 0.0;
         }
-        // Satterthwaite's degrees of freedom, and a series for the quantile.
-        let freedom = (3.0 * squares * squares / fourths - 2.0).min(SUMS as f64);
+        // Satterthwaite's degrees of freedom, and a series for the quantile. When one sum dwarfs the rest, a pair has
+        // lain across a change of phase, which overstates the variance already.
+        let freedom = (3.0 * squares * squares / fourths - 2.0).clamp(5.0, SUMS as f64);
         let quantile = 1.96 + 2.37 / freedom + 2.82 / freedom.powi(2) + 2.56 / freedom.powi(3);
         Estimate::within(0.0, quantile * squares.sqrt()).variance
     }
