@@ -81,5 +81,5 @@ fn a_graph_that_saw_nothing_says_nothing() {
     let empty = graph.prepare(&[], Default::default());
     graph.execute(&empty, &Default::default());
     assert_eq!(graph.end_window().cycles, [0; 37]);
-    assert!(graph.fixes(&graph.slack(), |site| site).singles.is_empty());
+    assert!(graph.fixes(&graph.slack(), |site, _| site).singles.is_empty());
 }

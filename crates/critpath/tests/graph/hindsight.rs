@@ -42,7 +42,7 @@ fn the_best_fix_is_not_the_most_frequent_event() {
         [hidden, op(Class::Div, 1, [1, 0]), wrong]
     });
     let graph = run(&core(&[]), &steps);
-    let fixes = graph.fixes(&graph.slack(), |site| site);
+    let fixes = graph.fixes(&graph.slack(), |site, _| site);
     assert_eq!((fixes.singles[0].place, fixes.singles[0].category), (1, Lgalu));
     let saving = |category| fixes.singles.iter().find(|fix| fix.category == category).unwrap().saving;
     assert!(saving(Lgalu) > 0.98 && saving(Dmiss) < 0.001 && saving(Bmisp) < 0.001);
@@ -52,7 +52,7 @@ fn the_best_fix_is_not_the_most_frequent_event() {
 fn two_chains_side_by_side_pay_only_together() {
     let steps = repeat(5000, |turn| [load(2, 2, turn * 64, MEMORY), op(Class::Div, 1, [1, 0]), add(3, 0)]);
     let graph = run(&core(&[]), &steps);
-    let fixes = graph.fixes(&graph.slack(), |site| site + 10);
+    let fixes = graph.fixes(&graph.slack(), |site, _| site + 10);
     let pair = fixes.pairs[0];
     let (first, second) = (fixes.singles[pair.first], fixes.singles[pair.second]);
     assert_eq!([(first.place, first.category), (second.place, second.category)], [(10, Dmiss), (11, Lgalu)]);

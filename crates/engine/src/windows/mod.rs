@@ -31,10 +31,6 @@ pub use self::tracks::Rates;
 use self::tracks::{CodeId, Tracks};
 use crate::functions::FunctionMap;
 
-fn tune(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-} // TUNE
-
 /// The instructions that every process gets the graph for.
 const SHORT_RUN: u64 = 1 << 20;
 
@@ -105,9 +101,8 @@ pub struct Windows {
 
     schedule: Schedule,
     window: Window,
-    /// The instructions before a window in which the graph warms up, and those before these that train the predictor.
+    /// The instructions before a window in which the graph warms up.
     warm_up: u64,
-    training: u64,
     /// Counted instructions so far. Each line of a string instruction is one too.
     position: u64,
     stage: Stage,
@@ -128,7 +123,7 @@ impl Windows {
     pub fn new(machine: &Machine, analysis: &Analysis) -> Option<Box<Self>> {
         let first = match analysis.detail {
             Detail::Fast => return None,
-            Detail::Shotgun => tune("W_SHORT", SHORT_RUN),
+            Detail::Shotgun => SHORT_RUN,
             Detail::Full => u64::MAX,
         };
         let scenarios = if analysis.all_subsets { Scenarios::AllSubsets } else { Scenarios::Pairs };
@@ -136,18 +131,15 @@ impl Windows {
             critpath::Options { scenarios, seed: analysis.seed, retain: retained(0), ..critpath::Options::default() };
         let (graph, predictor) = (Graph::new(machine, options), Prediction::new(machine, first < u64::MAX));
         let plain = critpath::Options { scenarios: Scenarios::Baseline, retain: 0, ..options };
-        let (length, spread, training) = if predictor.is_some() { (1 << 13, 100, 1 << 14) } else { (1 << 11, 50, 0) };
-        let (length, spread, training) =
-            (tune("W_LENGTH", length), tune("W_SPREAD", spread), tune("W_TRAIN", training)); // TUNE
+        let schedule = Schedule::new(machine, first, analysis.seed);
         Some(Box::new(Self {
             machine: machine.clone(),
             analysis: analysis.clone(),
             reference: (predictor.is_none() && !analysis.ideal.is_empty()).then(|| Graph::new(machine, plain)),
-            predictor,
-            schedule: Schedule::new(first, length, spread, analysis.seed),
-            window: Window { start: 0, end: first, weight: 1 },
-            warm_up: tune("W_WARM", graph.warm_up()),
-            training,
+            schedule,
+            window: Window { start: 0, end: first, weight: 1, training: 0 },
+            // Ten real windows' worth. An idealised one is not yet full then, but already hides nearly all that it can.
+            warm_up: if predictor.is_some() { graph.warm_up() * 2 / 5 } else { graph.warm_up() },
             position: 0,
             stage: Stage::Skip,
             stage_end: 0,
@@ -156,6 +148,7 @@ impl Windows {
             functions: Vec::new(),
             touched: Vec::new(),
             spread: Spread::new(graph.scenarios(), analysis.seed),
+            predictor,
             graph,
         }))
     }
@@ -173,7 +166,7 @@ impl Windows {
 
     /// How many instructions may run before the front end must report blocks.
     pub fn untraced(&self, counted: bool) -> u64 {
-        self.ahead(self.warm_up + self.training, counted)
+        self.ahead(self.warm_up + self.window.training, counted)
     }
 
     /// How many may run before it must report their accesses too.
@@ -231,8 +224,8 @@ impl Windows {
             self.enter(self.stage.min(Stage::Warm));
             self.collect();
             while self.position >= self.window.end {
-                let margin = self.predictor.as_ref().and_then(|_| self.spread.rough_margin());
-                self.window = self.schedule.draw(margin);
+                let progress = self.predictor.as_ref().map(|_| self.spread.progress());
+                self.window = self.schedule.draw(progress.unwrap_or_default());
                 self.spread.next_window(self.window.weight);
             }
         }
@@ -248,7 +241,8 @@ impl Windows {
     fn stage_here(&self) -> (Stage, u64) {
         let Window { start, end, .. } = self.window;
         let warm = start.saturating_sub(self.warm_up);
-        let ends = [(Stage::Skip, warm.saturating_sub(self.training)), (Stage::Train, warm), (Stage::Warm, start)];
+        let ends =
+            [(Stage::Skip, warm.saturating_sub(self.window.training)), (Stage::Train, warm), (Stage::Warm, start)];
         ends.into_iter().find(|&(_, end)| self.position < end).unwrap_or((Stage::Measure, end))
     }
 
@@ -282,7 +276,7 @@ impl Windows {
         self.reference.iter_mut().for_each(|graph| _ = graph.end_window());
         let (weight, length) = (self.window.weight, self.window.end - self.window.start);
         let novice = self.warm_up.saturating_add(length);
-        let per_excess = extrapolation(weight * length, novice.saturating_add(self.training), novice);
+        let per_excess = extrapolation(weight * length, novice.saturating_add(self.window.training), novice);
         for function in self.touched.drain(..) {
             let seen = &mut self.functions[function.0 as usize];
             let cycles = self.graph.cycles_of(function.0) as f64;

@@ -7,6 +7,7 @@
 use whyslow_critpath::Totals;
 use whyslow_profile::{Categories, Estimate};
 
+use super::schedule::Progress;
 use super::values::{SLOT_KINDS, quantities};
 
 const SUMS: usize = 64;
@@ -63,7 +64,7 @@ pub struct Spread {
     /// What the current window's unweighted results are multiplied by.
     factor: f64,
     random: fastrand::Rng,
-    /// For [`Spread::rough_margin`]: the weighted cycles, and how far they were from what each function's earlier
+    /// For [`Spread::progress`]: the weighted cycles, and how far they were from what each function's earlier
     /// windows would have foretold.
     cycles: f64,
     surprises: Sums,
@@ -97,10 +98,11 @@ impl Spread {
         self.factor = (self.weight * (self.weight - 1.0)).sqrt() * if is_negative { -1.0 } else { 1.0 };
     }
 
-    /// About the relative half-width of the cycles' interval, were the run to end now.
-    pub fn rough_margin(&self) -> Option<f64> {
+    /// Roughly, were the run to end now.
+    pub fn progress(&self) -> Progress {
         let margin = Estimate { value: 0.0, variance: self.surprises.variance() }.margin().hypot(self.doubtful_cycles);
-        (self.windows >= FEWEST_FOR_MARGIN).then_some(margin / self.cycles.max(1.0))
+        let [margin, doubt] = [margin, self.doubtful_cycles].map(|cycles| cycles / self.cycles.max(1.0));
+        Progress { margin: (self.windows >= FEWEST_FOR_MARGIN).then_some(margin), doubt }
     }
 
     fn index(&self) -> usize {
