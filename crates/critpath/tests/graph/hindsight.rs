@@ -71,7 +71,8 @@ fn the_sample_predicts_what_running_again_with_the_fix_saves() {
         let fix = |step: &Step| if line(step.site) == place { category.into() } else { Categories::NONE };
         let fixed: Vec<_> = steps.iter().map(|step| Step { ideal: fix(step), ..*step }).collect();
         let saved = 1.0 - run(&machine, &fixed).total().cycles[0] as f64 / graph.total().cycles[0] as f64;
-        let [exact, estimate] = [&graph, &sampled].map(|graph| graph.what_if(&[vec![(place, category)]], line)[0]);
+        let [exact, estimate] =
+            [&graph, &sampled].map(|graph| graph.what_if(&[vec![(place, category)]], |site, _| line(site))[0]);
         assert!(saved > 0.05 && (exact / saved - 1.0).abs() < 0.01, "{place}: {exact} for {saved}");
         assert!((estimate - saved).abs() < 0.03, "{place}: {estimate} for {saved}");
     }
