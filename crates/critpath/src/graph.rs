@@ -2,13 +2,11 @@
 
 use whyslow_machine::Machine;
 
-use crate::evaluator::{Batch, Evaluator, Progress, Stretch};
+use crate::books::{Books, Linked, lead_nodes};
 use crate::fixes::Trial;
-use crate::ledger::{Account, Ledger, Visit};
+use crate::keeper::Keeper;
+use crate::ledger::{Account, Visit};
 use crate::linker::Linker;
-use crate::node::Node;
-use crate::ports::Calendars;
-use crate::sample::{Piece, Sample};
 use crate::shape::{IDEAL_WINDOW_FACTOR, Shape};
 use crate::{Block, Categories, Category, Execution, Fixes, Instruction, Lanes, Scenarios, Slack, Totals};
 
@@ -31,7 +29,9 @@ impl Default for Options {
     }
 }
 
-/// The dependence graph of one core's execution. Its results cover the windows that have [ended](Self::end_window).
+/// The dependence graph of one core's execution. Its results can be read once a window has [ended](Self::end_window).
+///
+/// A long window starts a second thread. A forked child must forget the graph rather than use or drop it.
 pub struct Graph {
     machine: Machine,
     shape: Shape,
@@ -40,23 +40,8 @@ pub struct Graph {
     /// What each group of nodes has idealised in the baseline.
     groups: Vec<Categories>,
     linker: Linker,
-    calendars: Calendars,
-    evaluator: Evaluator,
-    ledger: Ledger,
-    sample: Sample,
-    /// The end of the last batch, and then the next.
-    nodes: Vec<Node>,
-    lead: usize,
-    /// No node of the lead still waits for its slack.
-    lead_is_judged: bool,
-    visits: Vec<Visit>,
-    stretches: Vec<Stretch>,
-    progress: Vec<Progress>,
-    /// Zero during warm-up.
-    weight: u64,
-    /// A row of scenarios for each function.
-    function_cycles: Vec<u64>,
-    window_cycles: Vec<u64>,
+    linked: Linked,
+    keeper: Keeper,
 }
 
 impl Graph {
@@ -69,19 +54,8 @@ impl Graph {
             options,
             groups: Vec::new(),
             linker: Linker::new(shape.clone(), machine.out_of_order.clone()),
-            calendars: Calendars::EMPTY,
-            evaluator: Evaluator::new(&shape, scenarios.len(), options.lanes),
-            ledger: Ledger::new(&shape),
-            sample: Sample::new(options.retain, options.seed),
-            nodes: Vec::new(),
-            lead: 0,
-            lead_is_judged: true,
-            visits: Vec::new(),
-            stretches: Vec::new(),
-            progress: Vec::new(),
-            weight: 1,
-            function_cycles: Vec::new(),
-            window_cycles: vec![0; scenarios.len()],
+            linked: Linked { weight: 1, retain: options.retain, ..Linked::default() },
+            keeper: Keeper::new(Books::new(&shape, scenarios.len(), &options)),
             scenarios,
             shape,
         }
@@ -109,7 +83,8 @@ impl Graph {
     fn group(&mut self, ideal: Categories) -> u16 {
         let ideal = ideal | self.options.ideal;
         let group = self.groups.iter().position(|&group| group == ideal).unwrap_or_else(|| {
-            self.evaluator.add_group(&self.scenarios.iter().map(|&set| set | ideal).collect::<Vec<_>>());
+            let sets: Vec<_> = self.scenarios.iter().map(|&set| set | ideal).collect();
+            self.keeper.settle().evaluator.add_group(&sets);
             self.groups.push(ideal);
             self.groups.len() - 1
         });
@@ -125,23 +100,15 @@ impl Graph {
     /// Empties the core. What follows is warm-up, and counts for nothing until [`Self::measure`].
     pub fn begin_window(&mut self) {
         self.end_window();
-        self.nodes.clear();
-        (self.lead, self.weight) = (0, 0);
+        self.linked.weight = 0;
         self.linker.forget();
-        self.calendars = Calendars::EMPTY;
-        self.evaluator.restart();
-        self.ledger.restart();
-    }
-
-    /// Raises [`Options::retain`], for a run that has turned out to be long.
-    pub fn retain(&mut self, micro_ops: usize) {
-        self.sample.capacity = self.sample.capacity.max(micro_ops);
+        self.keeper.settle().restart();
     }
 
     /// What follows counts `weight` times.
     pub fn measure(&mut self, weight: u64) {
-        self.flush(true);
-        self.weight = weight;
+        self.flush();
+        self.linked.weight = weight;
     }
 
     #[inline]
@@ -149,72 +116,32 @@ impl Graph {
         if block.nodes.is_empty() {
             return;
         }
-        if self.nodes.len() >= self.lead + self.batch_nodes() {
-            self.flush(false);
+        let linked = &mut self.linked;
+        if linked.nodes.len() >= 4 * lead_nodes(&self.shape) {
+            self.keeper.submit(linked);
         }
-        self.linker.append(block, execution, &mut self.nodes);
+        self.linker.append(block, execution, &mut linked.nodes);
         let (function, counters) = (execution.function as usize, execution.counters as usize);
-        self.visits.push(Visit { end: self.nodes.len() - self.lead, function, counters });
-        if self.ledger.cycles.len() < counters + block.instructions.len() {
-            self.ledger.cycles.resize(counters + block.instructions.len(), 0);
-        }
-        if self.ledger.functions.len() <= function {
-            self.ledger.functions.resize(function + 1, Account::default());
-            self.function_cycles.resize((function + 1) * self.scenarios.len(), 0);
-        }
+        linked.visits.push(Visit { end: linked.nodes.len(), function, counters });
+        linked.counters = linked.counters.max(counters + block.instructions.len());
+        linked.functions = linked.functions.max(function + 1);
+    }
+
+    /// Raises [`Options::retain`], for a run that has turned out to be long.
+    pub fn retain(&mut self, micro_ops: usize) {
+        self.linked.retain = self.linked.retain.max(micro_ops);
     }
 
     /// What was measured since the last call, unweighted. The core stays as it is, so the stream may go on.
     pub fn end_window(&mut self) -> Totals {
-        self.flush(true);
-        let totals = std::mem::take(&mut self.ledger.window).totals(&self.window_cycles);
-        self.window_cycles.fill(0);
-        totals
+        self.flush();
+        self.keeper.settle().take_window()
     }
 
-    /// The nodes that a piece of the sample repeats from the one before: to fill the core, and to give that one's
-    /// last nodes a future.
-    #[inline]
-    fn lead_nodes(&self) -> usize {
-        (4 * self.shape.window).max(256)
-    }
-
-    #[inline]
-    fn batch_nodes(&self) -> usize {
-        4 * self.lead_nodes()
-    }
-
-    fn flush(&mut self, is_last: bool) {
-        if self.visits.is_empty() {
-            return;
+    fn flush(&mut self) {
+        if !self.linked.visits.is_empty() {
+            self.keeper.settle().evaluate(&mut self.linked, true);
         }
-        self.shape.port_sets.bind(&mut self.nodes[self.lead..], &mut self.calendars);
-        let nodes = &self.nodes[self.lead..];
-        self.progress.resize(nodes.len(), Progress::default());
-        self.stretches.clear();
-        if self.weight == 0 {
-            self.stretches.push(Stretch { end: nodes.len(), row: 0 });
-        } else {
-            let runs = self.visits.chunk_by(|a, b| a.function == b.function).filter_map(<[Visit]>::last);
-            self.stretches.extend(runs.map(|visit| Stretch { end: visit.end, row: visit.function }));
-        }
-        let batch = Batch { nodes, stretches: &self.stretches, weight: self.weight };
-        let mut cycles = vec![0; self.scenarios.len()];
-        self.evaluator.run(batch, &mut self.function_cycles, &mut cycles, &mut self.progress);
-        if self.weight > 0 {
-            self.window_cycles.iter_mut().zip(&cycles).for_each(|(sum, cycles)| *sum += cycles);
-            self.ledger.record(nodes, &self.progress, &self.visits, self.weight);
-            let future = self.lead_nodes() / 2;
-            let end = self.nodes.len() - if is_last { 0 } else { future };
-            let surrounded = self.lead.saturating_sub(if self.lead_is_judged { 0 } else { future })..end;
-            let (cycles, stands_for) = (cycles[0], cycles[0] * self.weight);
-            self.sample
-                .offer(&self.nodes, Piece { nodes: Vec::new(), lead: self.lead, surrounded, cycles, stands_for });
-        }
-        self.lead_is_judged = is_last || self.weight == 0;
-        self.lead = self.lead_nodes().min(self.nodes.len());
-        self.nodes.drain(..self.nodes.len() - self.lead);
-        self.visits.clear();
     }
 
     /// What each entry of [`Totals::cycles`] idealises. The first is the baseline.
@@ -224,24 +151,31 @@ impl Graph {
 
     /// The baseline's weighted cycles for each counter.
     pub fn cycles(&self) -> &[u64] {
-        &self.ledger.cycles
+        &self.keeper.books().ledger.cycles
     }
 
     /// The baseline's weighted cycles in one function.
     pub fn cycles_of(&self, function: u32) -> u64 {
-        self.function_cycles.get(function as usize * self.scenarios.len()).copied().unwrap_or(0)
+        self.keeper.books().function_cycles.get(function as usize * self.scenarios.len()).copied().unwrap_or(0)
     }
 
     /// Each function's weighted share.
     pub fn functions(&self) -> Vec<Totals> {
-        let rows = self.function_cycles.chunks(self.scenarios.len());
-        self.ledger.functions.iter().zip(rows).map(|(account, cycles)| account.totals(cycles)).collect()
+        let rows = self.keeper.books().function_cycles.chunks(self.scenarios.len());
+        self.keeper.books().ledger.functions.iter().zip(rows).map(|(account, cycles)| account.totals(cycles)).collect()
     }
 
     /// The weighted sum of all windows.
     pub fn total(&self) -> Totals {
         let (mut account, mut cycles) = (Account::default(), vec![0; self.scenarios.len()]);
-        for (&function, row) in self.ledger.functions.iter().zip(self.function_cycles.chunks(self.scenarios.len())) {
+        for (&function, row) in self
+            .keeper
+            .books()
+            .ledger
+            .functions
+            .iter()
+            .zip(self.keeper.books().function_cycles.chunks(self.scenarios.len()))
+        {
             account += function;
             cycles.iter_mut().zip(row).for_each(|(sum, cycles)| *sum += cycles);
         }
@@ -250,7 +184,7 @@ impl Graph {
 
     /// Criticality and slack in the baseline.
     pub fn slack(&self) -> Slack {
-        Slack::of(&self.shape, &self.groups, &self.sample)
+        Slack::of(&self.shape, &self.groups, &self.keeper.books().sample)
     }
 
     /// The fixes that would save most. `place_of` gathers sites into what one fix changes, such as a line or a loop.
@@ -264,6 +198,12 @@ impl Graph {
     }
 
     fn trial<'a>(&'a self, place_of: &'a dyn Fn(u32, Category) -> u32) -> Trial<'a> {
-        Trial { shape: &self.shape, groups: &self.groups, sample: &self.sample, lanes: self.options.lanes, place_of }
+        Trial {
+            shape: &self.shape,
+            groups: &self.groups,
+            sample: &self.keeper.books().sample,
+            lanes: self.options.lanes,
+            place_of,
+        }
     }
 }

@@ -11,11 +11,13 @@
 //! choosing windows are out of scope. `docs/graph.md` lists the edges and the limits.
 
 mod block;
+mod books;
 mod clock;
 mod costs;
 mod evaluator;
 mod fixes;
 mod graph;
+mod keeper;
 mod ledger;
 mod linker;
 mod node;

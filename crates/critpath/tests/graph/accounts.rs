@@ -76,6 +76,20 @@ fn windows_are_independent_weighted_and_leave_out_their_warm_up() {
 }
 
 #[test]
+fn a_window_long_enough_for_a_second_thread_gives_what_short_ones_do() {
+    let (machine, steps) = (shipped("zen3"), random(5, 400_000));
+    let [whole, in_pieces] = [steps.len(), 10_000].map(|length| {
+        let mut graph = Graph::new(&machine, Options::default());
+        for piece in steps.chunks(length) {
+            feed(&mut graph, piece);
+            graph.end_window();
+        }
+        (graph.total().cycles, graph.cycles().iter().sum::<u64>())
+    });
+    assert_eq!(whole, in_pieces);
+}
+
+#[test]
 fn a_graph_that_saw_nothing_says_nothing() {
     let mut graph = run(&shipped("zen3"), &[]);
     let empty = graph.prepare(&[], Default::default());
