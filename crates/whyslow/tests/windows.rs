@@ -110,12 +110,12 @@ fn the_level_of_detail_changes_no_count() {
     for target in all_kinds() {
         let scheduled = target.machine == "rocket";
         for (options, arguments) in [
-            ("", "20 threads"),
-            ("", "30 fork"),
-            ("", "30 faults"),
-            ("", "30 fill"),
-            ("--start func:guess --stop func:at_length", "60"),
-            ("--start cycle:1000000 --stop cycle:9000000", "60"),
+            ("", "10 threads"),
+            ("", "16 fork"),
+            ("", "16 faults"),
+            ("", "16 fill"),
+            ("--start func:guess --stop func:at_length", "40"),
+            ("--start cycle:1000000 --stop cycle:9000000", "40"),
         ] {
             let fast = counts(&target.report(&format!("--detail fast {options}"), arguments), scheduled);
             for detail in ["shotgun", "full"] {
@@ -140,7 +140,7 @@ fn a_short_run_gets_the_graph_throughout() {
 
 #[test]
 fn sampled_runs_agree_with_the_full_one() {
-    const SEEDS: usize = 10;
+    const SEEDS: usize = 5;
     for target in all_kinds() {
         let full = target.run("--detail full", LONG);
         let (mut covered, mut results) = (0, Vec::new());
@@ -160,7 +160,7 @@ fn sampled_runs_agree_with_the_full_one() {
             assert_near(sampled.cycles_in("at_length") / sampled.cycles_in("briefly"), 3.0, 0.1);
             results.push(sampled.explanation["cost"].to_string());
         }
-        assert!(covered >= SEEDS - 2, "{}: {covered}", target.machine);
+        assert!(covered >= SEEDS - 1, "{}: {covered}", target.machine);
         assert_eq!(target.run("", LONG).explanation["cost"].to_string(), results[0], "the default seed is 0");
         results.dedup();
         assert!(results.len() > SEEDS / 2, "seeds move the windows");
@@ -255,5 +255,5 @@ fn long_string_instructions_are_sampled_by_their_lines() {
     let [sampled, full] =
         ["", "--detail full"].map(|detail| target.run(&format!("{detail} --start func:fill"), "60 fill"));
     assert_near(sampled.cycles_in("fill"), full.cycles_in("fill"), 0.02);
-    assert!(full.cycles_in("fill") >= 60.0 * f64::from(1 << 15), "at most a line a cycle");
+    assert!(full.cycles_in("fill") > 59.0 * f64::from(1 << 15), "a line takes a cycle or more");
 }

@@ -88,7 +88,8 @@ impl Scaling {
         if seen.tap.yardstick == 0.0 {
             return Self { factor: 0.0, borrowed: counted.cycles as f64, unseen };
         }
-        let trust = (instructions / (instructions + HALF_TRUSTED_INSTRUCTIONS)).max(1.0 - unseen);
+        let evidence = instructions + seen.lines as f64;
+        let trust = (evidence / (evidence + HALF_TRUSTED_INSTRUCTIONS)).max(1.0 - unseen);
         let factor = trust * counted.cycles as f64 / seen.tap.yardstick;
         Self { factor, borrowed: (1.0 - trust) * counted.cycles as f64, unseen }
     }
@@ -160,7 +161,8 @@ impl<'a> Sum<'a> {
         settle(&mut values, cycles, counted.idle_cycles as f64);
         add_scaled(&mut self.values, &values, 1.0);
 
-        let thin = (ASSUMED_DEVIATION * scaling.unseen * cycles / (1 + tap.windows) as f64).powi(2);
+        // The differences between a few windows may be small by luck.
+        let thin = (ASSUMED_DEVIATION * scaling.unseen * cycles / (1 + tap.windows.pow(2)) as f64).powi(2);
         self.thin_variance += thin;
         let needless = function.needless.first().map_or(0.0, |cycles| scaling.factor * cycles);
         let mut variance = thin + (ASSUMED_DEVIATION * needless).powi(2);
@@ -224,7 +226,8 @@ impl Windows {
 
         let instructions = counted.iter().map(|counted| counted.instructions).sum();
         let sampled_instructions = self.functions.iter().map(|seen| seen.instructions).sum::<u64>().min(instructions);
-        let (is_sampled, totals) = (sampled_instructions < instructions, self.graph.total());
+        let (is_sampled, totals) =
+            (sampled_instructions < instructions || self.spread.measured > 1, self.graph.total());
         let cycles_per_slot = totals.cycles[0] as f64 / totals.top_down.slots().max(1) as f64;
         let variance = |terms: &[(usize, f64)]| sum.variance(terms, cycles_per_slot);
         let mut whole = breakdown(sum.scenarios, &sum.values, is_sampled.then_some(&variance));

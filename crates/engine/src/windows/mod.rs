@@ -34,9 +34,10 @@ use crate::functions::FunctionMap;
 /// The instructions that every process gets the graph for.
 const SHORT_RUN: u64 = 1 << 20;
 
-/// The micro-ops to keep for slack and fixes. Going over them again is most of what the graph adds to a short run.
+/// The micro-ops to keep for slack and fixes, given the instructions measured. Going over one again costs several times
+/// what measuring it did.
 fn retained(instructions: u64) -> usize {
-    (32 * instructions.isqrt()).clamp(1 << 17, 1 << 19) as usize
+    (instructions / 8).clamp(1 << 17, 1 << 19) as usize
 }
 
 /// What becomes of a block, in the order in which a window goes through them.
@@ -81,6 +82,8 @@ struct Seen {
     ideal: Option<Categories>,
     instructions: u64,
     weighted_instructions: u64,
+    /// Those of long string instructions.
+    lines: u64,
     mistakes: Mistakes,
     /// What has not been collected.
     fast_cycles: f64,
@@ -103,8 +106,9 @@ pub struct Windows {
     window: Window,
     /// The instructions before a window in which the graph warms up.
     warm_up: u64,
-    /// Counted instructions so far. Each line of a string instruction is one too.
+    /// Counted instructions so far, in which each line of a string instruction is one too, and those measured.
     position: u64,
+    measured: u64,
     stage: Stage,
     /// The stage holds for counted code up to this position.
     stage_end: u64,
@@ -141,6 +145,7 @@ impl Windows {
             // Ten real windows' worth. An idealised one is not yet full then, but already hides nearly all that it can.
             warm_up: if predictor.is_some() { graph.warm_up() * 2 / 5 } else { graph.warm_up() },
             position: 0,
+            measured: 0,
             stage: Stage::Skip,
             stage_end: 0,
             patience: SHORT_RUN,
@@ -230,7 +235,7 @@ impl Windows {
             }
         }
         let (stage, end) = self.stage_here();
-        self.graph.retain(retained(self.position));
+        self.graph.retain(retained(self.measured));
         self.enter(stage);
         // Even one long window comes back here now and then.
         self.stage_end = end.min(self.position + SHORT_RUN);
@@ -342,8 +347,10 @@ impl Windows {
             let runs = u64::from(!continues);
             counters = self.tracks.count(code.id, context, runs, self.window.weight);
             let seen = &mut self.functions[code.function.0 as usize];
+            self.measured += code.instructions;
             seen.instructions += runs * code.instructions;
             seen.weighted_instructions += runs * code.instructions * self.window.weight;
+            seen.lines += if continues { accesses.len() as u64 } else { 0 };
             seen.fast_cycles += fast_cycles;
             seen.mispredictions += u64::from(mispredicted);
             seen.novice_excess += novice_excess;

@@ -11,10 +11,13 @@ use whyslow_machine::Machine;
 /// Once the cycles' interval is narrower than this share, strata grow faster.
 const MARGIN_ENOUGH: f64 = 0.015;
 /// They stay below the position divided by this, since the program may change its ways at any time.
-const FEWEST_STRATA: u64 = 96;
+const FEWEST_STRATA: u64 = 48;
 /// The predictor trains for longer while more than this share of the cycles is put down to its training.
 const DOUBT_ENOUGH: f64 = 0.002;
-const SHORTEST_TRAINING: u64 = 1 << 14;
+/// Below this share it has nothing to learn, and only needs its history.
+const DOUBT_NEGLIGIBLE: f64 = 0.0002;
+const SHORTEST_TRAINING: u64 = 1 << 12;
+const USUAL_TRAINING: u64 = 1 << 14;
 
 /// A stretch of the run that the graph measures. Positions count instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +60,9 @@ impl Schedule {
     pub fn new(machine: &Machine, first: u64, seed: u64) -> Self {
         let (length, spacing, longest_training) = match (&machine.out_of_order, machine.isa) {
             (None, _) => (1 << 10, 500, 0),
-            (Some(_), Isa::X86_64) => (1 << 12, 1300, 6 * SHORTEST_TRAINING),
+            (Some(_), Isa::X86_64) => (1 << 12, 1300, 6 * USUAL_TRAINING),
             // The interpreter makes training several times as dear.
-            (Some(_), _) => (1 << 12, 1300, 2 * SHORTEST_TRAINING),
+            (Some(_), _) => (1 << 12, 1300, 2 * USUAL_TRAINING),
         };
         Self { length, spacing, longest_training, next_stratum: first, random: fastrand::Rng::with_seed(seed) }
     }
@@ -70,7 +73,10 @@ impl Schedule {
         let weight = enough.min(self.next_stratum / FEWEST_STRATA).max(usual).div_ceil(self.length);
         let start = self.next_stratum + self.length * self.random.u64(..weight);
         self.next_stratum += self.length * weight;
-        let training = (SHORTEST_TRAINING as f64 * (doubt / DOUBT_ENOUGH).max(1.0)) as u64;
+        let training = match margin {
+            Some(_) if doubt.abs() < DOUBT_NEGLIGIBLE => SHORTEST_TRAINING,
+            _ => (USUAL_TRAINING as f64 * (doubt / DOUBT_ENOUGH).max(1.0)) as u64,
+        };
         Window { start, end: start + self.length, weight, training: training.min(self.longest_training) }
     }
 }
@@ -121,7 +127,10 @@ mod tests {
 
     #[test]
     fn training_follows_the_doubt_within_limits() {
-        let training = |doubt| Schedule::new(&zen3(), FIRST, 0).draw(Progress { margin: None, doubt }).training;
-        assert_eq!([-0.1, 0.0, 0.004, 0.5].map(training), [1, 1, 2, 6].map(|times| times * SHORTEST_TRAINING));
+        let training = |doubt| Schedule::new(&zen3(), FIRST, 0).draw(Progress { margin: Some(0.01), doubt }).training;
+        assert_eq!(
+            [-0.1, 0.0, 0.001, 0.004, 0.5].map(training),
+            [4, 1, 4, 8, 24].map(|times| times * SHORTEST_TRAINING)
+        );
     }
 }
