@@ -154,7 +154,9 @@ def report_memory(profiler: Profiler, program: Path, scale: int) -> dict[str, bo
             for guest in guests
         )
         rows.append([detail, f"{short:.0f}", f"{long:.0f}"])
-        targets[f"{detail} grows by {long - short:.0f} MB, at most {MOST_GROWTH_MB:.0f}"] = long - short <= MOST_GROWTH_MB
+        targets[f"{detail} grows by {long - short:.0f} MB, at most {MOST_GROWTH_MB:.0f}"] = (
+            long - short <= MOST_GROWTH_MB
+        )
     print_table(rows)
     return targets
 
@@ -162,7 +164,7 @@ def report_memory(profiler: Profiler, program: Path, scale: int) -> dict[str, bo
 def report_start(profiler: Profiler, architecture: str, runs: int) -> dict[str, bool]:
     """Times a program that does nothing."""
     empty = profiler.profile.with_name("trivial")
-    compiler = [f"{architecture}-linux-gnu-gcc", "-O2", "-g", "-static", "-xc", "-", "-o", empty]
+    compiler: Command = [f"{architecture}-linux-gnu-gcc", "-O2", "-g", "-static", "-xc", "-", "-o", empty]
     subprocess.run(compiler, input=b"int main() {}", check=True)
     seconds = race([profiler.command("shotgun", [empty])], runs)[0].seconds
     return {f"Trivial program {seconds:.3f} s, under {MOST_START_SECONDS}": seconds < MOST_START_SECONDS}
