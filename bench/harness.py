@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 WORKLOADS = ["graph", "lua", "nbody", "sqlite", "zlib"]
@@ -60,6 +61,13 @@ def read_totals(whyslow: Path, profile: Path) -> dict[str, int]:
     return dict(json.loads(measure([whyslow, "report", profile, "--json", "--limit", "1"]).output)["totals"])
 
 
+def explain(whyslow: Path, options: Sequence[str | Path], command: Sequence[str | Path]) -> Any:
+    """Profiles a command with these options of `run`, and returns what `explain --json` says."""
+    with tempfile.NamedTemporaryFile() as profile:
+        measure([whyslow, "run", "--clean-env", "-o", profile.name, *options, "--", *command])
+        return json.loads(measure([whyslow, "explain", profile.name, "--json"]).output)
+
+
 def print_table(rows: list[list[str]]) -> None:
     """Prints a Markdown table whose first row is its heading."""
     for row in [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *rows[1:]]:
@@ -97,6 +105,22 @@ def workload_parser(description: str, runs: int) -> argparse.ArgumentParser:
     parser.add_argument("--scale", type=positive, default=10, help="each workload's argument (default: 10)")
     parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all")
     return parser
+
+
+def model_parser(description: str) -> argparse.ArgumentParser:
+    """The options of a benchmark that times nothing, and runs the workloads of both instruction sets."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--whyslow", type=Path, help="the binary to check (default: build the release one)")
+    parser.add_argument("--workloads", type=Path, help="a directory with x86_64/ and riscv64/ (default: build them)")
+    parser.add_argument("--scale", type=positive, default=1, help="each workload's argument (default: 1)")
+    return parser
+
+
+def workload_commands(arguments: argparse.Namespace, machine: str) -> dict[str, list[str | Path]]:
+    """The command of each workload for a shipped machine, given the options of `model_parser`."""
+    architecture = "x86_64" if machine in ("zen3", "skylake") else "riscv64"
+    directory = arguments.workloads / architecture if arguments.workloads else build_workloads(architecture)
+    return {name: [directory.resolve() / name, str(arguments.scale)] for name in WORKLOADS}
 
 
 def build_whyslow() -> Path:

@@ -26,6 +26,7 @@ mod predictor;
 mod sample;
 mod shape;
 mod slack;
+mod stitch;
 mod timeline;
 mod trace;
 
@@ -37,5 +38,6 @@ pub use graph::{Graph, Options};
 pub use ledger::{TopDown, Totals};
 pub use predictor::Predictor;
 pub use slack::{SiteSlack, Slack, UnitSlack};
+pub use stitch::{Listed, Stitch, Stitcher};
 pub use trace::{Access, Execution, Instruction, Kind};
 pub use whyslow_profile::{Categories, Category};

@@ -325,7 +325,13 @@ impl<T: Copy> Timeline<T> {
         masks: &Masks<C::Span>,
     ) -> T {
         let port = &mut self.ports[usize::from(node.port)];
-        let free = port.free(clock, ready);
+        let mut middle = ready;
+        if node.interval > 1 {
+            // A long operation goes before the busy spell only if most of it fits there.
+            let start = clock.latest(ready, port.backlog_until);
+            middle = C::after(start, C::masked(C::span(node.interval / 2), masks.real(node.category)));
+        }
+        let free = port.free(clock, middle);
         let issue = clock.latest(ready, C::only(free, masks.real(Bw)));
         let turn = port.occupy(clock, earliest, issue, C::after(issue, masks.tick));
         port.backlog_until = C::after(turn, masks.tick);
@@ -358,7 +364,9 @@ impl<T: Copy> Timeline<T> {
             start = clock.latest(start, turn);
         }
         if let Some(slot) = slot {
-            let free = self.misses[slot].free(clock, start);
+            // Any slot would do, so a miss waits for its own only if the next is busy too.
+            let next = self.misses.get(slot + 1).unwrap_or(&self.misses[0]).free(clock, start);
+            let free = C::where_later(self.misses[slot].free(clock, start), next, start);
             start = clock.latest(start, C::only(free, real));
         }
         let mut sent = start;

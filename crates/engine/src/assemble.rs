@@ -103,7 +103,8 @@ pub fn profile(
         assembler.add(node, &Costs { cycles, ..Costs::default() });
     }
 
-    if let Some(findings) = findings {
+    if let Some(mut findings) = findings {
+        details.warnings.extend(findings.warning.take());
         assembler.explain(findings);
     }
 

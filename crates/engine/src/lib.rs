@@ -44,6 +44,7 @@ use processor::Processor;
 use session::Session;
 use triggers::Triggers;
 pub use triggers::{Trigger, TriggerError};
+pub use whyslow_critpath::Stitch;
 use windows::Windows;
 pub use windows::{Analysis, Detail, Ideal};
 
@@ -91,16 +92,19 @@ pub enum Error {
     UnfitHost,
     #[error("x86-64 programs are always translated; leave out --interpret")]
     NoInterpreter,
-    #[error("--ideal needs the dependence graph; leave out --detail fast")]
-    IdealWithoutGraph,
+    #[error("{0} needs the dependence graph; leave out --detail fast")]
+    NoGraph(&'static str),
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
 }
 
 /// Runs a program to its end. `progress` hears now and then how many instructions have retired.
 pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, Error> {
-    if options.analysis.detail == Detail::Fast && !options.analysis.ideal.is_empty() {
-        return Err(Error::IdealWithoutGraph);
+    let Analysis { detail, ideal, stitch, save_windows, .. } = &options.analysis;
+    let flags =
+        [("--ideal", !ideal.is_empty()), ("--stitch", stitch.is_some()), ("--save-windows", save_windows.is_some())];
+    if let Some((flag, _)) = flags.into_iter().find(|&(_, is_given)| is_given && *detail == Detail::Fast) {
+        return Err(Error::NoGraph(flag));
     }
     let world = options.start_world()?;
     Ok(Session::new(&options, world, options.details())?.run(progress))

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use crate::{Categories, Category, Estimate, FunctionId, Location, LocationId, TopDown};
+use crate::{Categories, Category, Estimate, FunctionId, Location, LocationId, Stitching, TopDown};
 
 /// The findings of the dependence graph.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Explanation {
     pub fixes: Vec<Fix>,
     /// By two positions in [`Self::fixes`], the lower first: the saving of both, less the saving of each alone.
     pub fix_interactions: BTreeMap<(usize, usize), Estimate>,
+    /// Present if the run also stitched fragments.
+    pub stitching: Option<Stitching>,
 }
 
 /// What the graph saw of a run.
@@ -35,8 +37,6 @@ pub struct Sampling {
     pub sampled_instructions: u64,
     /// The stretches that they came in.
     pub windows: u64,
-    /// The windows were pieced together from signature and detailed samples, not recorded.
-    pub stitched: bool,
 }
 
 /// The cycles of a run or a function, divided in two ways.
@@ -188,7 +188,7 @@ impl Explanation {
         sampling.instructions = sampling.instructions.saturating_add(more.instructions);
         sampling.sampled_instructions = sampling.sampled_instructions.saturating_add(more.sampled_instructions);
         sampling.windows = sampling.windows.saturating_add(more.windows);
-        sampling.stitched |= more.stitched;
+        part.stitching.iter().for_each(|score| self.stitching.get_or_insert_default().absorb(score));
 
         // A cost that only one of the two evaluated is not a cost of the whole.
         let (known, was_empty) = (self.whole.costs.clone(), self.whole.cycles.value == 0.0);

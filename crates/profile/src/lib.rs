@@ -33,6 +33,7 @@ mod file;
 mod model;
 pub mod names;
 mod schema;
+mod stitching;
 mod tree;
 
 pub use builder::ProfileBuilder;
@@ -44,6 +45,7 @@ pub use model::{
     Call, Exit, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile, RunDetails,
     StringId,
 };
+pub use stitching::Stitching;
 pub use tree::Row;
 
 /// Where a profile is saved and looked for unless the user names a file.

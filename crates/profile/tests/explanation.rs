@@ -21,7 +21,7 @@ fn breakdown(costs: &[(Categories, f64)]) -> Breakdown {
 fn process(names: &[&str], address: u64, edit: impl FnOnce(&mut Explanation)) -> Profile {
     let mut builder = ProfileBuilder::new(vec![Metric::new("cycles", MetricKind::Estimated)]);
     let part = breakdown(&[(Dmiss.into(), 30.0), (Win.into(), 20.0), (Dmiss | Win, 35.0)]);
-    let sampling = Sampling { instructions: 1000, sampled_instructions: 100, windows: 2, stitched: false };
+    let sampling = Sampling { instructions: 1000, sampled_instructions: 100, windows: 2 };
     let units = [("load".to_owned(), UnitUse { operations: 8.0, half_speed: 2.0 })].into();
     let (mut found, mut variances) = (Explanation { sampling, units, ..Explanation::default() }, Variances::default());
     for (position, name) in names.iter().enumerate() {
@@ -57,7 +57,20 @@ fn assert_near(estimate: Estimate, value: f64, margin: f64) {
 
 #[test]
 fn they_load_unchanged() {
-    let profile = process(&["f", "g", "h"], 16, |found| found.sampling.stitched = true);
+    let profile = process(&["f", "g", "h"], 16, |found| {
+        let (stitched, exact) = (found.whole.clone(), Default::default());
+        found.stitching = Some(whyslow_profile::Stitching {
+            detailed_samples: 1,
+            accepted: 2,
+            astray: 3,
+            inconsistent: 4,
+            stranded: 5,
+            instructions: 6,
+            unsampled: 7,
+            stitched,
+            exact,
+        });
+    });
     assert_eq!(reloaded(&profile).unwrap(), profile);
 }
 

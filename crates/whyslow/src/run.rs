@@ -1,14 +1,15 @@
 //! `whyslow run`: profiles a program on a described machine.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::mem::ManuallyDrop;
 use std::path::{self, Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, bail};
-use clap::ValueEnum;
-use whyslow_engine::{Analysis, Ideal, Options, Trigger};
+use clap::{ValueEnum, value_parser};
+use whyslow_engine::{Analysis, Ideal, Options, Stitch, Trigger};
 use whyslow_guest::elf;
 use whyslow_machine::Machine;
 
@@ -39,6 +40,18 @@ pub struct Args {
     /// Another number puts the sampled windows elsewhere
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Also stitch fragments from the samples that hardware could take, and have `explain` score them
+    #[arg(long, conflicts_with = "ideal")]
+    stitch: bool,
+    /// The instructions in a signature sample
+    #[arg(long, value_name = "N", default_value_t = 1000, requires = "stitch", value_parser = value_parser!(u32).range(256..=65536))]
+    stitch_length: u32,
+    /// Take a detailed sample of one in this many instructions of the windows
+    #[arg(long, value_name = "N", default_value_t = 16, requires = "stitch", value_parser = value_parser!(u32).range(1..))]
+    stitch_period: u32,
+    /// Write the windows' micro-operations and accesses to a text file, for another model to run
+    #[arg(long, value_name = "FILE")]
+    save_windows: Option<PathBuf>,
     /// Count from func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK
     #[arg(long, value_name = "TRIGGER")]
     start: Option<Trigger>,
@@ -102,7 +115,8 @@ fn profile(args: Args) -> anyhow::Result<i32> {
             if only_width_differs { &change } else { "" }
         );
     }
-    let output = check_output(&args.output, &program.path)?;
+    let output = check_output(&args.output, &program.path, "profile", "-o")?;
+    let save_windows = args.save_windows.map(|path| start_recording(&path, &program.path)).transpose()?;
     let env = if args.clean_env {
         CLEAN_ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     } else {
@@ -119,7 +133,14 @@ fn profile(args: Args) -> anyhow::Result<i32> {
         env,
         sysroot: args.sysroot,
         machine,
-        analysis: Analysis { detail, seed: args.seed, all_subsets: args.all_subsets, ideal: args.ideal.concat() },
+        analysis: Analysis {
+            detail,
+            seed: args.seed,
+            all_subsets: args.all_subsets,
+            ideal: args.ideal.concat(),
+            stitch: args.stitch.then_some(Stitch { length: args.stitch_length, period: args.stitch_period }),
+            save_windows,
+        },
         start: args.start,
         stop: args.stop,
         real_time: args.real_time,
@@ -153,10 +174,17 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     Ok(outcome.status.shell_code())
 }
 
+/// Makes the empty file that the windows are added to.
+fn start_recording(path: &Path, program: &Path) -> anyhow::Result<PathBuf> {
+    let absolute = check_output(path, program, "windows", "--save-windows")?;
+    File::create(&absolute).with_context(|| format!("cannot save the windows as {}", path.display()))?;
+    Ok(absolute)
+}
+
 /// Finds out before the run whether its result could be saved. The path returned survives the program's `chdir`.
-fn check_output(output: &Path, program: &Path) -> anyhow::Result<PathBuf> {
-    let cannot = || format!("cannot save the profile as {}", output.display());
-    let remedy = "choose another file with -o";
+fn check_output(output: &Path, program: &Path, what: &str, flag: &str) -> anyhow::Result<PathBuf> {
+    let cannot = || format!("cannot save the {what} as {}", output.display());
+    let remedy = format!("choose another file with {flag}");
     let absolute = path::absolute(output).with_context(cannot)?;
     if absolute.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
         bail!("{}: it names a folder; {remedy}", cannot());

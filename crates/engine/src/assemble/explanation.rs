@@ -42,6 +42,7 @@ impl<E: Executed> Assembler<'_, E> {
         }
         let whole = std::mem::take(&mut findings.whole);
         let mut explanation = Explanation { sampling: findings.sampling, whole, ..Explanation::default() };
+        explanation.stitching = findings.stitching.take();
         for (index, share) in std::mem::take(&mut findings.functions).into_iter().enumerate() {
             let Some(share) = share else { continue };
             explanation.add_function(self.name(FunctionId(index as u32)), share.breakdown);

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use whyslow_critpath::Graph;
-use whyslow_profile::{Breakdown, Categories, Sampling};
+use whyslow_profile::{Breakdown, Categories, Sampling, Stitching};
 use whyslow_stacks::FunctionId;
 
 use super::prediction::Mistakes;
@@ -52,6 +52,8 @@ pub struct Findings<'a> {
     pub sites: &'a [(FunctionId, u64)],
     pub rates: Rates,
     pub sampling: Sampling,
+    pub stitching: Option<Stitching>,
+    pub warning: Option<String>,
     pub whole: Breakdown,
     /// Absent for a function without instructions or cycles.
     pub functions: Vec<Option<Share>>,
@@ -237,11 +239,15 @@ impl Windows {
             whole.cycles.variance = if is_estimated { variances.sum() } else { 0.0 };
         }
         let needs_rates = shares.iter().flatten().any(|share| !share.is_scheduled);
+        let observed = self.observers.as_mut().map(|observers| observers.finish(&self.graph, instructions));
+        let (stitching, warning) = observed.unwrap_or_default();
         Findings {
+            stitching,
+            warning,
             graph: &self.graph,
             sites: &self.tracks.sites,
             rates: if needs_rates { self.tracks.rates(self.graph.cycles()) } else { Rates::default() },
-            sampling: Sampling { instructions, sampled_instructions, windows: self.spread.measured, stitched: false },
+            sampling: Sampling { instructions, sampled_instructions, windows: self.spread.measured },
             whole,
             functions: shares,
             is_estimated,

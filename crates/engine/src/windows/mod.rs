@@ -6,8 +6,10 @@
 
 mod estimate;
 mod ideal;
+mod observers;
 mod options;
 mod prediction;
+mod recording;
 mod schedule;
 mod spread;
 mod tracks;
@@ -22,6 +24,7 @@ use whyslow_stacks::{ContextId, FunctionId};
 
 pub use self::estimate::{Counted, Findings};
 pub use self::ideal::unknown_function;
+use self::observers::{Names, Observers};
 pub use self::options::{Analysis, Detail, Ideal};
 pub use self::prediction::Transfer;
 use self::prediction::{Mistakes, Prediction, extrapolation};
@@ -58,6 +61,7 @@ pub struct Code {
     instructions: u64,
     block: critpath::Block,
     reference: Option<critpath::Block>,
+    names: Option<Box<Names>>,
 }
 
 /// One execution of some [`Code`].
@@ -99,6 +103,7 @@ pub struct Windows {
     graph: Graph,
     /// An in-order core as it really is, while `graph` has something idealised. Their ratio scales the schedule.
     reference: Option<Graph>,
+    observers: Option<Box<Observers>>,
     /// Absent on an in-order core, whose front end says what was mispredicted.
     predictor: Option<Prediction>,
 
@@ -135,8 +140,11 @@ impl Windows {
             critpath::Options { scenarios, seed: analysis.seed, retain: retained(0), ..critpath::Options::default() };
         let (graph, predictor) = (Graph::new(machine, options), Prediction::new(machine, first < u64::MAX));
         let plain = critpath::Options { scenarios: Scenarios::Baseline, retain: 0, ..options };
-        let schedule = Schedule::new(machine, first, analysis.seed);
+        let mut schedule = Schedule::new(machine, first, analysis.seed);
+        // A window is cut at a block's end, and must still hold a signature sample.
+        schedule.length = schedule.length.max(analysis.stitch.map_or(0, |stitch| u64::from(stitch.length) + 256));
         Some(Box::new(Self {
+            observers: Observers::new(machine, analysis, options),
             machine: machine.clone(),
             analysis: analysis.clone(),
             reference: (predictor.is_none() && !analysis.ideal.is_empty()).then(|| Graph::new(machine, plain)),
@@ -162,7 +170,7 @@ impl Windows {
     pub fn restart(&mut self) {
         // Siblings must not share their places, since their errors are taken to be independent.
         let seed = self.analysis.seed.wrapping_mul(31).wrapping_add(self.position);
-        let fresh = Self::new(&self.machine, &Analysis { seed, ..self.analysis.clone() });
+        let fresh = Self::new(&self.machine, &Analysis { seed, save_windows: None, ..self.analysis.clone() });
         let mut old = std::mem::replace(self, *fresh.expect("its detail is not fast"));
         self.predictor = old.predictor.take();
         // Freeing it would copy the pages that the child shares with its parent.
@@ -262,6 +270,7 @@ impl Windows {
         if stage >= Stage::Warm && before < Stage::Warm {
             self.collect();
             self.graphs().for_each(Graph::begin_window);
+            self.observers.iter_mut().for_each(|observers| observers.interrupt());
         }
         let weight = if stage == Stage::Measure { self.window.weight } else { 0 };
         self.graphs().for_each(|graph| graph.measure(weight));
@@ -302,6 +311,7 @@ impl Windows {
     /// Whether an out-of-order core's predictor misses a transfer, which it then learns from.
     #[inline]
     pub fn mispredicts(&mut self, transfer: Transfer) -> Option<bool> {
+        self.observers.iter_mut().for_each(|observers| observers.target = transfer.target);
         Some(self.predictor.as_mut()?.mispredicts(transfer, self.stage == Stage::Train))
     }
 
@@ -330,6 +340,7 @@ impl Windows {
             function,
             instructions: instructions.len() as u64,
             block,
+            names: self.observers.as_mut().map(|observers| observers.prepare(pc, ops, &instructions)),
             reference: self.reference.as_mut().map(|graph| graph.prepare(&instructions, Categories::NONE)),
         }
     }
@@ -360,6 +371,10 @@ impl Windows {
         }
         let execution = Execution { function: code.function.0, counters, accesses, taken, mispredicted, extra_cycles };
         self.graph.execute(&code.block, &execution);
+        if let (Some(observers), Some(names)) = (&mut self.observers, &code.names) {
+            let weight = if self.stage == Stage::Measure { self.window.weight } else { 0 };
+            observers.execute(names, &execution, weight, continues);
+        }
         if let (Some(graph), Some(block)) = (&mut self.reference, &code.reference) {
             graph.execute(block, &Execution { counters: 0, ..execution });
         }

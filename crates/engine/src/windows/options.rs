@@ -1,8 +1,10 @@
 //! How much of a run goes through the dependence graph, and what the graph is asked.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
+use whyslow_critpath::Stitch;
 use whyslow_profile::Category;
 
 /// How much to model.
@@ -36,6 +38,10 @@ pub struct Analysis {
     /// Evaluate every set of categories, not only singles and pairs.
     pub all_subsets: bool,
     pub ideal: Vec<Ideal>,
+    /// Also stitch fragments from the samples that hardware could take, and score them.
+    pub stitch: Option<Stitch>,
+    /// An empty file for the first process's windows.
+    pub save_windows: Option<PathBuf>,
 }
 
 /// A category of delay that the run does without, written `CATEGORY[@FUNCTION]`.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::stitching::Stitching;
 use super::{column, reference, rows};
 use crate::{
     Categories, Category, Cost, Criticality, Defect, Estimate, Extent, FunctionId, LocationId, Profile, Sampling,
@@ -39,8 +40,8 @@ pub(super) struct Explanation {
     sampled_instructions: u64,
     #[prost(uint64, tag = "3")]
     windows: u64,
-    #[prost(bool, tag = "4")]
-    stitched: bool,
+    #[prost(message, optional, tag = "4")]
+    stitching: Option<Stitching>,
     #[prost(message, required, tag = "5")]
     whole: Breakdown,
     #[prost(btree_map = "uint32, message", tag = "6")]
@@ -64,7 +65,7 @@ struct Cycles {
 }
 
 #[derive(PartialEq, Message)]
-struct Breakdown {
+pub(super) struct Breakdown {
     #[prost(message, required, tag = "1")]
     cycles: Cycles,
     #[prost(btree_map = "string, message", tag = "2")]
@@ -177,7 +178,7 @@ impl Variances {
 }
 
 impl Breakdown {
-    fn pack(breakdown: &crate::Breakdown) -> Self {
+    pub fn pack(breakdown: &crate::Breakdown) -> Self {
         let costs: Vec<_> = breakdown.costs.values().collect();
         Self {
             cycles: breakdown.cycles.into(),
@@ -190,7 +191,7 @@ impl Breakdown {
     }
 
     /// Top-Down nodes and categories that a later version added are skipped.
-    fn unpack(&self) -> Result<crate::Breakdown, Defect> {
+    pub fn unpack(&self) -> Result<crate::Breakdown, Defect> {
         let mut breakdown = crate::Breakdown { cycles: self.cycles.unpack()?, ..Default::default() };
         for (name, cycles) in &self.topdown {
             breakdown.topdown.extend(TopDown::named(name).zip(Some(cycles.unpack()?)));
@@ -255,7 +256,7 @@ impl Fix {
 
 impl Explanation {
     pub fn pack(explanation: &crate::Explanation) -> Self {
-        let Sampling { instructions, sampled_instructions, windows, stitched } = explanation.sampling;
+        let Sampling { instructions, sampled_instructions, windows } = explanation.sampling;
         let unit = |&UnitUse { operations, half_speed }| Unit { operations, half_speed };
         let interaction = |(&(first, second), &cycles): (&(usize, usize), &Estimate)| FixInteraction {
             first: first as u32,
@@ -266,7 +267,7 @@ impl Explanation {
             instructions,
             sampled_instructions,
             windows,
-            stitched,
+            stitching: explanation.stitching.as_ref().map(Stitching::pack),
             whole: Breakdown::pack(&explanation.whole),
             functions: explanation.functions.iter().map(|(id, part)| (id.0, Breakdown::pack(part))).collect(),
             criticality: Criticalities::pack(&explanation.instructions),
@@ -277,7 +278,7 @@ impl Explanation {
     }
 
     pub fn unpack(&self, profile: &Profile) -> Result<crate::Explanation, Defect> {
-        let Self { instructions, sampled_instructions, windows, stitched, .. } = *self;
+        let Self { instructions, sampled_instructions, windows, .. } = *self;
         let part = |(&index, part): (&u32, &Breakdown)| Ok((function(index, profile)?, part.unpack()?));
         let unit = |(name, unit): (&String, &Unit)| {
             let count = |value| unsigned("number of operations", value);
@@ -288,7 +289,8 @@ impl Explanation {
             Ok(((reference("fix", pair.first, second)? as usize, second), pair.cycles.unpack()?))
         };
         Ok(crate::Explanation {
-            sampling: Sampling { instructions, sampled_instructions, windows, stitched },
+            sampling: Sampling { instructions, sampled_instructions, windows },
+            stitching: self.stitching.as_ref().map(Stitching::unpack).transpose()?,
             whole: self.whole.unpack()?,
             functions: self.functions.iter().map(part).collect::<Result<_, Defect>>()?,
             instructions: self.criticality.unpack(profile)?,

@@ -4,6 +4,7 @@
 
 mod graph;
 mod run;
+mod stitching;
 
 use std::collections::{BTreeMap, BTreeSet};
 

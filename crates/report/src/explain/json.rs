@@ -7,6 +7,7 @@ use whyslow_profile::{Breakdown, Estimate, FunctionId, Location, TopDown};
 
 use super::causes::{remainder, terms};
 use super::slack::Timing;
+use super::stitching::Score;
 use super::{Explainer, fixes, fraction, topdown};
 use crate::criticality::Means;
 use crate::json::{Object, Place, Run, write_pretty};
@@ -21,6 +22,8 @@ struct Report<'a> {
     fix_pairs: Vec<Pair>,
     half_speed: Object<&'a str, f64>,
     sampling: Sampling,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stitching: Option<Score>,
     run: Option<Run<'a>>,
     functions: Vec<Function<'a>>,
     lines: Vec<Line<'a>>,
@@ -82,7 +85,6 @@ struct Sampling {
     instructions: u64,
     sampled_instructions: u64,
     windows: u64,
-    stitched: bool,
 }
 
 #[derive(Serialize)]
@@ -137,7 +139,7 @@ impl<'a> Explainer<'a> {
     /// Writes the explanation as JSON.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { profile, found, breakdown, ranking, .. } = self;
-        let whyslow_profile::Sampling { instructions, sampled_instructions, windows, stitched } = found.sampling;
+        let whyslow_profile::Sampling { instructions, sampled_instructions, windows } = found.sampling;
         let function = |(id, part): (FunctionId, _)| Function {
             name: profile.function_name(id),
             place: Place::new(profile, profile.function(id).file, 0),
@@ -157,7 +159,8 @@ impl<'a> Explainer<'a> {
             fixes: ranking.all.iter().map(|&fix| self.json_fix(&found.fixes[fix])).collect(),
             fix_pairs: ranking.pairs.iter().map(|pair| self.json_pair(pair)).collect(),
             half_speed: units.map(|(name, work)| (name.as_str(), work.half_speed / work.operations)).collect(),
-            sampling: Sampling { instructions, sampled_instructions, windows, stitched },
+            sampling: Sampling { instructions, sampled_instructions, windows },
+            stitching: found.stitching.as_ref().map(Score::new),
             run: profile.run().map(Run::new),
             functions: self.hottest_functions().into_iter().map(function).collect(),
             lines: self.lines().into_iter().map(line).collect(),

@@ -5,6 +5,7 @@ mod causes;
 mod fixes;
 mod json;
 mod slack;
+mod stitching;
 mod wording;
 
 use std::io::{self, Write};
@@ -71,6 +72,7 @@ impl<'a> Explainer<'a> {
             page.other_fixes();
             page.slack();
             page.units();
+            page.stitching();
         } else {
             page.text += "\n";
             page.prose("", "No sample fell here, so there is nothing to explain. `--detail full` sees everything.");
@@ -249,7 +251,7 @@ impl Page<'_, '_> {
         if sampling.sampled_instructions >= sampling.instructions {
             sentence += &format!("all {} instructions.", compact(sampling.instructions));
         } else {
-            let samples = counted(sampling.windows, if sampling.stitched { "stitched fragment" } else { "sample" });
+            let samples = counted(sampling.windows, "sample");
             let seen = text::percent(sampling.sampled_instructions, sampling.instructions);
             sentence += &format!("{samples} ({seen} of the instructions). ± marks a 95% interval of the sampling.");
         }
