@@ -21,6 +21,8 @@ use crate::functions::FunctionMap;
 const HALF_TRUSTED_INSTRUCTIONS: f64 = 200.0;
 /// The standard deviation, as a share, of what rests on an assumption rather than on the windows.
 const ASSUMED_DEVIATION: f64 = 0.5;
+/// The same for what a finite warm-up does to all windows alike, as a share of the cycles. No difference shows it.
+const WARM_UP_DEVIATION: f64 = 0.0015;
 
 /// What the tallies say of one function.
 #[derive(Clone, Copy, Default)]
@@ -167,7 +169,8 @@ impl<'a> Sum<'a> {
         let thin = (ASSUMED_DEVIATION * scaling.unseen * cycles / (1 + tap.windows.pow(2)) as f64).powi(2);
         self.thin_variance += thin;
         let needless = function.needless.first().map_or(0.0, |cycles| scaling.factor * cycles);
-        let mut variance = thin + (ASSUMED_DEVIATION * needless).powi(2);
+        let mut variance =
+            thin + (ASSUMED_DEVIATION * needless).hypot(WARM_UP_DEVIATION * scaling.unseen * cycles).powi(2);
         if let Some([cycles, yardstick]) = tap.sums.as_deref().filter(|_| tap.yardstick > 0.0) {
             for ((residual, value), needless) in self.residuals.iter_mut().zip(&function.values).zip(&function.needless)
             {
@@ -191,7 +194,8 @@ impl<'a> Sum<'a> {
             assumed.iter_mut().zip(&self.assumed).for_each(|(sum, values)| *sum += unit * values[index]);
             value += sign * self.values[index];
         }
-        let assumed = ASSUMED_DEVIATION * assumed[0].hypot(assumed[1]);
+        let warm_up = (WARM_UP_DEVIATION * self.values[0]).min(ASSUMED_DEVIATION * value.abs());
+        let assumed = (ASSUMED_DEVIATION * assumed[0].hypot(assumed[1])).hypot(warm_up);
         sums.variance() + assumed.powi(2) + self.thin_variance * (value / self.values[0].max(1.0)).powi(2)
     }
 }
