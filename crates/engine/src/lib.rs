@@ -62,6 +62,8 @@ pub struct Options {
     pub stop: Option<Trigger>,
     /// Give a Linux program the true clock.
     pub real_time: bool,
+    /// Hide from a Linux program which signals its caller ignores.
+    pub default_signals: bool,
     /// Use the interpreter even if the host can run translated code.
     pub interpret: bool,
     /// Where the profile goes if the guest executes a host program, in which case [`run`] never returns.
@@ -122,6 +124,7 @@ impl Options {
                 program: self.program.path.clone(),
                 name: self.program.name.clone(),
                 real_time: self.real_time,
+                default_signals: self.default_signals,
                 cpu_info: if self.program.isa == Isa::X86_64 {
                     Cpuid::new(&self.machine).cpuinfo()
                 } else {

@@ -143,6 +143,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
         },
         start: args.start,
         stop: args.stop,
+        default_signals: args.clean_env,
         real_time: args.real_time,
         interpret: args.interpret,
         output: output.clone(),

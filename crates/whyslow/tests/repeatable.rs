@@ -8,11 +8,13 @@ use std::fs;
 use std::time::{Duration, Instant, SystemTime};
 
 use profiled::{Folder, assert_says, source};
+use serde_json::Value;
 use tools::{WHYSLOW, succeed, text_of};
 
 /// Each changes something about the caller. Every run also has another process ID and another time of day.
-const CALLERS: [&str; 6] = [
+const CALLERS: [&str; 7] = [
     "exec",
+    "trap '' HUP INT QUIT USR1; exec",
     "export FILLER=$(printf %50000s) LANG=C.UTF-8 TZ=Asia/Tokyo MALLOC_PERTURB_=1 GOGC=1; exec",
     "far=a-much-longer-working-directory/with/more/levels; mkdir -p $far; cp -p program $far; cd $far; exec",
     "ulimit -Ss hard; ulimit -n 200; umask 077; exec",
@@ -64,6 +66,55 @@ fn an_interpreter_with_random_hashes() {
     fs::write(folder.path("program"), "my %table = map { $_ => time } 1..2000; print join ' ', rand, $$, %table;")
         .unwrap();
     assert_repeats(&folder, "perl program");
+}
+
+/// The totals of a run, or `None` if it is marked as not repeatable.
+fn repeatable_totals(folder: &Folder, script: &str) -> Option<Value> {
+    succeed(folder.command("sh", "-c").arg(script).arg(format!("{WHYSLOW} run --clean-env --detail fast --")));
+    let report = folder.report();
+    (report["run"]["repeatable"] == true).then(|| report["totals"].clone())
+}
+
+#[test]
+fn one_child_at_a_time_repeats_however_long_it_takes() {
+    let folder = Folder::build("gcc", "linux/child_exits.c", "-static");
+    for manner in ["wait", "suspend"] {
+        // The child's delay is the only input that differs, and costs the same instructions.
+        let run = |delay: &str| {
+            fs::write(folder.path("delay"), delay).unwrap();
+            repeatable_totals(&folder, &format!("$0 ./program {manner}")).expect(manner)
+        };
+        assert_eq!(run("0"), run("9"), "{manner}");
+    }
+    fs::write(folder.path("Makefile"), "all:\n\t./program wait\n\t./program wait; ./program wait\n").unwrap();
+    for command in ["sh -c './program wait; ./program wait & wait'", "bash -c './program wait; :'", "make -s"] {
+        let run = || repeatable_totals(&folder, &format!("$0 {command}")).expect(command);
+        assert_eq!(run(), run(), "{command}");
+    }
+}
+
+#[test]
+fn children_that_race_are_marked() {
+    let folder = Folder::build("gcc", "linux/child_exits.c", "-static");
+    fs::write(folder.path("delay"), "1").unwrap();
+    for manner in ["spin", "poll", "nap", "two"] {
+        assert_eq!(repeatable_totals(&folder, &format!("$0 ./program {manner}")), None, "{manner}");
+    }
+}
+
+#[test]
+fn a_slow_reader_does_not_change_the_threads_turns() {
+    let folder = Folder::build("gcc", "linux/chatter.c", "-static");
+    let run = |output: &str| repeatable_totals(&folder, &format!("$0 ./program {output}"));
+    assert_eq!(run("| (read -r line; sleep 0.1; cat >/dev/null)").unwrap(), run(">file").unwrap());
+    assert_eq!(run("| (read -r line; sleep 3; cat >/dev/null)"), None);
+}
+
+#[test]
+fn nohup_still_shields_a_program_that_cannot_see_it() {
+    let script = "trap '' HUP; mkfifo ready go; \"$0\" run --clean-env sh -c 'echo >ready; read x <go' & \
+                  read x <ready; kill -HUP $!; exec 3<>go; echo >&3; wait $!";
+    succeed(Folder::new().command("sh", "-c").args([script, WHYSLOW]));
 }
 
 #[test]

@@ -84,6 +84,8 @@ pub(super) struct Attempt {
     pub is_retry: bool,
     /// On the monotonic clock.
     pub deadline: Option<u64>,
+    /// When the call was made, on the same clock.
+    made_at: u64,
     /// Bytes transferred so far, which are the result if the call is cut short.
     pub progress: u64,
 }
@@ -107,7 +109,7 @@ impl Process {
             ));
             Self::decline
         });
-        self.try_call(handler, args, Attempt::default());
+        self.try_call(handler, args, Attempt { made_at: self.clock.monotonic, ..Attempt::default() });
         (self.image.calls, self.image.previous_call) = (self.image.calls + 1, number);
     }
 
@@ -169,6 +171,11 @@ impl Process {
             self.attempt.deadline = timeout.map(|nanos| self.clock.monotonic.saturating_add(nanos));
         }
         self.time_left() == Some(0)
+    }
+
+    /// Whether other threads have run, or a timer has, since the call began to wait.
+    pub(super) fn time_passed_in_call(&self) -> bool {
+        self.clock.monotonic != self.attempt.made_at
     }
 
     pub(super) fn time_left(&self) -> Option<u64> {

@@ -10,6 +10,7 @@ use libc::{CLONE_VFORK, CLONE_VM, WNOHANG};
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, host};
+use super::child_exits::ChildExits;
 use super::descriptors::{Kind, inheritable_host_descriptors, owned};
 use super::signals::{Pending, SignalInfo};
 use super::threads::{CloneRequest, Thread};
@@ -33,6 +34,8 @@ pub(super) struct Family {
     pub pid: i32,
     /// The host's pid for [`FIRST_PID`].
     first_on_host: i32,
+    /// The process that started whyslow.
+    pub caller: i32,
     has_forked: bool,
     /// A parent suspended in `vfork`, and the part of its stack to send back.
     vfork_parent: Option<(PipeWriter, Range<u64>)>,
@@ -40,7 +43,8 @@ pub(super) struct Family {
 
 impl Family {
     pub fn founded() -> Self {
-        Self { pid: FIRST_PID, first_on_host: std::process::id() as i32, has_forked: false, vfork_parent: None }
+        let (first_on_host, caller) = (std::process::id() as i32, std::os::unix::process::parent_id() as i32);
+        Self { pid: FIRST_PID, first_on_host, caller, has_forked: false, vfork_parent: None }
     }
 
     /// A negative number names a process group.
@@ -108,6 +112,7 @@ impl Process {
             return Err(Stop::NoReturn);
         }
         self.family.has_forked = true;
+        self.note_new_child();
         if let Some((mut reader, writer)) = channel {
             drop(writer);
             let mut stack = Vec::new();
@@ -128,6 +133,7 @@ impl Process {
         self.family.pid = std::process::id() as i32;
         self.signals.pending = Pending::default();
         self.timers = Timers::default();
+        self.child_exits = ChildExits::default();
         self.clock.cpu = 0;
         self.turn.end();
         let caller = Thread { pending: Pending::default(), cpu_time: 0, ..self.take_only_thread() };
@@ -147,18 +153,17 @@ impl Process {
     }
 
     fn wait_for_child(&mut self, kind: libc::idtype_t, id: i32, options: i32, usage: u64) -> Outcome<SignalInfo> {
+        if options & WNOHANG != 0 && self.withholds_exit() {
+            return wait_on_host(kind, self.family.host_pid(id), options | libc::WNOWAIT).and(Ok(SignalInfo::zeroed()));
+        }
         let info = wait_on_host(kind, self.family.host_pid(id), options)?;
         if info.pid == 0 && options & WNOHANG == 0 {
             return Err(Stop::Wait(Wait::polling()));
         }
-        if options & WNOHANG != 0 {
-            self.mark_not_repeatable("the program polled for a child's exit");
-        }
+        self.note_wait(&info, matches!(kind, libc::P_ALL | libc::P_PGID), options);
         if usage != 0 {
             self.put_usage(usage, 0)?;
         }
-        // The child's SIGCHLD is queued by now, and Linux runs its handler before `wait` returns.
-        self.receive_host_signals();
         Ok(info)
     }
 
@@ -190,6 +195,7 @@ impl Process {
         // SAFETY: the call takes plain integers and returns a new descriptor.
         let process =
             unsafe { owned(libc::syscall(libc::SYS_pidfd_open, self.family.host_pid(pid as i32), flags) as i32) }?;
+        self.child_exits.stop_withholding();
         self.install(process, Kind::Device, libc::O_CLOEXEC as u64)
     }
 

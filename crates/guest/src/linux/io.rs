@@ -1,11 +1,13 @@
 //! Reading and writing, without ever blocking the host process.
 
-use libc::{EINVAL, POLLIN, POLLOUT, iovec};
+use libc::{EINVAL, POLLIN, POLLOUT, iovec, pollfd};
 
 use super::Process;
-use super::call::{Args, Handler, Outcome, fail, host, require};
+use super::call::{Args, Handler, Outcome, Stop, fail, host, require};
 use super::descriptors::{Kind, status_flags};
+use super::scheduler::poll_host;
 use super::sockets::Message;
+use super::time::SECOND;
 use crate::Protection;
 
 const NO_WAIT: u64 = libc::SPLICE_F_NONBLOCK as u64;
@@ -106,6 +108,23 @@ impl Process {
 
     fn write_from(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
         let descriptor = self.descriptors.get(number)?;
+        let has_outside_reader = !descriptor.private && descriptor.kind != Kind::File;
+        let written = self.write_some(number, buffers);
+        let was_held_up = match written {
+            Ok(count) => count < total_length(buffers) || self.time_passed_in_call(),
+            Err(Stop::Fail(errno)) => errno == libc::EAGAIN,
+            Err(_) => false,
+        };
+        if has_outside_reader && was_held_up {
+            self.mark_not_repeatable("the program ran on while its output waited for a reader; send that to a file");
+        }
+        written
+    }
+
+    fn write_some(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
+        let descriptor = self.descriptors.get(number)?;
+        // If other threads ran whenever the reader lagged, they would take different turns in every run.
+        let holds_up_all = self.is_repeatable && !descriptor.private && !self.attempt.is_retry;
         // SAFETY: the buffers are guest memory.
         let write = |part: &[iovec]| host(unsafe { libc::writev(descriptor.raw(), part.as_ptr(), part.len() as i32) });
         match descriptor.kind {
@@ -114,6 +133,9 @@ impl Process {
             // A descriptor that polls as writable only promises room for PIPE_BUF bytes.
             Kind::Pipe | Kind::Device if descriptor.is_blocking() => {
                 while self.attempt.progress < total_length(buffers) {
+                    if holds_up_all && descriptor.await_ready(POLLOUT).is_err() {
+                        poll_host(&mut [pollfd { fd: descriptor.raw(), events: POLLOUT, revents: 0 }], Some(SECOND));
+                    }
                     descriptor.await_ready(POLLOUT)?;
                     match write(&window(buffers, self.attempt.progress, libc::PIPE_BUF))? {
                         0 => break,

@@ -7,6 +7,7 @@
 
 mod abi;
 mod call;
+mod child_exits;
 mod children;
 mod descriptors;
 mod exec;
@@ -59,6 +60,8 @@ pub struct Options {
     pub sysroot: Option<PathBuf>,
     /// Give the program the host's clocks and random bytes, so that runs do not repeat.
     pub real_time: bool,
+    /// Start every signal at its default action. Those that the caller ignores still cannot end the program.
+    pub default_signals: bool,
     /// The text of `/proc/cpuinfo`, for x86-64.
     pub cpu_info: String,
 }
@@ -81,12 +84,14 @@ pub struct Process {
     clock: time::VirtualClock,
     timers: timers::Timers,
     family: children::Family,
+    child_exits: child_exits::ChildExits,
     settings: system::Settings,
     random: fastrand::Rng,
     host_program: Option<exec::Command>,
     exit: Option<ExitStatus>,
     events: Vec<Event>,
     already_said: HashSet<String>,
+    is_repeatable: bool,
 }
 
 impl Process {
@@ -110,16 +115,18 @@ impl Process {
             turn: scheduler::Turn::default(),
             attempt: call::Attempt::default(),
             futex_waiters: Vec::new(),
-            signals: signals::Signals::inherited(),
+            signals: signals::Signals::inherited(options.default_signals),
             clock: time::VirtualClock::new(options.real_time),
             timers: timers::Timers::default(),
             family: children::Family::founded(),
+            child_exits: child_exits::ChildExits::default(),
             settings: system::Settings::default(),
             random: if options.real_time { fastrand::Rng::new() } else { fastrand::Rng::with_seed(0) },
             host_program: None,
             exit: None,
             events: Vec::new(),
             already_said: HashSet::new(),
+            is_repeatable: true,
         };
         let cpu = process.load(&executable, &command)?;
         process.start_main_thread(cpu);
@@ -136,6 +143,7 @@ impl Process {
     }
 
     fn mark_not_repeatable(&mut self, reason: &str) {
+        self.is_repeatable = false;
         if !self.already_said.contains(reason) {
             self.already_said.insert(reason.into());
             self.events.push(Event::NotRepeatable(reason.into()));

@@ -49,6 +49,7 @@ impl Process {
         }
         loop {
             self.receive_host_signals();
+            self.give_overdue_news();
             self.fire_timers();
             let now = self.clock.monotonic;
             for index in 0..self.threads.all.len() {
@@ -95,7 +96,7 @@ impl Process {
         true
     }
 
-    fn time_to_next_deadline(&self) -> Option<u64> {
+    pub(super) fn time_to_next_deadline(&self) -> Option<u64> {
         let calls = self.threads.all.iter().filter_map(|thread| thread.deadline());
         let calls = calls.map(|deadline| deadline.saturating_sub(self.clock.monotonic));
         calls.chain(self.timers.real_time_to_next(&self.clock)).min()
@@ -105,6 +106,9 @@ impl Process {
     fn idle(&mut self) {
         /// A longer sleep is a way of waiting for a signal, and skipping it would overflow the clock.
         const FOREVER: u64 = 365 * 24 * 3600 * 1_000_000_000;
+        if self.give_news_while_idle() {
+            return;
+        }
         let timeout = self.time_to_next_deadline().filter(|&nanos| nanos < FOREVER);
         let waits = || self.threads.all.iter().filter_map(|thread| Some(&thread.blocked.as_ref()?.wait));
         if let Some(nanos) = timeout

@@ -197,17 +197,24 @@ impl Delivery {
 
 pub(super) struct Signals {
     actions: [Action; LAST_SIGNAL as usize],
+    /// Dropped when the terminal or the caller sends them, although the program does not see them as ignored.
+    ignored_by_caller: SignalSet,
     /// Sent to the process rather than to one thread.
     pub pending: Pending,
     pub need_dispatch: bool,
 }
 
 impl Signals {
-    pub fn inherited() -> Self {
-        let ignored = SignalSet(host_signals::ignored_at_start());
+    pub fn inherited(as_defaults: bool) -> Self {
+        // These are the ones that `nohup` and a shell's `&` ignore, to shield a job from its terminal.
+        let from_terminal = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(|signal| SignalSet::of(signal).0);
+        let at_start = host_signals::ignored_at_start();
+        let (ignored, hidden) =
+            if as_defaults { (0, at_start & from_terminal.iter().sum::<u64>()) } else { (at_start, 0) };
+        let (ignored, ignored_by_caller) = (SignalSet(ignored), SignalSet(hidden));
         let handler = |index: usize| if ignored.contains(index as i32 + 1) { Action::IGNORE } else { Action::DEFAULT };
         let actions = std::array::from_fn(|index| Action { handler: handler(index), ..Action::default() });
-        Self { actions, pending: Pending::default(), need_dispatch: false }
+        Self { actions, ignored_by_caller, pending: Pending::default(), need_dispatch: false }
     }
 
     pub fn action(&self, signal: i32) -> Action {
@@ -254,16 +261,28 @@ impl Process {
             info.pid = self.family.guest_pid(info.pid);
             let action = self.signals.action(info.signal);
             let stop_or_continue = [libc::CLD_STOPPED, libc::CLD_CONTINUED].contains(&info.code);
-            if info.signal == SIGCHLD && stop_or_continue && action.has(libc::SA_NOCLDSTOP) {
+            if info.signal == SIGCHLD
+                && (self.child_exits.hold(info) || stop_or_continue && action.has(libc::SA_NOCLDSTOP))
+            {
+                continue;
+            }
+            if self.signals.ignored_by_caller.contains(info.signal) && self.is_from_outside_the_run(&info) {
                 continue;
             }
             // The host raises SIGPIPE for the guest's own `write`, which belongs to the thread that just ran.
             let own = info.signal == libc::SIGPIPE && info.pid == self.family.pid;
-            if !own && !action.ignores(info.signal) {
+            if info.signal == SIGCHLD && info.code > 0 {
+                self.note_racing_sigchld();
+            } else if !own && !action.ignores(info.signal) {
                 self.mark_not_repeatable("a signal came from outside the process");
             }
             self.post_signal(info, self.threads.position(self.turn.thread).filter(|_| own));
         }
+    }
+
+    /// A terminal's signals come from the kernel, and a shell passes a hang-up on from its own process.
+    fn is_from_outside_the_run(&self, info: &SignalInfo) -> bool {
+        info.code == libc::SI_KERNEL || info.pid == self.family.caller
     }
 
     pub(super) fn set_signal_mask(&mut self, mask: SignalSet) {
