@@ -51,6 +51,17 @@ fn changed_code_runs_as_changed() {
 }
 
 #[test]
+fn looking_ahead_for_indices_never_faults() {
+    let folder = build("indices.c");
+    assert_runs_as_natively(&folder, &profile(&folder, &[]));
+}
+
+#[test]
+fn patching_through_proc_is_warned_about() {
+    Folder::new().profile_once("dd if=/dev/null of=/proc/self/mem conv=notrunc").assert_ends(0, &["may run unpatched"]);
+}
+
+#[test]
 fn an_instruction_that_the_host_lacks_is_named() {
     assert_says(&profile(&build("missing.c"), &[]).stderr, &["vprotb", "XOP", "in main"]);
 }

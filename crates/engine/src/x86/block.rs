@@ -151,6 +151,8 @@ pub struct Blocks {
     blocks: Vec<Block>,
     by_content: FxHashMap<u64, BlockId>,
     pub by_function: FxHashMap<FunctionId, Vec<BlockId>>,
+    /// Where each route of an indirect transfer is among its block's, by the target's address and function.
+    indirect_routes: FxHashMap<(BlockId, u64, FunctionId), u32>,
     /// The way that each branch went the first time.
     biases: FxHashMap<u64, Way>,
     factory: InstructionInfoFactory,
@@ -175,6 +177,7 @@ impl Blocks {
             blocks: Vec::new(),
             by_content: FxHashMap::default(),
             by_function: FxHashMap::default(),
+            indirect_routes: FxHashMap::default(),
             biases: FxHashMap::default(),
             factory: InstructionInfoFactory::new(),
             ops: Vec::new(),
@@ -244,7 +247,13 @@ impl Blocks {
     pub fn route(&mut self, id: BlockId, way: Way, target: Target, stacks: &mut Stacks) -> Route {
         let block = &mut self.blocks[id.0 as usize];
         let key = |way, target: Target| (way, target.pc, target.function);
-        if let Some(&route) = block.routes.iter().find(|route| key(route.way, route.target) == key(way, target)) {
+        let known = if block.ending.is_indirect() {
+            let index = self.indirect_routes.entry((id, target.pc, target.function));
+            block.routes.get(*index.or_insert(block.routes.len() as u32) as usize)
+        } else {
+            block.routes.iter().find(|route| key(route.way, route.target) == key(way, target))
+        };
+        if let Some(&route) = known {
             return route;
         }
         let (counts, agrees) = match block.ending {

@@ -115,6 +115,7 @@ pub fn step(insn: &Instruction) -> Option<(Register, i64)> {
     use Code::*;
     let register = insn.op0_register();
     match insn.code() {
+        Add_rm64_imm8 | Add_rm64_imm32 | Sub_rm64_imm8 | Sub_rm64_imm32 if register == Register::None => None,
         Add_rm64_imm8 | Add_rm64_imm32 | Add_RAX_imm32 => Some((register, insn.immediate(1) as i64)),
         Sub_rm64_imm8 | Sub_rm64_imm32 | Sub_RAX_imm32 => Some((register, -(insn.immediate(1) as i64))),
         _ if matches!(insn.mnemonic(), Mnemonic::Push | Mnemonic::Pop) && register.full_register() != Register::RSP => {

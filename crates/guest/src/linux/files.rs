@@ -46,6 +46,13 @@ impl Process {
             file.write_all_at(&contents, 0)?;
             return self.install(file.into(), Kind::File, guest_flags);
         }
+        if !read_only && self.within_own_proc(as_path(&path)) == Some(Path::new("mem")) {
+            self.warn_once(
+                "the program opened /proc/self/mem for writing, and code that it patches that way may run unpatched; \
+                 have it use mprotect"
+                    .into(),
+            );
+        }
         let listing = self.listing_at(as_path(&path));
         let path = self.host_path(&path, if read_only { Lookup::SysrootFirst } else { Lookup::HostOnly })?;
         // Without O_NONBLOCK, opening a named pipe would block every thread.

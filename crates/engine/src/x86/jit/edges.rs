@@ -29,6 +29,8 @@ pub struct Edge {
     /// The jump that leads to it, and the exit that this goes to while the edge is not linked.
     jump: Jump,
     unlinked: u32,
+    /// The jump was dropped, because the edge's code could follow right there.
+    falls_in: bool,
     /// Where it starts, while it is linked.
     code: Option<u32>,
     pub route: Option<Route>,
@@ -59,10 +61,10 @@ impl Jit {
                 }
             }
         }
-        self.lead_here(id);
+        let falls_in = self.lead_here(id);
         let code = self.asm.here();
         let edge = &mut self.edges[id.0 as usize];
-        (edge.code, edge.route) = (Some(code), route);
+        (edge.code, edge.route, edge.falls_in) = (Some(code), route, falls_in);
         (edge.may_be_entry, edge.is_predicted) = (may_be_entry, source.has_choice());
         let Edge { from, flags, .. } = *edge;
         let needs_flags = match &found {
@@ -95,8 +97,8 @@ impl Jit {
         code
     }
 
-    /// Makes an edge's jump lead to the end of the hot section, by falling through where it can.
-    fn lead_here(&mut self, id: EdgeId) {
+    /// Makes an edge's jump lead to the end of the hot section, by falling through where it can. True if so.
+    fn lead_here(&mut self, id: EdgeId) -> bool {
         let (jump, here) = (self.edge(id).jump, self.asm.here());
         let is_last = |jump: Jump| jump.is_unconditional() && jump.end() == here;
         let other = self.edges.get_mut(id.0 as usize + 1);
@@ -106,8 +108,12 @@ impl Jit {
                 other.jump = self.asm.jump(jump.code().negate_condition_code(), other.unlinked);
             }
             _ if is_last(jump) => self.asm.rewind(Section::Hot, jump.start()),
-            _ => self.asm.land(jump),
+            _ => {
+                self.asm.land(jump);
+                return false;
+            }
         }
+        true
     }
 
     /// Has an edge translated again if that was done while it was the only one.
@@ -120,8 +126,11 @@ impl Jit {
 
     pub(super) fn unlink(&mut self, id: EdgeId) {
         let edge = &mut self.edges[id.0 as usize];
-        if let Some(code) = edge.code.take() {
-            edge.jump = self.asm.divert(code, edge.unlinked).0;
+        match edge.code.take() {
+            Some(code) if edge.falls_in => edge.jump = self.asm.divert(code, edge.unlinked).0,
+            // Otherwise code that keeps changing would be reached through a jump for each of its past versions.
+            Some(_) => self.asm.aim(edge.jump, edge.unlinked),
+            None => {}
         }
     }
 }
@@ -132,9 +141,20 @@ impl Emitter<'_> {
         let id = EdgeId(self.jit.edges.len() as u32);
         let unlinked = self.cold_exit(Reason::Unlinked(id));
         let (jump, from, flags) = (self.jit.asm.jump(code, unlinked), self.id, self.flags);
-        let (code, route) = (None, None);
-        let edge =
-            Edge { from, way, target, flags, jump, unlinked, code, route, may_be_entry: false, is_predicted: false };
+        let (code, route, falls_in) = (None, None, false);
+        let edge = Edge {
+            from,
+            way,
+            target,
+            flags,
+            jump,
+            unlinked,
+            falls_in,
+            code,
+            route,
+            may_be_entry: false,
+            is_predicted: false,
+        };
         self.jit.edges.push(edge);
         id
     }

@@ -41,11 +41,12 @@ impl IndexSource {
         }
         let mut offset = displacement as i64;
         for later in &before[position..] {
-            match probes::step(later) {
-                Some((register, amount)) if register == base && base != index => offset -= amount,
-                Some((register, amount)) if register == index && base != index => offset -= amount * i64::from(scale),
-                _ if changes(later, base) || changes(later, index) => return None,
-                _ => {}
+            for (part, weight) in [(base, 1), (index, i64::from(scale))] {
+                match probes::step(later) {
+                    Some((register, amount)) if register == part => offset -= amount * weight,
+                    _ if changes(later, part) => return None,
+                    _ => {}
+                }
             }
         }
         let bytes = insn.memory_size().size() as i32;

@@ -69,6 +69,16 @@ int main(void) {
     dlclose(library);
   }
 
+  // One call reaches a thousand places, and then a thousand versions of one.
+  long sum = 0;
+  for (int round = 0; round < 3000; round++) {
+    char *code = open + (round < 2000 ? round % 1000 * 8 : 0);
+    memcpy(code, "\xb8....\xc3", 6);
+    memcpy(code + 1, &round, 4);
+    sum += ((int (*)(void))code)();
+  }
+  printf("many versions %ld\n", sum);
+
   // `incb 1(%rip)` changes the constant of the `mov` right behind it.
   memcpy(open, "\xfe\x05\x01\x00\x00\x00\xb8\x00\x00\x00\x00\xc3", 12);
   run("changes the next instruction", open);
