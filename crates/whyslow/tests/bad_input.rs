@@ -33,6 +33,8 @@ fn files_that_are_not_programs() {
         (&b""[..], ["an empty file", "build it again"]),
         (b"#!/bin/absent\n", ["/bin/absent", "interpreter"]),
         (b"int main() {}\n", ["a text file", "compile it"]),
+        ("echo caf\u{e9}\n".as_bytes(), ["a text file", "#! line"]),
+        ("\u{feff}#!/bin/sh\n".as_bytes(), ["byte-order mark", "save it as UTF-8 without"]),
         (b"\x13\0\0\0\x6f\0\0\0", ["not an ELF executable", "raw image"]),
     ] {
         fs::write(folder.path("file"), contents).unwrap();

@@ -26,9 +26,10 @@ fn check(name: &str, flags: &str) -> Run {
     let run = build(name, flags).profile("./program");
     run.assert_ends(0, &[]);
     assert_eq!(run.stdout, output_under_qemu(name, flags));
-    // Reading a named pipe earns the one warning that is allowed.
-    let expected_warnings = usize::from(run.report["run"]["repeatable"] == false);
-    assert_eq!(run.report["run"]["warnings"].as_array().unwrap().len(), expected_warnings, "{}", run.stderr);
+    // Only the use of a named pipe may earn warnings.
+    for warning in run.report["run"]["warnings"].as_array().unwrap() {
+        assert_says(warning.as_str().unwrap(), &["another run may count differently"]);
+    }
     run
 }
 

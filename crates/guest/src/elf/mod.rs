@@ -218,10 +218,15 @@ fn identify(path: &Path, start: &[u8]) -> Result<Isa, LoadError> {
         let (what, remedy) = match start {
             [] => ("an empty file", "copy or build it again"),
             [b'#', b'!', ..] => ("a script", "give the path of an executable"),
+            [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, b'#', 0, ..] => {
+                ("text that begins with a byte-order mark", "if it is a script, save it as UTF-8 without one")
+            }
             [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => ("a static library", "link it into a program first"),
             [b'M', b'Z', ..] => ("a Windows program", rebuild),
             [0xcf, 0xfa, 0xed, 0xfe, ..] => ("a macOS program", rebuild),
-            _ if !start.contains(&0) && start.is_ascii() => ("a text file", "compile it, or begin it with a #! line"),
+            _ if !start.contains(&0) && !str::from_utf8(start).is_err_and(|error| error.error_len().is_some()) => {
+                ("a text file", "compile it, or begin it with a #! line")
+            }
             _ => ("a file of another format", "give the linker's output, not a raw image or an archive"),
         };
         return Err(LoadError::NotElf { path: path.into(), what, remedy });
