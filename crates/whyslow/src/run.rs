@@ -22,7 +22,7 @@ const CLEAN_ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/local/bin:/usr/bin:
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name from `whyslow machine list`, or a TOML file [default: rocket for RV64, ibex for RV32]
+    /// A name from `whyslow machine list`, or a TOML file [default: zen3 for x86-64, rocket for RV64, ibex for RV32]
     #[arg(short, long)]
     machine: Option<String>,
     /// Override a key of the machine, as in l1d.size=32K
