@@ -36,7 +36,7 @@ fn repeated(ops: Vec<Op>, served: Served, mispredicted: bool) -> Trace {
 fn the_pipeline_gives_times_worked_out_on_paper() {
     let (hit, far) = (Served::HIT, Served { level: Served::MEMORY, ..Served::HIT });
     let (chase, independent) = (op(Class::Load, 1, 1), op(Class::Load, 1, 2));
-    let cases: [(&str, &[&str], Vec<Op>, Served, f64); 10] = [
+    let cases: [(_, &[&str], _, _, _); _] = [
         ("three wide", &[], [[op(Class::Alu, 1, 2); 5].as_slice(), &[independent]].concat(), hit, 2.0),
         ("one multiplier", &[], vec![op(Class::Mul, 1, 2); 2], hit, 2.0),
         ("a divider that is not pipelined", &[], vec![op(Class::Div, 1, 2)], hit, 34.0),
