@@ -64,6 +64,7 @@ fn explained(fixes: &[(u32, Category, f64)], interactions: &[((usize, usize), f6
     let variance = |margin| Estimate::within(0.0, margin).variance;
     builder.variances(0, Variances { total: variance(20.0), functions: [(function(WALK), variance(15.0))].into() });
     builder.explanation(Explanation {
+        stitching: None,
         sampling: Sampling { instructions: 400, sampled_instructions: 100, windows: 5 },
         whole: breakdown(1.0),
         functions: parts.into_iter().map(|(line, share)| (function(line), breakdown(share))).collect(),
