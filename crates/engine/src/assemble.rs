@@ -71,7 +71,8 @@ pub fn profile(
         apportionment = Apportionment::new(blocks, stacks, &counted, &mut findings);
         findings
     });
-    if findings.as_ref().is_some_and(|findings| findings.is_estimated) {
+    let is_estimated = findings.as_ref().is_some_and(|findings| findings.is_estimated);
+    if is_estimated {
         metrics[0].kind = Estimated;
     }
     let mut assembler = Assembler {
@@ -80,6 +81,7 @@ pub fn profile(
         functions,
         builder: ProfileBuilder::new(metrics),
         own_cycles: FxHashMap::default(),
+        is_estimated,
         columns,
         names: FxHashMap::default(),
         places: FxHashMap::default(),
@@ -92,6 +94,8 @@ pub fn profile(
     let instructions: usize = rows.listings.iter().map(|listing| listing.insns.len()).sum();
     assembler.builder.reserve(2 * instructions, 2 * rows.count);
     assembler.add_rows(&rows, &mut apportionment);
+    let summarised = rows.summarised;
+    drop(rows);
     assembler.add_direct_calls();
     for (caller, callee, count) in indirect_calls {
         assembler.add_calls(caller, callee, count);
@@ -115,7 +119,7 @@ pub fn profile(
                 .to_owned(),
         );
     }
-    if let Some(share) = rows.summarised {
+    if let Some(share) = summarised {
         details.warnings.push(format!(
             "to bound the profile's size, the cheapest calling contexts ({:.2}% of cycles) are charged to their \
              function's first line; count less with --start and --stop to see their lines",
@@ -129,12 +133,8 @@ pub fn profile(
 /// The compiled function's location, then that in each function inlined into the last.
 type Place = Rc<[LocationId]>;
 
-/// A function that has rows.
-struct Code<'a, Block> {
-    /// Both by address, so that a context's nodes are made in the order that the builder finds quickest.
-    blocks: Vec<&'a Block>,
-    places: Vec<(u64, Place)>,
-}
+/// A function's instructions that have rows, by address.
+type Code = Rc<[(u64, Place)]>;
 
 /// What the debug information says of a [`Listing`].
 struct Lines<'a, Insn> {
@@ -163,8 +163,10 @@ struct Assembler<'a, E: Executed> {
     columns: Vec<usize>,
     /// By compiled function, and the innermost function of the rows.
     own_cycles: FxHashMap<(FunctionId, profile::FunctionId), u64>,
+    /// If not, nothing needs `own_cycles`.
+    is_estimated: bool,
     names: FxHashMap<FunctionId, profile::FunctionId>,
-    code: FxHashMap<FunctionId, Rc<Code<'a, E::Block>>>,
+    code: FxHashMap<FunctionId, Code>,
     /// Of the call sites and entries that have no row.
     places: FxHashMap<(FunctionId, u64), Place>,
     /// The latest frame seen at each depth of inlining. The next instruction mostly has the same names.
@@ -176,10 +178,10 @@ struct Assembler<'a, E: Executed> {
 impl<'a, E: Executed> Assembler<'a, E> {
     /// Another thread reads the debug information meanwhile. It has ended when this returns, so forking stays safe.
     fn add_rows(&mut self, rows: &Rows<E::Insn>, apportionment: &mut Apportionment) {
-        let functions = self.functions;
+        let (functions, listings) = (self.functions, &rows.listings);
         let (sender, receiver) = mpsc::channel();
         let read = move || {
-            for listing in &rows.listings {
+            for listing in listings {
                 let at = |pc| frames(functions, listing.function, pc);
                 let entry = at(functions.function(listing.function).entry);
                 let insns = listing.insns.iter().map(|&(pc, _)| at(pc)).collect();
@@ -216,15 +218,13 @@ impl<'a, E: Executed> Assembler<'a, E> {
         if !listing.insns.is_empty() {
             self.name_from(function, entry);
         }
-        let mut blocks: Vec<_> = self.blocks.of_function(function).collect();
-        blocks.sort_by_key(|block| E::start(block));
         let mut places = Vec::with_capacity(insns.len());
         for (&(pc, insn), frames) in listing.insns.iter().zip(insns) {
             let (module, address) = self.in_file(function, pc);
             self.builder.instruction(module, address, &E::disassemble(&insn, address));
             places.push((pc, self.locate(function, pc, frames)));
         }
-        self.code.insert(function, Rc::new(Code { blocks, places }));
+        self.code.insert(function, places.into());
     }
 
     fn add_instructions(
@@ -235,12 +235,15 @@ impl<'a, E: Executed> Assembler<'a, E> {
     ) {
         let code = Rc::clone(&self.code[&function]);
         let (mut parent, mut next) = (None, 0);
-        self.blocks.for_each_cost(code.blocks.iter().copied(), tally.counters, |pc, _, costs| {
-            if code.places.get(next).is_none_or(|place| place.0 != pc) {
-                next = code.places.partition_point(|place| place.0 < pc);
+        // So that a context's nodes are made in the order that the builder finds quickest.
+        let mut blocks = self.blocks.reached(function, tally);
+        blocks.sort_by_key(|block| E::start(block));
+        self.blocks.for_each_cost(blocks.into_iter(), &tally.counters(), |pc, _, costs| {
+            if code.get(next).is_none_or(|place| place.0 != pc) {
+                next = code.partition_point(|place| place.0 < pc);
             }
             let parent = *parent.get_or_insert_with(|| self.parent(tally.context));
-            let (place, costs) = (&code.places[next].1, estimate(pc, costs));
+            let (place, costs) = (&code[next].1, estimate(pc, costs));
             let node = self.node_under(parent, place);
             self.add(node, &costs);
             self.add_own_cycles(function, place[place.len() - 1], costs.cycles);
@@ -257,9 +260,10 @@ impl<'a, E: Executed> Assembler<'a, E> {
     fn add_calls_from(&mut self, function: FunctionId) {
         let stacks = self.stacks;
         let sites = self.blocks.call_sites(function, self.functions);
-        for tally in stacks.tallies(function) {
+        for tally in stacks.tallies(function).filter(|_| !sites.is_empty()) {
+            let counters = tally.counters();
             for site in &sites {
-                let count = site.slots.clone().map(|slot| tally.counters[slot as usize]).sum();
+                let count = site.slots.clone().map(|slot| counters[slot as usize]).sum();
                 if count > 0
                     && let Some(caller) = stacks.caller(&tally, site.pc, site.is_tail)
                 {
@@ -271,27 +275,26 @@ impl<'a, E: Executed> Assembler<'a, E> {
 
     /// Charges all of a tally to its function's entry.
     fn add_summary(&mut self, function: FunctionId, tally: &Tally, mut estimate: impl FnMut(u64, &Costs) -> Costs) {
-        let mut sums = vec![0; self.columns.len()];
-        self.blocks.for_each_cost(self.blocks.of_function(function), tally.counters, |pc, _, costs| {
-            let costs = estimate(pc, costs);
-            sums.iter_mut().zip(&self.columns).for_each(|(sum, &column)| *sum += METRICS[column].2(&costs));
-        });
-        if sums.iter().any(|&sum| sum > 0) {
+        let mut sums = Costs::default();
+        self.blocks.for_each_cost_in(function, tally, |pc, _, costs| sums += estimate(pc, costs));
+        if sums != Costs::default() {
             let parent = self.parent(tally.context);
             let entry = self.place(function, self.functions.function(function).entry)[0];
             let node = self.builder.node(parent, entry);
-            self.builder.add(node, &sums);
-            self.add_own_cycles(function, entry, sums[0]);
+            self.add(node, &sums);
+            self.add_own_cycles(function, entry, sums.cycles);
         }
     }
 
     fn add_own_cycles(&mut self, compiled: FunctionId, innermost: LocationId, cycles: u64) {
-        *self.own_cycles.entry((compiled, self.builder.location_at(innermost).function)).or_default() += cycles;
+        if self.is_estimated {
+            *self.own_cycles.entry((compiled, self.builder.location_at(innermost).function)).or_default() += cycles;
+        }
     }
 
     fn add(&mut self, node: NodeId, costs: &Costs) {
-        let (all, mut values) = (METRICS.map(|metric| metric.2(costs)), [0; METRICS.len()]);
-        values.iter_mut().zip(&self.columns).for_each(|(value, &column)| *value = all[column]);
+        let mut values = [0; METRICS.len()];
+        values.iter_mut().zip(&self.columns).for_each(|(value, &column)| *value = METRICS[column].2(costs));
         self.builder.add(node, &values[..self.columns.len()]);
     }
 
@@ -340,13 +343,17 @@ impl<'a, E: Executed> Assembler<'a, E> {
     fn name_from(&mut self, id: FunctionId, entry: Vec<SourceFrame>) -> profile::FunctionId {
         let function = self.functions.function(id);
         let file = entry.into_iter().next().and_then(|frame| frame.file);
-        let name = self.builder.function(&function.name, self.in_file(id, function.entry).0, &file.unwrap_or_default());
+        let name = self.builder.function(
+            &function.name,
+            self.in_file(id, function.entry).0,
+            file.as_deref().unwrap_or_default(),
+        );
         self.names.insert(id, name);
         name
     }
 
     fn place(&mut self, function: FunctionId, pc: u64) -> Place {
-        let listed = self.code.get(&function).map_or(&[][..], |code| &code.places);
+        let listed = self.code.get(&function).map_or(&[][..], |code| code);
         let listed = listed.binary_search_by_key(&pc, |place| place.0).ok().map(|index| &listed[index].1);
         if let Some(place) = listed.or_else(|| self.places.get(&(function, pc))) {
             return Rc::clone(place);

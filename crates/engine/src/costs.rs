@@ -1,10 +1,10 @@
 //! What a front end tells the assembly of a profile: the code that ran, and what each instruction of it cost.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 use whyslow_machine::Machine;
 use whyslow_machine::runtime::Misses;
-use whyslow_stacks::FunctionId;
+use whyslow_stacks::{FunctionId, Tally};
 
 use crate::functions::FunctionMap;
 
@@ -40,6 +40,21 @@ impl Costs {
     }
 }
 
+impl AddAssign for Costs {
+    fn add_assign(&mut self, other: Self) {
+        self.cycles += other.cycles;
+        self.instructions += other.instructions;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.branches += other.branches;
+        self.branch_misses += other.branch_misses;
+        self.l1i_misses += other.l1i_misses;
+        self.l1d_misses += other.l1d_misses;
+        self.llc_misses += other.llc_misses;
+        self.dtlb_misses += other.dtlb_misses;
+    }
+}
+
 /// The [`Misses`] that start at `slot`.
 pub fn misses_at(tally: &[u64], slot: u32) -> Misses {
     let [first_level, last_level, tlb, cycles] = std::array::from_fn(|index| tally[slot as usize + index]);
@@ -64,10 +79,12 @@ pub trait Executed {
 
     fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Self::Block>;
 
+    /// The blocks that may have a cost in a tally of `function`, from the oldest.
+    fn reached(&self, function: FunctionId, tally: &Tally) -> Vec<&Self::Block>;
+
     fn start(block: &Self::Block) -> u64;
 
-    /// No fewer than the instructions of `block` that have a cost in `tally`.
-    fn rows(block: &Self::Block, tally: &[u64]) -> usize;
+    fn instructions(block: &Self::Block) -> usize;
 
     /// Visits the instructions of `code` that cost anything in one tally of its function. An address comes up once for
     /// each block that holds it.
@@ -77,6 +94,10 @@ pub trait Executed {
         tally: &[u64],
         visit: impl FnMut(u64, &Self::Insn, &Costs),
     );
+
+    fn for_each_cost_in(&self, function: FunctionId, tally: &Tally, visit: impl FnMut(u64, &Self::Insn, &Costs)) {
+        self.for_each_cost(self.reached(function, tally).into_iter(), &tally.counters(), visit);
+    }
 
     /// A jump counts as a call only if it goes to the start of another function.
     fn call_sites(&self, function: FunctionId, functions: &FunctionMap) -> Vec<CallSite>;

@@ -52,6 +52,8 @@ pub struct FunctionMap {
     known: BTreeMap<u64, Span>,
     /// Saves searching `known` for the targets of indirect transfers.
     targets: FxHashMap<u64, Target>,
+    /// The functions whose debug information has been preloaded.
+    preloaded: usize,
 }
 
 fn span_at(spans: &BTreeMap<u64, Span>, address: u64) -> Option<(Range<u64>, usize)> {
@@ -124,6 +126,15 @@ impl FunctionMap {
         // A runtime may also list code in its own image, whose symbols win.
         changed.retain(|range| span_at(&self.mappings, range.start).is_none());
         changed.iter().filter_map(|range| self.forget(range)).collect()
+    }
+
+    /// Reads the debug information of the functions so far, which every later child would otherwise read for itself.
+    pub fn preload_lines(&mut self) {
+        for function in &self.functions[std::mem::replace(&mut self.preloaded, self.functions.len())..] {
+            if let Some(Module { image, bias, .. }) = function.module.map(|index| &self.modules[index]) {
+                image.frames(function.entry.wrapping_sub(*bias));
+            }
+        }
     }
 
     /// Drops the answers that touch `range`, and returns their extent.

@@ -53,10 +53,12 @@ impl Parts {
         paths.sort();
         let mut builder = ProfileBuilder::new(whole.metrics().to_vec());
         builder.absorb(&whole).expect("the metrics are its own");
+        let metrics = whole.metrics().to_vec();
+        drop(whole);
         let mut absorb = |path: &PathBuf| Profile::load(path).and_then(|part| builder.absorb(&part));
         let missing = paths.iter().filter(|path| absorb(path).is_err()).count();
         if missing > 0 {
-            let mut notice = ProfileBuilder::new(whole.metrics().to_vec());
+            let mut notice = ProfileBuilder::new(metrics);
             let warning = format!(
                 "the profile lacks {missing} of {} child processes, which were killed outright or still running; \
                  have the program wait for its children",

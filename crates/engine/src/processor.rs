@@ -50,6 +50,9 @@ pub trait Processor {
     /// What the user should hear, since the last call.
     fn take_warnings(&mut self) -> Vec<String>;
 
+    /// Nothing more will run, so what only running needs may make room for the profile.
+    fn retire(&mut self) {}
+
     /// The profile of everything counted so far.
     fn profile(&mut self, details: RunDetails) -> Profile;
 }

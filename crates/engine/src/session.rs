@@ -8,6 +8,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use whyslow_guest::{Clock, Event, ExitStatus, Step, ThreadId, World};
 use whyslow_profile::{Exit, Profile, RunDetails};
+use whyslow_stacks::Stacks;
 
 use crate::parts::Parts;
 use crate::processor::{Books, Processor};
@@ -20,6 +21,8 @@ const NEAR_TRIGGER_CYCLES: u64 = 1 << 16;
 /// Further away, no stretch of code is taken to cost more cycles an instruction than this.
 const WORST_CYCLES_PER_INSTRUCTION: u64 = 512;
 const PROGRESS_INSTRUCTIONS: u64 = 1 << 24;
+/// Saving a profile this large needs the memory of the tallies. For a smaller one, freeing them is not worth the time.
+const MANY_NODES: usize = 1 << 19;
 /// A guest can provoke any number of different warnings.
 const MAX_WARNINGS: usize = 100;
 
@@ -83,7 +86,11 @@ impl<'a> Session<'a> {
             ExitStatus::Code(code) => Exit::Code(code),
             ExitStatus::Signal(signal) => Exit::Signal(signal),
         });
+        self.processor.retire();
         let profile = self.profile();
+        if profile.nodes().len() > MANY_NODES {
+            *self.processor.books().stacks = Stacks::new();
+        }
         if self.is_forked_child {
             self.parts.save(&profile);
             status.end_process();
@@ -177,6 +184,7 @@ impl<'a> Session<'a> {
                 self.details.threads = 1;
                 self.details.warnings.clear();
             }
+            Event::ForkedParent => self.processor.books().functions.preload_lines(),
             Event::Replaced { .. } => {
                 self.end_threads(|_| true);
                 self.unmap(EVERYWHERE);

@@ -77,6 +77,8 @@ pub enum Event {
     HandlerReturned(ThreadId),
     /// This host process is the child of a fork: counts restart.
     ForkedChild,
+    /// This host process has made a child.
+    ForkedParent,
     /// `exec` replaced all memory and threads. `ImageMapped` and `ThreadStarted` follow.
     Replaced { program: PathBuf },
     /// The next [`World::schedule`] replaces the host process with a program that is not profiled, because it is

@@ -1,9 +1,11 @@
 //! Building and merging profiles.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::children::NodeIndex;
 use crate::explanation::Renumbering;
@@ -15,18 +17,30 @@ use crate::{
 /// Builds a [`Profile`]. Everything is interned: asking twice for the same thing gives the same id.
 pub struct ProfileBuilder {
     profile: Profile,
-    strings: FxHashMap<String, u32>,
-    functions: FxHashMap<Function, u32>,
-    locations: FxHashMap<Location, u32>,
+    strings: Ids,
+    functions: Ids,
+    locations: Ids,
     nodes: NodeIndex,
     calls: BTreeMap<(NodeId, FunctionId), u64>,
 }
 
-pub(crate) fn intern<T: Clone + Eq + Hash>(ids: &mut FxHashMap<T, u32>, table: &mut Vec<T>, value: T) -> u32 {
-    *ids.entry(value).or_insert_with_key(|value| {
-        table.push(value.clone());
+/// Columns are zeroed this many nodes ahead.
+const ZEROED_NODES: usize = 512;
+
+/// Finds the rows of a table by their values. It holds no copy of them, and so fits the host's cache.
+pub(crate) type Ids = HashTable<u32>;
+
+pub(crate) fn intern<T>(ids: &mut Ids, table: &mut Vec<T::Owned>, value: &T) -> u32
+where
+    T: ToOwned + Eq + Hash + ?Sized,
+{
+    let row = |&id: &u32| -> &T { table[id as usize].borrow() };
+    let entry = ids.entry(FxBuildHasher.hash_one(value), |id| row(id) == value, |id| FxBuildHasher.hash_one(row(id)));
+    let new = || {
+        table.push(value.to_owned());
         u32::try_from(table.len()).expect("a table holds fewer than 2^32 entries") - 1
-    })
+    };
+    *entry.or_insert_with(new).get()
 }
 
 impl ProfileBuilder {
@@ -36,11 +50,11 @@ impl ProfileBuilder {
     /// If there are none.
     pub fn new(metrics: Vec<Metric>) -> Self {
         assert!(!metrics.is_empty(), "a profile needs a metric");
-        Self {
+        let mut builder = Self {
             profile: Profile {
                 columns: vec![Vec::new(); metrics.len()],
                 metrics,
-                strings: vec![String::new()],
+                strings: Vec::new(),
                 functions: Vec::new(),
                 locations: Vec::new(),
                 nodes: Vec::new(),
@@ -50,38 +64,39 @@ impl ProfileBuilder {
                 variances: BTreeMap::new(),
                 explanation: None,
             },
-            strings: FxHashMap::from_iter([(String::new(), StringId::EMPTY.0)]),
-            functions: FxHashMap::default(),
-            locations: FxHashMap::default(),
+            strings: Ids::new(),
+            functions: Ids::new(),
+            locations: Ids::new(),
             nodes: NodeIndex::new(),
             calls: BTreeMap::new(),
-        }
+        };
+        assert_eq!(builder.string(""), StringId::EMPTY);
+        builder
     }
 
     /// Makes room for this many more locations and nodes.
     pub fn reserve(&mut self, locations: usize, nodes: usize) {
-        self.locations.reserve(locations);
+        self.locations.reserve(locations, |&id| FxBuildHasher.hash_one(self.profile.locations[id as usize]));
         self.profile.locations.reserve(locations);
         self.nodes.reserve(nodes);
         self.profile.nodes.reserve(nodes);
-        self.profile.columns.iter_mut().for_each(|column| column.reserve(nodes));
+        self.profile.columns.iter_mut().for_each(|column| column.reserve(nodes + ZEROED_NODES));
     }
 
     /// Interns a string, such as a [`Location`]'s file.
     pub fn string(&mut self, text: &str) -> StringId {
-        let known = self.strings.get(text).copied();
-        StringId(known.unwrap_or_else(|| intern(&mut self.strings, &mut self.profile.strings, text.to_owned())))
+        StringId(intern(&mut self.strings, &mut self.profile.strings, text))
     }
 
     /// Interns a function. `file` defines it, and is empty if unknown.
     pub fn function(&mut self, name: &str, module: &str, file: &str) -> FunctionId {
         let function = Function { name: self.string(name), module: self.string(module), file: self.string(file) };
-        FunctionId(intern(&mut self.functions, &mut self.profile.functions, function))
+        FunctionId(intern(&mut self.functions, &mut self.profile.functions, &function))
     }
 
     /// Interns a location.
     pub fn location(&mut self, location: Location) -> LocationId {
-        LocationId(intern(&mut self.locations, &mut self.profile.locations, location))
+        LocationId(intern(&mut self.locations, &mut self.profile.locations, &location))
     }
 
     /// A location that has been interned.
@@ -91,10 +106,11 @@ impl ProfileBuilder {
 
     /// Interns the frame at `location` under `parent`, which is its call site or the frame it was inlined into.
     /// This is quickest if siblings come in the order in which their locations were interned.
+    #[inline]
     pub fn node(&mut self, parent: Option<NodeId>, location: LocationId) -> NodeId {
         let id = self.nodes.intern(&mut self.profile.nodes, Node { parent, location });
         if id.index() == self.profile.columns[0].len() {
-            self.profile.columns.iter_mut().for_each(|column| column.push(0));
+            self.profile.columns.iter_mut().for_each(|column| column.resize(id.index() + ZEROED_NODES, 0));
         }
         id
     }
@@ -193,7 +209,8 @@ impl ProfileBuilder {
     }
 
     /// The profile.
-    pub fn finish(self) -> Profile {
+    pub fn finish(mut self) -> Profile {
+        self.profile.columns.iter_mut().for_each(|column| column.truncate(self.profile.nodes.len()));
         let calls = self.calls.into_iter().map(|((site, callee), count)| Call { site, callee, count }).collect();
         Profile { calls, ..self.profile }
     }

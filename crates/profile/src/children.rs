@@ -58,6 +58,7 @@ impl NodeIndex {
         id
     }
 
+    #[inline]
     fn among(&mut self, list: usize, node: Node, new: NodeId) -> NodeId {
         let list = &mut self.lists[list];
         if list.last().is_some_and(|last| last.0 < node.location) {
@@ -74,19 +75,19 @@ impl NodeIndex {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::builder::intern;
+    use crate::builder::{Ids, intern};
 
     #[test]
     fn ids_are_those_of_a_hash_table() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let (mut index, mut nodes) = (NodeIndex::new(), Vec::new());
-            let (mut table, mut expected) = (FxHashMap::default(), Vec::new());
+            let (mut table, mut expected) = (Ids::new(), Vec::new());
             let (parents, locations) = (rng.u32(1..100), rng.u32(1..30));
             for _ in 0..500 {
                 let parent = rng.u32(..=parents.min(nodes.len() as u32)).checked_sub(1).map(NodeId);
                 let node = Node { parent, location: LocationId(rng.u32(..locations)) };
-                assert_eq!(index.intern(&mut nodes, node).0, intern(&mut table, &mut expected, node));
+                assert_eq!(index.intern(&mut nodes, node).0, intern(&mut table, &mut expected, &node));
             }
             assert_eq!(nodes, expected);
         }

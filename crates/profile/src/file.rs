@@ -36,6 +36,7 @@ impl Profile {
     pub fn load(path: &Path) -> Result<Profile, Error> {
         let message = read_container(path, MAX_BYTES)?;
         let decoded = schema::Profile::decode(message.as_slice()).map_err(Defect::from);
+        drop(message);
         decoded.and_then(schema::unpack).map_err(|defect| Error::Damaged { path: path.to_owned(), defect })
     }
 }

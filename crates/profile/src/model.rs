@@ -12,6 +12,7 @@ macro_rules! table_index {
 
         impl $name {
             /// The position in its table, counted from 0.
+            #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
             }

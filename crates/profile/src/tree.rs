@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::builder::intern;
+use crate::builder::{Ids, intern};
 use crate::{Location, LocationId, Node, NodeId, Profile, StringId};
 
 /// The costs of one group of locations, by metric.
@@ -110,14 +110,14 @@ impl Profile {
 
     /// The same costs with one node per stack of functions: lines, addresses, disassembly and explanation are gone.
     pub fn without_lines(&self) -> Profile {
-        let (mut location_ids, mut locations) = (FxHashMap::default(), Vec::new());
-        let (mut node_ids, mut nodes) = (FxHashMap::default(), Vec::new());
+        let (mut location_ids, mut locations) = (Ids::new(), Vec::new());
+        let (mut node_ids, mut nodes) = (Ids::new(), Vec::new());
         let mut new_ids: Vec<NodeId> = Vec::with_capacity(self.nodes.len());
         for old in &self.nodes {
             let location = Location { file: StringId::EMPTY, line: 0, address: 0, ..*self.location(old.location) };
-            let location = LocationId(intern(&mut location_ids, &mut locations, location));
+            let location = LocationId(intern(&mut location_ids, &mut locations, &location));
             let parent = old.parent.map(|parent| new_ids[parent.index()]);
-            new_ids.push(NodeId(intern(&mut node_ids, &mut nodes, Node { parent, location })));
+            new_ids.push(NodeId(intern(&mut node_ids, &mut nodes, &Node { parent, location })));
         }
         let gather = |costs: &Vec<u64>| {
             let mut column = vec![0; nodes.len()];

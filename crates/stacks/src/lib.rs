@@ -11,7 +11,7 @@
 //! The tree is exact but for these rules, which keep its size independent of the length of the run:
 //! - a call to a function already on the context's path folds back to that earlier context;
 //! - a tail call replaces the caller's frame;
-//! - once tallies fill their memory budget, new contexts lose their callers.
+//! - once tallies fill their memory budget, new contexts lose their callers. [`Stacks::pack`] puts that off.
 
 mod shadow;
 mod transfers;

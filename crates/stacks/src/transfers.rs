@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::shadow::{DETOUR, SENTINEL};
 use crate::tree::{TallyId, Tree};
@@ -80,6 +80,22 @@ impl Stacks {
             }
         }
         first
+    }
+
+    /// Whether enough tallies have been made since the last [`Stacks::pack`].
+    #[inline]
+    pub fn is_worth_packing(&self) -> bool {
+        self.tree.is_worth_packing()
+    }
+
+    /// Shrinks the tallies that no thread is in, until they are next entered. They move, and every link is emptied.
+    pub fn pack(&mut self) {
+        let mut in_use = FxHashSet::default();
+        for thread in self.waiting.values_mut().chain(self.selected.map(|_| &mut self.thread)) {
+            in_use.insert(Tree::id(thread.tally));
+            thread.frames().iter().for_each(|frame| _ = in_use.insert(Tree::id(frame.caller)));
+        }
+        self.tree.pack_all_but(&in_use);
     }
 
     pub fn start_thread(&mut self, id: u32, entry: Target, sp: u64) {

@@ -1,9 +1,13 @@
 //! Contexts, their tallies, and the links between tallies.
 
-use std::ptr::NonNull;
+mod slots;
+mod storage;
+
+use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
+use self::slots::{Packed, Slots, nonzero};
 use crate::{FunctionId, Site, Target};
 
 /// What a context or an edge costs in tables, roughly.
@@ -25,9 +29,24 @@ pub struct Caller {
 /// Counters of one context. A context may have more than one, which add up.
 pub struct Tally<'a> {
     pub context: ContextId,
-    pub counters: &'a [u64],
     /// Whether recursion folded these activations into the context. Their tail calls stay beneath it.
     pub reentered: bool,
+    record: &'a Record,
+    slots: usize,
+}
+
+impl<'a> Tally<'a> {
+    pub fn counters(&self) -> Cow<'a, [u64]> {
+        let Some(packed) = &self.record.packed else { return self.record.slots.get().into() };
+        let mut counters = vec![0; self.slots];
+        packed.unpack(&mut counters);
+        counters.into()
+    }
+
+    /// The counters that are not zero, in the order of their slots.
+    pub fn nonzero(&self) -> impl Iterator<Item = (u32, u64)> + 'a {
+        nonzero(self.record.slots.get()).chain(self.record.packed.iter().flat_map(Packed::iter))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,38 +59,6 @@ struct Context {
     tallies: [[Option<TallyId>; 2]; 2],
 }
 
-/// A tally's id followed by its counters, which translated code writes through raw pointers.
-struct Slots(NonNull<[u64]>);
-
-impl Slots {
-    fn new(id: TallyId, capacity: usize) -> Self {
-        let mut slots = vec![0; capacity + 1].into_boxed_slice();
-        slots[0] = id.0.into();
-        Self(NonNull::from(Box::leak(slots)))
-    }
-
-    fn pointer(&self) -> *mut u64 {
-        self.0.as_ptr().cast::<u64>().wrapping_add(1)
-    }
-
-    fn get(&self) -> &[u64] {
-        // SAFETY: `self` owns the allocation, and translated code does not run during a borrow.
-        unsafe { &self.0.as_ref()[1..] }
-    }
-
-    fn get_mut(&mut self) -> &mut [u64] {
-        // SAFETY: as in `get`.
-        unsafe { &mut self.0.as_mut()[1..] }
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from `Box::leak` in `new`.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
-}
-
 struct Record {
     context: ContextId,
     function: FunctionId,
@@ -79,7 +66,9 @@ struct Record {
     reentered: bool,
     /// Set once its counts have been moved to the function's callerless tally, to save memory.
     merged_into: Option<TallyId>,
+    /// Empty once it is merged, and while it is packed.
     slots: Slots,
+    packed: Option<Packed>,
 }
 
 /// A transfer that has been made at least once.
@@ -105,15 +94,6 @@ struct Function {
     incoming: Vec<usize>,
 }
 
-/// Tallies that have just been replaced. Their old pointers are good for [`Tree::id`] until it drops.
-pub(crate) struct Moved(Vec<Slots>);
-
-impl Moved {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Tree {
     contexts: Vec<Context>,
@@ -123,6 +103,9 @@ pub(crate) struct Tree {
     edges: Vec<Edge>,
     edge_index: FxHashMap<(TallyId, u32, FunctionId), usize>,
     bytes: usize,
+    bytes_when_packed: usize,
+    /// Over the whole run.
+    unpacked_bytes: usize,
     pub(crate) budget: usize,
     pub(crate) lost_callers: bool,
 }
@@ -142,9 +125,13 @@ impl Tree {
     }
 
     #[inline]
-    pub(crate) fn pointer(&self, id: TallyId) -> *mut u64 {
+    pub(crate) fn pointer(&mut self, id: TallyId) -> *mut u64 {
         let id = self.record(id).merged_into.unwrap_or(id);
-        self.record(id).slots.pointer()
+        if self.record(id).packed.is_some() { self.unpack(id) } else { self.record(id).slots.pointer() }
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.bytes > self.budget + self.budget / 8
     }
 
     #[inline]
@@ -223,7 +210,7 @@ impl Tree {
         if let Some(id) = tallies[usize::from(counted)][usize::from(reentered)] {
             return id;
         }
-        if caller.is_some() && self.bytes > self.budget + self.budget / 8 {
+        if caller.is_some() && self.is_overfull() {
             self.lost_callers = true;
             return self.enter(None, function, counted);
         }
@@ -233,7 +220,7 @@ impl Tree {
         let capacity = self.function(function).capacity;
         self.bytes += RECORD_BYTES + capacity * 8;
         let slots = Slots::new(id, capacity);
-        self.records.push(Record { context, function, counted, reentered, merged_into: None, slots });
+        self.records.push(Record { context, function, counted, reentered, merged_into: None, slots, packed: None });
         id
     }
 
@@ -289,7 +276,7 @@ impl Tree {
     /// Empties a link, moving its hits to its edge.
     #[inline]
     fn unlink(&mut self, from: TallyId, site: Site) {
-        // A merged tally has no slots left.
+        // A merged or packed tally has no slots.
         match self.records[from.0 as usize].slots.get_mut().get_mut(site.link as usize..) {
             Some([target, tally, hits, edge, ..]) if site.indirect => {
                 if *tally != 0 {
@@ -311,84 +298,28 @@ impl Tree {
         }
     }
 
-    /// Hands out `count` slots in every tally of `function`.
-    pub(crate) fn reserve(&mut self, id: FunctionId, count: u32) -> (u32, Moved) {
-        let function = self.function(id);
-        let first = function.used;
-        function.used += count as usize;
-        let moved = if function.used > function.capacity { self.grow(id) } else { Vec::new() };
-        (first as u32, Moved(moved))
-    }
-
-    fn grow(&mut self, id: FunctionId) -> Vec<Slots> {
-        for index in std::mem::take(&mut self.function(id).incoming) {
-            self.edges[index].listed = false;
-            self.unlink(self.edges[index].from, self.edges[index].site);
-        }
-        let function = self.function(id);
-        let (old, new) = (function.capacity, function.used + function.used / 2);
-        // Old and new tallies are alive together for a moment.
-        let needed = function.tallies.len() * new * 8;
-        let too_big = needed > self.budget / 256 && self.bytes + needed > self.budget + self.budget / 4;
-        let mut moved = if too_big { self.merge(id) } else { Vec::new() };
-        self.function(id).capacity = new;
-        for tally in self.function(id).tallies.clone() {
-            let mut slots = Slots::new(tally, new);
-            slots.get_mut()[..old].copy_from_slice(self.counters(tally));
-            moved.push(std::mem::replace(&mut self.records[tally.0 as usize].slots, slots));
-            self.bytes += (new - old) * 8;
-        }
-        moved
-    }
-
-    /// Adds up all of a function's tallies in its callerless ones.
-    fn merge(&mut self, id: FunctionId) -> Vec<Slots> {
-        self.unlink_where(|tree, edge| tree.function_of(edge.from) == id);
-        let roots = [false, true].map(|counted| self.enter(None, id, counted));
-        let mut moved = Vec::new();
-        for tally in std::mem::replace(&mut self.function(id).tallies, roots.to_vec()) {
-            if roots.contains(&tally) {
-                continue;
-            }
-            let record = &mut self.records[tally.0 as usize];
-            let root = roots[usize::from(record.counted)];
-            record.merged_into = Some(root);
-            let slots = std::mem::replace(&mut record.slots, Slots::new(tally, 0));
-            for (sum, count) in self.counters(root).iter_mut().zip(slots.get()) {
-                *sum += count;
-            }
-            self.bytes -= slots.get().len() * 8;
-            self.lost_callers = true;
-            moved.push(slots);
-        }
-        // The sums of empty links' targets could pass for addresses.
-        for index in 0..self.edges.len() {
-            let Edge { from, site, .. } = self.edges[index];
-            if self.function_of(from) == id {
-                roots.into_iter().for_each(|root| self.unlink(root, site));
-            }
-        }
-        moved
-    }
-
     pub(crate) fn forget_links(&mut self) {
         self.unlink_where(|_, _| true);
     }
 
     pub(crate) fn clear_counts(&mut self) {
-        self.records.iter_mut().for_each(|record| record.slots.get_mut().fill(0));
+        for record in &mut self.records {
+            record.slots.get_mut().fill(0);
+            self.bytes -= record.packed.as_mut().map_or(0, |packed| std::mem::take(packed).bytes());
+        }
         self.edges.iter_mut().for_each(|edge| edge.count = 0);
     }
 
     fn view(&self, id: TallyId) -> Option<Tally<'_>> {
         let record = self.record(self.record(id).merged_into.unwrap_or(id));
-        let &Record { context, reentered, .. } = record;
-        record.counted.then(|| Tally { context, counters: record.slots.get(), reentered })
+        let &Record { context, function, reentered, .. } = record;
+        record.counted.then(|| Tally { context, reentered, record, slots: self.functions[function.0 as usize].used })
     }
 
     pub(crate) fn tallies(&self, function: FunctionId) -> impl Iterator<Item = Tally<'_>> {
         let function = self.functions.get(function.0 as usize);
-        function.into_iter().flat_map(|function| &function.tallies).filter_map(|&id| self.view(id))
+        let tallies = function.into_iter().flat_map(|function| &function.tallies).filter_map(|&id| self.view(id));
+        tallies.filter(|tally| tally.record.packed.as_ref().is_none_or(|packed| packed.bytes() > 0))
     }
 
     /// Where `tally`'s call, or tail call, at `pc` appears in the tree.

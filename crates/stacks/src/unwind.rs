@@ -123,9 +123,11 @@ impl Stacks {
         let count = self.thread.frames().len();
         self.thread.discard(count);
         let mut tally = self.tree.enter(None, callers.last().map_or(target.function, |it| it.function), self.counting);
-        self.push(SENTINEL, base + SAME_STACK_BYTES, self.tree.pointer(tally));
+        let pointer = self.tree.pointer(tally);
+        self.push(SENTINEL, base + SAME_STACK_BYTES, pointer);
         for (index, call) in callers.iter().enumerate().rev() {
-            self.push(call.return_address, call.sp, self.tree.pointer(tally));
+            let pointer = self.tree.pointer(tally);
+            self.push(call.return_address, call.sp, pointer);
             let callee = index.checked_sub(1).map_or(target.function, |inner| callers[inner].function);
             tally = self.tree.enter(
                 Some(Caller { context: self.tree.context_of(tally), pc: call.pc }),
@@ -195,7 +197,8 @@ impl Stacks {
         self.park();
         for frame in stack[ended..].iter().rev() {
             let caller = self.tree.twin(frame.caller, self.counting);
-            self.push(frame.return_address, frame.sp, self.tree.pointer(caller));
+            let pointer = self.tree.pointer(caller);
+            self.push(frame.return_address, frame.sp, pointer);
         }
         self.resume_in(stack[ended - 1].caller);
     }

@@ -97,8 +97,8 @@ impl Guest {
     fn counts(&self) -> BTreeMap<String, u64> {
         let mut counts = BTreeMap::new();
         let tallies = ('a'..='z').flat_map(|function| self.stacks.tallies(entry(function).function));
-        for tally in tallies.filter(|tally| tally.counters[0] > 0) {
-            *counts.entry(self.path_of(tally.context)).or_default() += tally.counters[0];
+        for tally in tallies.filter(|tally| tally.counters()[0] > 0) {
+            *counts.entry(self.path_of(tally.context)).or_default() += tally.counters()[0];
         }
         counts
     }
@@ -255,6 +255,7 @@ fn random_walk(seed: u64, stacks: Stacks) -> (Guest, Checker) {
                 guest.call("l");
                 assert!(!guest.return_to(random.usize(..depth)));
             }
+            18 if seed % 2 == 1 && random.u32(..4) == 0 => guest.stacks.pack(),
             18 => guest.stacks.set_counting(random.bool()),
             _ => _ = guest.stacks.reserve(entry(callee).function, random.u32(..4)),
         }
@@ -280,6 +281,25 @@ fn random_programs_agree_with_the_checker() {
         assert_eq!(calls, checker.calls, "seed {seed}");
         assert!(!guest.stacks.lost_callers());
     }
+}
+
+#[test]
+fn packing_keeps_the_callers_that_a_full_budget_would_lose() {
+    let loses_callers = |packs| {
+        let mut guest = Guest::new(Stacks::with_budget(1 << 20));
+        guest.stacks.reserve(entry('z').function, 20_000);
+        for caller in ('a'..='l').chain('a'..='l') {
+            guest.call(&format!("{caller}z"));
+            guest.stacks.counters()[0] += 1;
+            assert!(guest.ret() && guest.ret());
+            if packs && guest.stacks.is_worth_packing() {
+                guest.stacks.pack();
+            }
+        }
+        assert_eq!(guest.counts().values().sum::<u64>(), 24);
+        guest.stacks.lost_callers()
+    };
+    assert!(loses_callers(false) && !loses_callers(true));
 }
 
 #[test]

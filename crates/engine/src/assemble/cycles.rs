@@ -17,7 +17,7 @@ pub fn counted(blocks: &impl Executed, stacks: &Stacks, functions: &FunctionMap)
     let of_function = |function| {
         let mut counted = Counted::default();
         for tally in stacks.tallies(function) {
-            blocks.for_each_cost(blocks.of_function(function), tally.counters, |_, _, costs| {
+            blocks.for_each_cost_in(function, &tally, |_, _, costs| {
                 counted.instructions += costs.instructions;
                 counted.cycles += costs.cycles;
             });
@@ -69,7 +69,7 @@ impl Apportionment {
             }
             for tally in stacks.tallies(function).filter(|_| share.windows > 0) {
                 let parts = parts(&rates, tally.context);
-                blocks.for_each_cost(blocks.of_function(function), tally.counters, |pc, _, costs| {
+                blocks.for_each_cost_in(function, &tally, |pc, _, costs| {
                     let parts = parts(pc, costs);
                     (seen, fast) = (seen + parts.0, fast + parts.1);
                 });

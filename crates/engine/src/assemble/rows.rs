@@ -36,9 +36,8 @@ impl<'a, Insn> Rows<'a, Insn> {
     pub fn choose<E: Executed<Insn = Insn>>(blocks: &E, stacks: &'a Stacks, functions: &FunctionMap) -> Self {
         let (mut sources, mut count) = (Vec::new(), 0);
         for function in functions.ids() {
-            let code: Vec<_> = blocks.of_function(function).collect();
             for tally in stacks.tallies(function) {
-                count += code.iter().map(|block| E::rows(block, tally.counters)).sum::<usize>();
+                count += blocks.reached(function, &tally).into_iter().map(E::instructions).sum::<usize>();
                 sources.push(Source { function, tally, is_summarised: false });
             }
         }
@@ -58,9 +57,9 @@ fn listing<E: Executed>(blocks: &E, sources: &[Source]) -> Option<(ContextId, Li
     let detailed = || sources.iter().filter(|source| !source.is_summarised).map(|source| &source.tally);
     let first = detailed().map(|tally| tally.context).min()?;
     // Costs are linear in the counters, so their sum shows what costs anything. The links among them are not read.
-    let mut sums = vec![0u64; sources[0].tally.counters.len()];
+    let mut sums = vec![0u64; sources[0].tally.counters().len()];
     for tally in detailed() {
-        sums.iter_mut().zip(tally.counters).for_each(|(sum, count)| *sum = sum.wrapping_add(*count));
+        tally.nonzero().for_each(|(slot, count)| sums[slot as usize] = sums[slot as usize].wrapping_add(count));
     }
     let (function, mut insns) = (sources[0].function, Vec::new());
     blocks.for_each_cost(blocks.of_function(function), &sums, |pc, insn, _| insns.push((pc, *insn)));
@@ -73,7 +72,7 @@ fn listing<E: Executed>(blocks: &E, sources: &[Source]) -> Option<(ContextId, Li
 fn summarise_cheapest(blocks: &impl Executed, sources: &mut [Source]) -> Option<f64> {
     let size = |source: &Source| {
         let (mut cycles, mut rows) = (0, 0);
-        blocks.for_each_cost(blocks.of_function(source.function), source.tally.counters, |_, _, costs| {
+        blocks.for_each_cost_in(source.function, &source.tally, |_, _, costs| {
             cycles += costs.cycles;
             rows += 1;
         });

@@ -4,7 +4,7 @@ use whyslow_isa::Control;
 use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_machine::runtime::Misses;
 use whyslow_machine::{Machine, Predictor};
-use whyslow_stacks::FunctionId;
+use whyslow_stacks::{FunctionId, Tally};
 
 use super::block::{Block, Blocks};
 use crate::costs::{CallSite, Costs, Executed, misses_at};
@@ -22,12 +22,17 @@ impl Executed for Blocks {
         self.by_function.get(&function).into_iter().flatten().map(|&id| &self[id])
     }
 
+    fn reached(&self, function: FunctionId, tally: &Tally) -> Vec<&Block> {
+        let counters = tally.counters();
+        self.of_function(function).filter(|block| block.may_have_run(&counters)).collect()
+    }
+
     fn start(block: &Block) -> u64 {
         block.pc
     }
 
-    fn rows(block: &Block, tally: &[u64]) -> usize {
-        if block.may_have_run(tally) { block.insns.len() } else { 0 }
+    fn instructions(block: &Block) -> usize {
+        block.insns.len()
     }
 
     fn for_each_cost<'a>(

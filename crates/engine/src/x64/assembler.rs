@@ -126,6 +126,11 @@ impl Assembler {
         self.cursors[section as usize]
     }
 
+    /// Zeroes all the code, and gives its memory back to the host.
+    pub fn release(&mut self) {
+        self.memory.release();
+    }
+
     /// Discards what follows `address` in `section`.
     pub fn rewind(&mut self, section: Section, address: u32) {
         self.cursors[section as usize] = address;

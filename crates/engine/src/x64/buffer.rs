@@ -44,6 +44,12 @@ impl NearMemory {
         Ok(Self { origin, start: (start as usize - origin) as u32, len })
     }
 
+    /// Makes it zeroed and unbacked again.
+    pub fn release(&mut self) {
+        // SAFETY: the range is our own mapping, and `&mut self` shows that nothing borrows from it.
+        unsafe { libc::madvise(self.host_address(self.start) as *mut _, self.len as usize, libc::MADV_DONTNEED) };
+    }
+
     pub fn host_address(&self, address: u32) -> usize {
         self.origin + address as usize
     }

@@ -141,6 +141,22 @@ impl Block {
     }
 }
 
+/// The block that each slot of each function's tallies belongs to.
+#[derive(Default)]
+pub struct Owners(FxHashMap<FunctionId, Vec<BlockId>>);
+
+impl Owners {
+    pub fn of(&self, function: FunctionId) -> &[BlockId] {
+        self.0.get(&function).map_or(&[], Vec::as_slice)
+    }
+
+    fn reserve(&mut self, owner: BlockId, function: FunctionId, count: u32, stacks: &mut Stacks) -> u32 {
+        let first = stacks.reserve(function, count);
+        self.0.entry(function).or_default().resize((first + count) as usize, owner);
+        first
+    }
+}
+
 /// Every block so far. One whose code has changed keeps its counts, and comes back if the code does.
 pub struct Blocks {
     pub machine: Machine,
@@ -153,6 +169,7 @@ pub struct Blocks {
     pub by_function: FxHashMap<FunctionId, Vec<BlockId>>,
     /// Where each route of an indirect transfer is among its block's, by the target's address and function.
     indirect_routes: FxHashMap<(BlockId, u64, FunctionId), u32>,
+    pub owners: Owners,
     /// The way that each branch went the first time.
     biases: FxHashMap<u64, Way>,
     factory: InstructionInfoFactory,
@@ -178,6 +195,7 @@ impl Blocks {
             by_content: FxHashMap::default(),
             by_function: FxHashMap::default(),
             indirect_routes: FxHashMap::default(),
+            owners: Owners::default(),
             biases: FxHashMap::default(),
             factory: InstructionInfoFactory::new(),
             ops: Vec::new(),
@@ -218,7 +236,8 @@ impl Blocks {
             routes: Vec::new(),
             cut_short: Vec::new(),
         };
-        let mut reserve = |slots| stacks.reserve(function, slots);
+        let id = BlockId(self.blocks.len() as u32);
+        let mut reserve = |slots| self.owners.reserve(id, function, slots, stacks);
         block.leave_slot = reserve(2 * u32::from(block.has_leave_slots()));
         block.first_line_slot = reserve(block.lines(self.line).count() as u32 * Misses::SLOTS);
         let probe = |&Access { insn, address, reads, writes, extent, .. }: &Access| {
@@ -261,7 +280,8 @@ impl Blocks {
             ending => (1 + u8::from(ending.is_indirect()), true),
         };
         let links = block.ending.is_call() || target.function != block.function;
-        let first = stacks.reserve(block.function, u32::from(counts) + u32::from(links) * DIRECT_LINK_SLOTS);
+        let slots = u32::from(counts) + u32::from(links) * DIRECT_LINK_SLOTS;
+        let first = self.owners.reserve(id, block.function, slots, stacks);
         let route = Route { way, target, first, counts, agrees };
         block.routes.reserve_exact(usize::from(block.routes.len() < 2));
         block.routes.push(route);
@@ -274,7 +294,7 @@ impl Blocks {
         if let Some(&(_, slot)) = block.cut_short.iter().find(|cut| cut.0 == retired) {
             return slot;
         }
-        let slot = stacks.reserve(block.function, 1);
+        let slot = self.owners.reserve(id, block.function, 1, stacks);
         block.cut_short.push((retired, slot));
         slot
     }

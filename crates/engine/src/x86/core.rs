@@ -19,6 +19,9 @@ use crate::processor::{Books, Processor};
 use crate::triggers::Triggers;
 use crate::windows::Windows;
 
+/// Idle tallies are packed, so this holds over 100,000 contexts.
+const TALLY_BYTES: usize = 72 << 20;
+
 /// Where the guest goes on.
 #[derive(Clone, Copy)]
 pub enum Next {
@@ -67,7 +70,7 @@ impl Core {
         let cpuid = Cpuid::new(machine);
         let blocks = Blocks::new(machine);
         let jit = Jit::new(&blocks, cpuid.xcr0(), triggers.next_cycle().is_some())?;
-        let mut stacks = Stacks::new();
+        let mut stacks = Stacks::with_budget(TALLY_BYTES);
         stacks.set_counting(triggers.counts_from_entry());
         stacks.set_foreign_resume(jit.foreign_resume());
         let withheld = cpuid.withheld().join(", ");
@@ -123,6 +126,10 @@ impl Core {
     }
 
     fn enter(&mut self, code: u32, grant: u64) -> Exit {
+        if self.stacks.is_worth_packing() {
+            self.drain();
+            self.stacks.pack();
+        }
         self.drain_if_due();
         let grant = grant.min(self.steer_tracing());
         let (exit, left) = self.jit.enter(code, grant, &mut self.stacks.thread);
@@ -245,6 +252,11 @@ impl Processor for Core {
 
     fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
+    }
+
+    fn retire(&mut self) {
+        self.jit.release();
+        self.stacks.pack();
     }
 
     fn profile(&mut self, details: RunDetails) -> Profile {

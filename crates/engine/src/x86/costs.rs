@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use whyslow_isa::x86;
 use whyslow_machine::{CYCLE_FRACTIONS, Machine};
-use whyslow_stacks::FunctionId;
+use whyslow_stacks::{FunctionId, Tally};
 
 use super::block::{Block, Blocks, Route};
 use super::decode::{Ending, MAX_LENGTH, decode};
@@ -22,8 +22,12 @@ impl Block {
         if self.has_leave_slots() {
             return (sum(tally, self.leave_slot..self.leave_slot + 2), tally[self.leave_slot as usize + 1]);
         }
-        let total = |slots: fn(&Route) -> Range<u32>| self.routes.iter().map(|route| sum(tally, slots(route))).sum();
-        (total(Route::slots), total(Route::mispredicted))
+        let (mut runs, mut mispredicted) = (0, 0);
+        for route in &self.routes {
+            runs += sum(tally, route.slots());
+            mispredicted += sum(tally, route.mispredicted());
+        }
+        (runs, mispredicted)
     }
 
     /// The cycles that a misprediction of its last instruction costs.
@@ -97,12 +101,21 @@ impl Executed for Blocks {
         self.by_function.get(&function).into_iter().flatten().map(|&id| &self[id])
     }
 
+    fn reached(&self, function: FunctionId, tally: &Tally) -> Vec<&Block> {
+        let (owners, mut ids) = (self.owners.of(function), Vec::with_capacity(32));
+        tally.nonzero().for_each(|(slot, _)| ids.push(owners[slot as usize]));
+        ids.dedup();
+        ids.sort_unstable_by_key(|id| id.0);
+        ids.dedup();
+        ids.into_iter().map(|id| &self[id]).collect()
+    }
+
     fn start(block: &Block) -> u64 {
         block.pc
     }
 
-    fn rows(block: &Block, tally: &[u64]) -> usize {
-        if block.runs(tally).0 > 0 || !block.cut_short.is_empty() { block.steps.len() } else { 0 }
+    fn instructions(block: &Block) -> usize {
+        block.steps.len()
     }
 
     fn for_each_cost<'a>(

@@ -113,6 +113,7 @@ impl Process {
         }
         self.family.has_forked = true;
         self.note_new_child();
+        self.events.push(Event::ForkedParent);
         if let Some((mut reader, writer)) = channel {
             drop(writer);
             let mut stack = Vec::new();

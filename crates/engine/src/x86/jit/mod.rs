@@ -296,6 +296,14 @@ impl Jit {
         self.detours = 0;
     }
 
+    /// Gives the memory back to the host. Nothing can run after this.
+    pub fn release(&mut self) {
+        self.asm.release();
+        self.context.release();
+        (self.translations, self.by_address, self.active, self.edges) = Default::default();
+        (self.dispatches, self.exits, self.sites) = Default::default();
+    }
+
     /// Makes the blocks that overlap `range` leave as stale when they are next entered. Code generators take away and
     /// give back the right to execute all the time, so nothing is thrown away yet.
     pub fn suspend(&mut self, range: &Range<u64>, blocks: &Blocks) {
