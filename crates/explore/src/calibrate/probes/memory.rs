@@ -4,7 +4,7 @@ use std::arch::x86_64::{_mm_clflush, _mm_mfence};
 use std::hint::black_box;
 use std::time::Duration;
 
-use super::timer::{repeat_for, seconds};
+use super::timer::{hertz_now, repeat_for, seconds};
 use crate::calibrate::curve::{Curve, ladder, quantile};
 use crate::calibrate::readings::{Level, Memory};
 
@@ -123,7 +123,7 @@ fn after_sweeps(arena: &mut Arena, within: u64, swept: u64) -> f64 {
 }
 
 /// Each cache's latency and its curve of latency against size. `sizes` are those that the processor reports.
-pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
+pub fn caches(sizes: &[u64], duration: Duration) -> Vec<Level> {
     let sizes: Vec<u64> = sizes.iter().map(|&size| size.clamp(16 << 10, LARGEST)).collect();
     let mut arena = Arena::new(2 * sizes.iter().max().map_or(0, |&size| size as usize));
     let mut levels = Vec::new();
@@ -133,11 +133,13 @@ pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
             .map(|bytes| bytes.next_multiple_of(PAGE as u64))
             .collect();
         let mut samples = vec![Vec::new(); amounts.len()];
-        let (mut hits, mut first_level) = (Vec::new(), f64::INFINITY);
+        let (mut hits, mut first_level, mut top_hertz) = (Vec::new(), f64::INFINITY, 0.0_f64);
         // The last level's sweeps take nearly all the time.
         repeat_for(if index + 1 == sizes.len() { duration } else { duration / 8 }, || {
             for (&bytes, samples) in amounts.iter().zip(&mut samples) {
-                samples.push(after_sweeps(&mut arena, bytes, bytes));
+                let hertz = hertz_now();
+                top_hertz = top_hertz.max(hertz);
+                samples.push(after_sweeps(&mut arena, bytes, bytes) * hertz);
                 match nearer {
                     None => {}
                     // The second level is private, so a plain ring stays in it, and the best times are exact.
@@ -147,64 +149,68 @@ pub fn caches(sizes: &[u64], hertz: f64, duration: Duration) -> Vec<Level> {
                         first_level = first_level.min(arena.best_step(lines(nearer / 4)));
                     }
                     // The rest of the sweep pushes the ring out of the nearer level.
-                    Some(nearer) => hits.push(after_sweeps(&mut arena, nearer, (4 * nearer).min(size / 2))),
+                    Some(nearer) => hits.push(after_sweeps(&mut arena, nearer, (4 * nearer).min(size / 2)) * hertz),
                 }
             }
         });
         // Of a cache that other cores share, a program gets the usual part and not the best.
         let share = if index < 2 { QUIET_SHARE } else { 0.5 };
-        let curve = samples.iter_mut().map(|samples| (quantile(samples, share) * hertz).max(0.0));
+        let curve = samples.iter_mut().map(|samples| quantile(samples, share).max(0.0));
         let curve = Curve(amounts.into_iter().zip(curve).collect());
         let extra = match index {
             0 => 0.0,
-            1 => (quantile(&mut hits, 0.0) - first_level) * hertz,
-            _ => quantile(&mut hits, QUIET_SHARE) * hertz,
+            1 => (quantile(&mut hits, 0.0) - first_level) * top_hertz,
+            _ => quantile(&mut hits, QUIET_SHARE),
         };
         levels.push(Level { extra, curve });
     }
     levels
 }
 
-pub fn main_memory(hertz: f64, duration: Duration) -> Memory {
+pub fn main_memory(duration: Duration) -> Memory {
     const SPAN: usize = 4 << 20;
     let mut arena = Arena::new(SPAN);
     let [mut chased, mut scattered, mut streamed, mut same_set, mut in_order] = [const { Vec::new() }; _];
     repeat_for(duration, || {
+        let hertz = hertz_now();
         let ring = arena.sparse_ring(SHORT_CHAIN, SPAN);
         arena.flush(ring.0.iter().copied());
-        chased.push(arena.extra_per_step(&ring));
+        chased.push(hertz * arena.extra_per_step(&ring));
 
         let Ring(lines) = arena.sparse_ring(8 * SHORT_CHAIN, SPAN);
         arena.flush(lines.iter().copied());
-        scattered.push(seconds(|| arena.touch(lines.iter().copied())) / lines.len() as f64);
+        scattered.push(hertz * seconds(|| arena.touch(lines.iter().copied())) / lines.len() as f64);
 
         arena.flush(0..SPAN / LINE);
-        streamed.push(seconds(|| arena.touch(0..SPAN / LINE)) / SPAN as f64);
+        streamed.push(hertz * seconds(|| arena.touch(0..SPAN / LINE)) / SPAN as f64);
 
         // So many rows that no load finds its line still on the way from the column before.
         const ROWS: usize = 256;
         let column = |x: usize| arena.touch((0..ROWS).map(|y| y * LINES_PER_PAGE + x / 4));
-        same_set.push(seconds(|| (0..4 * LINES_PER_PAGE).for_each(column)) / (4 * LINES_PER_PAGE * ROWS) as f64);
+        same_set
+            .push(hertz * seconds(|| (0..4 * LINES_PER_PAGE).for_each(column)) / (4 * LINES_PER_PAGE * ROWS) as f64);
 
         let [short, long] = [8 << 10, 192 << 10].map(|bytes| {
             let ring = arena.link_in_order((0..bytes / LINE).collect());
             arena.best_step_round(&ring)
         });
-        in_order.push(long - short);
+        in_order.push(hertz * (long - short));
     });
-    let [extra, scattered, per_byte, same_set, in_order] = [chased, scattered, streamed, same_set, in_order]
-        .map(|mut samples| quantile(&mut samples, QUIET_SHARE) * hertz);
+    let [extra, scattered, per_byte, same_set, in_order] =
+        [chased, scattered, streamed, same_set, in_order].map(|mut samples| quantile(&mut samples, QUIET_SHARE));
     Memory { extra, scattered, bytes_per_cycle: 1.0 / per_byte, same_set, in_order }
 }
 
 /// Against a number of pages, what a load from each costs beyond one from as many lines that lie side by side.
-pub fn translation(hertz: f64, duration: Duration) -> Curve {
+pub fn translation(duration: Duration) -> Curve {
     const MOST_PAGES: u64 = 8192;
     let (mut apart, mut packed) = (Arena::new(MOST_PAGES as usize * PAGE), Arena::new(MOST_PAGES as usize * LINE));
     let counts: Vec<u64> = ladder(16, MOST_PAGES, 8).collect();
     let mut best = vec![[f64::INFINITY; 2]; counts.len()];
+    let mut hertz = 0.0_f64;
     repeat_for(duration, || {
         for (&count, best) in counts.iter().zip(&mut best) {
+            hertz = hertz.max(hertz_now());
             let skewed = |page: usize| page * LINES_PER_PAGE + (page + page / LINES_PER_PAGE) % LINES_PER_PAGE;
             best[0] = best[0].min(apart.best_step((0..count as usize).map(skewed).collect()));
             best[1] = best[1].min(packed.best_step((0..count as usize).collect()));

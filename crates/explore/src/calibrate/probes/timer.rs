@@ -82,6 +82,19 @@ pub fn repeat_for(duration: Duration, mut round: impl FnMut()) {
     }
 }
 
+fn multiplications() -> Probe {
+    // SAFETY: baseline instructions, and no memory.
+    unsafe { Probe::new(kernel!([] [".rept 64", "imul rax, rax", ".endr"]), 64, &[]) }
+}
+
+/// The clock at this moment. A server's can move by a fifth from one second to the next.
+pub fn hertz_now() -> f64 {
+    const ITERATIONS: u64 = 256;
+    let mut probe = multiplications();
+    let best = (0..5).map(|_| probe.seconds(ITERATIONS)).fold(f64::INFINITY, f64::min);
+    MULTIPLY_CYCLES * probe.units * ITERATIONS as f64 / best
+}
+
 /// Probes that take turns.
 pub struct Race {
     /// The first is the chain of multiplications.
@@ -99,8 +112,7 @@ struct Entrant {
 impl Race {
     pub fn new() -> Self {
         let mut race = Self { entrants: Vec::new(), overhead: f64::INFINITY };
-        // SAFETY: baseline instructions, and no memory.
-        race.enter(unsafe { Probe::new(kernel!([] [".rept 64", "imul rax, rax", ".endr"]), 64, &[]) });
+        race.enter(multiplications());
         race
     }
 
