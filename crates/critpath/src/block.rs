@@ -20,6 +20,8 @@ pub struct Block {
     pub(crate) boundaries: Boundaries,
     /// It ends in a call or a return.
     pub(crate) calls: bool,
+    /// The site of the indirect call that it ends in.
+    pub(crate) indirect_call: Option<u32>,
 }
 
 /// How a block lies across the aligned blocks of fetch. An instruction belongs to the one that has its last byte.
@@ -134,6 +136,10 @@ impl Block {
             memory_ops: memory_ops.into(),
             slowest,
             boundaries: Boundaries::default(),
+            indirect_call: previous
+                .filter(|op| op.control == Control::IndirectCall)
+                .and(instructions.last())
+                .map(|last| last.site),
             calls: previous
                 .is_some_and(|op| matches!(op.control, Control::Call | Control::IndirectCall | Control::Return)),
         }

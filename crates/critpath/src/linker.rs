@@ -13,6 +13,7 @@ use crate::{Access, Block, Execution, Kind};
 const GRANULE: u64 = 4;
 const GRANULES: usize = 2048;
 const LINES: usize = 256;
+const CALL_SITES: usize = 256;
 /// A set is watched for as long as it has one of this many misses.
 const WATCHED_MISSES: u8 = 8;
 /// A store or miss takes a pair of links.
@@ -31,6 +32,8 @@ pub struct Linker {
     /// One set stands for all: it is timed, and gives way to another once misses stop coming back to it.
     watched_set: u64,
     misses_elsewhere: u8,
+    /// Indirect calls that have been mispredicted, and whether more than once, as only one with several targets is.
+    call_sites: Box<[(u32, bool); CALL_SITES]>,
     /// What the cycle now being fetched holds.
     fetched_instructions: u32,
     fetched_jumps: u32,
@@ -75,6 +78,7 @@ impl Linker {
             granules: Box::new([0; GRANULES]),
             stores: Box::new([None; PAIRS as usize]),
             lines: Box::new([(0, 0); LINES]),
+            call_sites: Box::new([(u32::MAX, false); CALL_SITES]),
             watched_set: 0,
             misses_elsewhere: WATCHED_MISSES,
             fetched_instructions: 0,
@@ -139,6 +143,13 @@ impl Linker {
         if (self.fetched_jumps >= shape.taken_branches) | (self.fetched_instructions == shape.fetch_width) {
             cycles += 1;
             (self.fetched_instructions, self.fetched_jumps) = (0, 0);
+        }
+        if let Some(site) = block.indirect_call {
+            let seen = &mut self.call_sites[site as usize % CALL_SITES];
+            if execution.mispredicted {
+                *seen = (site, seen.0 == site);
+            }
+            cycles += u32::from(*seen == (site, true)) * shape.varying_call_bubble;
         }
         self.fetch_cycles = Some(cycles + stops + u32::from(block.calls) * shape.call_bubble);
     }

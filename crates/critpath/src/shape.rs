@@ -16,6 +16,7 @@ pub struct Shape {
     pub taken_branches: u32,
     pub fetch_bytes: u32,
     pub call_bubble: u32,
+    pub varying_call_bubble: u32,
     /// The bubble after a taken branch that was predicted.
     pub taken_penalty: u32,
     pub dispatch_width: usize,
@@ -68,6 +69,7 @@ impl Shape {
             taken_branches: 1,
             fetch_bytes: 0,
             call_bubble: 0,
+            varying_call_bubble: 0,
             taken_penalty: pipeline.map_or(0, |pipeline| pipeline.branches.taken),
             dispatch_width: width as usize,
             commit_width: width as usize,
@@ -93,6 +95,7 @@ impl Shape {
             taken_branches: core.taken_branches,
             fetch_bytes: core.fetch_bytes,
             call_bubble: core.call_bubble,
+            varying_call_bubble: core.varying_call_bubble,
             set_interval: capped(core.set_interval),
             dispatch_width: core.dispatch_width as usize,
             commit_width: core.commit_width as usize,

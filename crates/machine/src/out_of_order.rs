@@ -15,6 +15,8 @@ pub struct OutOfOrder {
     pub fetch_bytes: u32,
     /// Cycles that fetch loses at a call or a return.
     pub call_bubble: u32,
+    /// And besides, at an indirect call that has several targets.
+    pub varying_call_bubble: u32,
     /// Slots that enter the window in a cycle.
     pub dispatch_width: u32,
     pub commit_width: u32,

@@ -294,6 +294,19 @@ fn fetch_pauses_at_calls_and_returns_but_not_at_jumps() {
 }
 
 #[test]
+fn an_indirect_call_is_slower_once_it_has_shown_a_second_target() {
+    let overrides = ["out_of_order.varying_call_bubble=3", "out_of_order.taken_branches=1"];
+    for (wrong_guesses, cycles) in [(1, 1.0), (2, 4.0)] {
+        let call = |turn| {
+            let mut call = branch(0, true, turn < wrong_guesses);
+            call.op.control = Control::IndirectCall;
+            [call]
+        };
+        Steady::of(&overrides, call).takes(cycles);
+    }
+}
+
+#[test]
 fn misses_in_one_set_take_turns() {
     let spaced = ["l1d.size=32K", "l1d.ways=8", "out_of_order.set_interval=12"];
     let column = |stride: u64| Steady::of(&spaced, move |turn| [load(1, 0, turn * stride, L2)]);

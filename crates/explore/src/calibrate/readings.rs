@@ -31,6 +31,8 @@ pub struct Pipeline {
     pub across: [(u32, f64); 2],
     /// A call or a return.
     pub call: f64,
+    /// What a second target adds to an indirect call that is predicted.
+    pub varying_call: f64,
     /// From a store's data to the result of a load that reads it.
     pub word_forwarding: f64,
     pub byte_forwarding: f64,

@@ -73,6 +73,7 @@ impl Settings {
             self.set(&key("fetch_bytes"), bytes, format!("{cycles:.1} cycles for a jump to code that spans two"));
         }
         self.rounded(&key("call_bubble"), (pipeline.call - pipeline.taken_branch).max(0.0), 0);
+        self.rounded(&key("varying_call_bubble"), pipeline.varying_call.max(0.0), 0);
         let renames = pipeline.word_forwarding < pipeline.byte_forwarding / 2.0;
         self.set(&key("renames_memory"), renames, format!("{:.1} cycles for a word", pipeline.word_forwarding.abs()));
         self.rounded(&key("store_forwarding"), pipeline.byte_forwarding, 0);

@@ -38,6 +38,7 @@ fn readings() -> Readings {
             taken_branch: 0.52,
             across: [(32, 0.6), (64, 2.0)],
             call: 2.4,
+            varying_call: 3.8,
             word_forwarding: 5.0,
             byte_forwarding: 5.1,
             float_forwarding: 7.0,
@@ -71,6 +72,7 @@ fn assert_is_the_made_up_core(Calibration { machine, unclear }: &Calibration) {
     assert_eq!((machine.clock_hz, machine.mispredict_penalty()), (4_210_000_000, 20));
     assert_eq!((core.dispatch_width, core.taken_branches, core.index_latency), (8, 2, 0));
     assert_eq!((core.fetch_bytes, core.call_bubble, core.set_interval), (64, 2, 3));
+    assert_eq!(core.varying_call_bubble, 4);
     for (found, made_up) in [(core.window, 510), (core.load_queue, 190), (core.store_queue, 110)] {
         assert!(found.abs_diff(made_up) <= 4, "{found} for {made_up}");
     }

@@ -27,6 +27,7 @@ pub(super) fn core(s: &mut Settings) -> OutOfOrder {
         taken_branches: s.number_or(&key("taken_branches"), 1..=MAX_WIDTH, 1),
         fetch_bytes: s.optional(&key("fetch_bytes"), |s, key| s.power_of_two(key, 16..=256)).unwrap_or(0),
         call_bubble: s.number_or(&key("call_bubble"), 0..=16, 0),
+        varying_call_bubble: s.number_or(&key("varying_call_bubble"), 0..=16, 0),
         dispatch_width,
         commit_width: s.number_or(&key("commit_width"), 1..=MAX_WIDTH, dispatch_width),
         window,

@@ -25,6 +25,16 @@ macro_rules! jumps_across {
     };
 }
 
+/// Calls a function 512 times, then the one this many bytes after it, and so on.
+macro_rules! calls_through_register {
+    ($distance:literal) => {
+        kernel!(
+            ["lea r8, [rip + 3f]", "jmp 2f", ".p2align 6", "3:", "ret", ".p2align 5", "ret"]
+            ["mov eax, esi", "shr eax, 4", concat!("and eax, ", $distance), "add rax, r8", "call rax"]
+        )
+    };
+}
+
 /// Enters the probes, and returns what reads their results.
 pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
     let conditional = on_random_bits!("add rax, rax", "jc 3f", "nop", "3:");
@@ -33,12 +43,14 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
         ".rept 12", "add r8, rcx", "mov r9, [rdi]", "mov r10, rcx", "pand xmm0, xmm1",
         "add r11, rcx", "mov r12, [rdi + 8]", "xor eax, eax", "pand xmm2, xmm1", ".endr"
     ]);
-    let kernels: [(Kernel, u32, u64); 11] = [
+    let kernels: [(Kernel, u32, u64); 13] = [
         (mix, 97, 0),
         (kernel!([] [".rept 15", "jmp 3f", ".p2align 5", "3:", ".endr"]), 16, 0),
         (jumps_across!(30), 16, 0),
         (jumps_across!(62), 16, 0),
         (kernel!(["jmp 2f", ".p2align 6", "3:", "ret"] [".rept 16", "call 3b", ".endr"]), 32, 0),
+        (calls_through_register!(0), 1, 0),
+        (calls_through_register!(32), 1, 0),
         (kernel!([] [".rept 16", "mov [rdi], rax", "mov rax, [rdi]", "imul rax, rax", ".endr"]), 16, 0),
         (kernel!([] [".rept 16", "mov [rdi], al", "movzx eax, byte ptr [rdi]", "imul rax, rax", ".endr"]), 16, 0),
         (kernel!([] [".rept 16", "movsd [rdi], xmm0", "movsd xmm0, [rdi]", ".endr"]), 16, 0),
@@ -49,13 +61,27 @@ pub fn enter(race: &mut Race) -> impl Fn(&Race) -> Pipeline + use<> {
     // SAFETY: baseline instructions, which address the first two words of their page.
     let lanes = kernels.map(|(kernel, units, first)| race.enter(unsafe { Probe::new(kernel, units, &[first]) }));
     move |race| {
-        let [slot, taken_branch, across_32, across_64, call, word, byte, float, indexed_load, predicted, random] =
-            lanes.map(|lane| race.cycles(lane));
+        let [
+            slot,
+            taken_branch,
+            across_32,
+            across_64,
+            call,
+            one_target,
+            two_targets,
+            word,
+            byte,
+            float,
+            indexed_load,
+            predicted,
+            random,
+        ] = lanes.map(|lane| race.cycles(lane));
         Pipeline {
             width: 1.0 / slot,
             taken_branch,
             across: [(32, across_32), (64, across_64)],
             call,
+            varying_call: two_targets - one_target,
             // The multiplication is there to keep the chain slower than the ports.
             word_forwarding: word - MULTIPLY_CYCLES,
             byte_forwarding: byte - MULTIPLY_CYCLES,
