@@ -40,7 +40,7 @@ AWK = "{ for (i = 1; i <= NF; i++) { n[$i]++; total += length($i) } } END { prin
 
 @dataclass(frozen=True)
 class Program:
-    """A command. Those held out were not looked at while the model and the calibration were written."""
+    """A command. No mechanism or constant of the model comes from those that are held out."""
 
     name: str
     command: tuple[str, ...]

@@ -15,8 +15,10 @@ const LINES_PER_PAGE: usize = PAGE / LINE;
 const SHORT_CHAIN: usize = 192;
 /// The largest last-level cache that is measured.
 const LARGEST: u64 = 128 << 20;
-/// Neighbours on a shared cache come and go, and differences of times can err either way.
+/// Where among its samples a private cache is taken to have been left to one thread.
 const QUIET_SHARE: f64 = 0.25;
+/// Differences of times, and times multiplied by a reading of the clock, can err either way.
+const MEDIAN: f64 = 0.5;
 
 /// A cache line that points to the next of its ring.
 #[derive(Clone, Copy)]
@@ -154,13 +156,13 @@ pub fn caches(sizes: &[u64], duration: Duration) -> Vec<Level> {
             }
         });
         // Of a cache that other cores share, a program gets the usual part and not the best.
-        let share = if index < 2 { QUIET_SHARE } else { 0.5 };
+        let share = if index < 2 { QUIET_SHARE } else { MEDIAN };
         let curve = samples.iter_mut().map(|samples| quantile(samples, share).max(0.0));
         let curve = Curve(amounts.into_iter().zip(curve).collect());
         let extra = match index {
             0 => 0.0,
             1 => (quantile(&mut hits, 0.0) - first_level) * top_hertz,
-            _ => quantile(&mut hits, QUIET_SHARE),
+            _ => quantile(&mut hits, MEDIAN),
         };
         levels.push(Level { extra, curve });
     }
@@ -197,7 +199,7 @@ pub fn main_memory(duration: Duration) -> Memory {
         in_order.push(hertz * (long - short));
     });
     let [extra, scattered, per_byte, same_set, in_order] =
-        [chased, scattered, streamed, same_set, in_order].map(|mut samples| quantile(&mut samples, QUIET_SHARE));
+        [chased, scattered, streamed, same_set, in_order].map(|mut samples| quantile(&mut samples, MEDIAN));
     Memory { extra, scattered, bytes_per_cycle: 1.0 / per_byte, same_set, in_order }
 }
 
