@@ -1,5 +1,6 @@
 //! Has a second thread keep the books during a long window, while the first goes on linking. The results are the same.
 
+use std::mem::MaybeUninit;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
@@ -9,6 +10,16 @@ use crate::books::{Books, Linked};
 const LONG_WINDOW: usize = 64;
 /// Batches that may wait for it. They bridge the time that either thread takes to wake.
 const QUEUE: usize = 8;
+
+/// The first thread must be the one to hear of signals, since it decides when its guest does.
+fn block_signals() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set, and no old mask is asked for.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+    }
+}
 
 struct Helper {
     full: SyncSender<Linked>,
@@ -66,6 +77,7 @@ impl Keeper {
         let (full, batches) = mpsc::sync_channel::<Linked>(QUEUE);
         let ((give_back, emptied), (give, given)) = (mpsc::channel(), mpsc::channel::<Box<Books>>());
         let keep = move || {
+            block_signals();
             let mut books = given.recv().ok()?;
             for mut linked in batches {
                 books.evaluate(&mut linked, false);
