@@ -7,13 +7,16 @@ use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails};
 use crate::costs::{self, Entries, Row};
 use crate::lookup::find_functions;
 use crate::table::{Cell, Table};
-use crate::text::{self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, percent, quote, ratio, shorten};
+use crate::text::{
+    self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
+};
 use crate::{explain, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
 const SMALLEST_SHARE: f64 = 0.0005;
 const WARNINGS: usize = 4;
+const WIDTH: usize = 80;
 const NAME_WIDTH: usize = 40;
 
 /// The totals, the hottest functions, any warnings and what to try next, for a profile saved at `path`.
@@ -50,7 +53,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
     summary += &table.render(colour);
     if profile.explanation().is_some() {
-        let best = explain::best_fix(profile).map(|fix| format!("{}.\n", paint(&fix, PLAIN, colour)));
+        let best = explain::best_fix(profile).map(|fix| paragraph("", &format!("{fix}."), WIDTH, PLAIN, colour));
         let command = paint(&format!("whyslow explain{file}"), BOLD, colour);
         summary += &format!("\n{}What to fix, and why: {command}", best.unwrap_or_default());
     }
@@ -78,7 +81,7 @@ pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> Stri
         overview += &format!("{}\n", paint(&title(run), BOLD, colour));
     }
     overview += &totals(profile, colour);
-    overview.extend(explain::topdown_line(profile).map(|line| format!("  {line}\n")));
+    overview.extend(explain::topdown_line(profile).map(|line| paragraph("  ", &line, WIDTH, PLAIN, colour)));
     if let Some(run) = profile.run() {
         for warning in run.warnings.iter().take(warnings) {
             overview += &format!("{} {}\n", paint("warning:", WARM, colour), paint(warning, PLAIN, colour));

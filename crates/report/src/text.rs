@@ -27,6 +27,14 @@ pub(crate) fn printable(text: &str) -> String {
     printable
 }
 
+/// Whole lines of at most `width` characters, unless a word is longer.
+pub(crate) fn paragraph(indent: &str, text: &str, width: usize, style: Style, colour: bool) -> String {
+    let hanging = " ".repeat(indent.len());
+    let options = textwrap::Options::new(width).initial_indent(indent).subsequent_indent(&hanging);
+    let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(text), options).iter().map(|line| paint(line, style, colour) + "\n").collect()
+}
+
 /// `text`, cut to `width` characters with an ellipsis.
 pub(crate) fn shorten(text: &str, width: usize) -> String {
     if text.chars().count() <= width { text.to_owned() } else { text.chars().take(width - 1).chain(['…']).collect() }

@@ -172,12 +172,12 @@ impl Stacks {
         self.tree.context_of(self.current())
     }
 
-    /// The context and the counters of what was once [`Thread::tally`].
+    /// The number, which never changes, the context and the counters of what was once [`Thread::tally`].
     ///
     /// # Safety
     /// No tally may have moved since.
     #[inline]
-    pub unsafe fn tally_at(&self, tally: *mut u64) -> (ContextId, &[u64]) {
+    pub unsafe fn tally_at(&self, tally: *mut u64) -> (u32, ContextId, &[u64]) {
         self.tree.contents(Tree::id(tally))
     }
 

@@ -150,8 +150,8 @@ impl Tree {
     }
 
     #[inline]
-    pub(crate) fn contents(&self, id: TallyId) -> (ContextId, &[u64]) {
-        (self.record(id).context, self.record(id).slots.get())
+    pub(crate) fn contents(&self, id: TallyId) -> (u32, ContextId, &[u64]) {
+        (id.0, self.record(id).context, self.record(id).slots.get())
     }
 
     pub(crate) fn context(&self, id: ContextId) -> (Option<Caller>, FunctionId) {

@@ -15,7 +15,7 @@ use tools::{WHYSLOW, succeed, text_of};
 const CALLERS: [&str; 7] = [
     "exec",
     "trap '' HUP INT QUIT USR1; exec",
-    "export FILLER=$(printf %50000s) LANG=C.UTF-8 TZ=Asia/Tokyo MALLOC_PERTURB_=1 GOGC=1; exec",
+    "export FILLER=$(printf %50000s) LANG=C.UTF-8 TZ=Asia/Tokyo MALLOC_PERTURB_=1 MALLOC_TOP_PAD_=9000000 GOGC=1; exec",
     "far=a-much-longer-working-directory/with/more/levels; mkdir -p $far; cp -p program $far; cd $far; exec",
     "ulimit -Ss hard; ulimit -n 200; umask 077; exec",
     "exec 3</dev/null 4</dev/null 9</dev/null; exec",

@@ -18,8 +18,8 @@ struct Reading {
 
 #[derive(Default)]
 pub struct Penalties {
-    /// By block and the address of its tally.
-    readings: FxHashMap<(BlockId, usize), Reading>,
+    /// By block and the number of its tally, whose address is the allocator's choice and would not repeat.
+    readings: FxHashMap<(BlockId, u32), Reading>,
     /// Goes up whenever the guest has run.
     pub batch: u64,
 }
@@ -27,11 +27,11 @@ pub struct Penalties {
 impl Penalties {
     /// The mean over the block's runs in this tally, from the last batch that asked up to the end of this one.
     #[inline]
-    pub fn per_run(&mut self, id: BlockId, block: &Block, tally: &[u64], machine: &Machine) -> f64 {
+    pub fn per_run(&mut self, key: (BlockId, u32), block: &Block, tally: &[u64], machine: &Machine) -> f64 {
         if matches!(block.ending, Ending::Fall | Ending::Jump | Ending::Call | Ending::Emulated) {
             return 0.0;
         }
-        let reading = self.readings.entry((id, tally.as_ptr().addr())).or_default();
+        let reading = self.readings.entry(key).or_default();
         if std::mem::replace(&mut reading.batch, self.batch) != self.batch {
             let (runs, mispredicted) = block.runs(tally);
             if runs > reading.runs {

@@ -252,11 +252,12 @@ impl Tracer {
     }
 
     #[inline]
-    fn open(&mut self, id: BlockId, (context, tally): (ContextId, &[u64]), program: Program) {
+    fn open(&mut self, id: BlockId, (number, context, tally): (u32, ContextId, &[u64]), program: Program) {
         let block = &program.blocks[id];
         let stage = self.windows.advance(block.steps.len() as u64, program.stacks.is_counting());
         let is_charged = stage >= Stage::Warm && self.windows.is_sampling();
-        let penalty = if is_charged { self.penalties.per_run(id, block, tally, &program.blocks.machine) } else { 0.0 };
+        let penalty =
+            if is_charged { self.penalties.per_run((id, number), block, tally, &program.blocks.machine) } else { 0.0 };
         if self.open.replace(Open { id, context, stage, next: 0, penalty }).is_none() {
             self.fetches.clear();
             if !self.next_fetches.is_empty() {

@@ -204,12 +204,7 @@ impl Page<'_, '_> {
     }
 
     fn styled(&mut self, indent: &str, text: &str, style: anstyle::Style) {
-        let hanging = " ".repeat(indent.len());
-        let options = textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(&hanging);
-        let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        for line in textwrap::wrap(&text::printable(text), options) {
-            self.text += &(paint(&line, style, self.colour) + "\n");
-        }
+        self.text += &text::paragraph(indent, text, WIDTH, style, self.colour);
     }
 
     fn prose(&mut self, indent: &str, text: &str) {
