@@ -75,6 +75,9 @@ pub trait Executed {
     type Block;
     type Insn: Copy + Sync;
 
+    /// Pairs of a context and an instruction that a profile may hold. This bounds the memory that it takes.
+    const MAX_ROWS: usize;
+
     fn machine(&self) -> &Machine;
 
     fn of_function(&self, function: FunctionId) -> impl Iterator<Item = &Self::Block>;

@@ -5,9 +5,6 @@ use whyslow_stacks::{ContextId, FunctionId, Stacks, Tally};
 use crate::costs::Executed;
 use crate::functions::FunctionMap;
 
-/// Pairs of a context and an instruction that a profile may hold. This bounds the memory that it takes.
-const MAX_ROWS: usize = 500_000;
-
 pub struct Source<'a> {
     pub function: FunctionId,
     pub tally: Tally<'a>,
@@ -41,14 +38,14 @@ impl<'a, Insn> Rows<'a, Insn> {
                 sources.push(Source { function, tally, is_summarised: false });
             }
         }
-        let summarised = if count > MAX_ROWS { summarise_cheapest(blocks, &mut sources) } else { None };
+        let summarised = if count > E::MAX_ROWS { summarise_cheapest(blocks, &mut sources) } else { None };
 
         let by_function = sources.chunk_by(|a, b| a.function == b.function);
         let mut listings: Vec<_> = by_function.filter_map(|sources| listing(blocks, sources)).collect();
         listings.sort_by_key(|(first, _)| *first);
         let listings = listings.into_iter().map(|(_, listing)| listing).collect();
         sources.sort_by_key(|source| source.tally.context);
-        Self { count: count.min(MAX_ROWS) + sources.len(), sources, listings, summarised }
+        Self { count: count.min(E::MAX_ROWS) + sources.len(), sources, listings, summarised }
     }
 }
 
@@ -68,8 +65,8 @@ fn listing<E: Executed>(blocks: &E, sources: &[Source]) -> Option<(ContextId, Li
     Some((first, Listing { function, insns }))
 }
 
-/// Brings the rows down to [`MAX_ROWS`], and returns the share of cycles that loses its lines, if any does.
-fn summarise_cheapest(blocks: &impl Executed, sources: &mut [Source]) -> Option<f64> {
+/// Brings the rows down to the limit, and returns the share of cycles that loses its lines, if any does.
+fn summarise_cheapest<E: Executed>(blocks: &E, sources: &mut [Source]) -> Option<f64> {
     let size = |source: &Source| {
         let (mut cycles, mut rows) = (0, 0);
         blocks.for_each_cost_in(source.function, &source.tally, |_, _, costs| {
@@ -84,7 +81,7 @@ fn summarise_cheapest(blocks: &impl Executed, sources: &mut [Source]) -> Option<
     let mut rows = 0;
     let &(dearest, _) = sorted.iter().rfind(|size| {
         rows += size.1;
-        rows > MAX_ROWS
+        rows > E::MAX_ROWS
     })?;
     sources.iter_mut().zip(&sizes).for_each(|(source, size)| source.is_summarised = size.0 <= dearest);
     let sum_to = |limit| sizes.iter().map(|size| size.0).filter(|&cycles| cycles <= limit).sum::<u64>() as f64;

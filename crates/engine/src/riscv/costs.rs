@@ -14,6 +14,8 @@ impl Executed for Blocks {
     type Block = Block;
     type Insn = Insn;
 
+    const MAX_ROWS: usize = 500_000;
+
     fn machine(&self) -> &Machine {
         &self.machine
     }

@@ -19,8 +19,8 @@ use crate::processor::{Books, Processor};
 use crate::triggers::Triggers;
 use crate::windows::Windows;
 
-/// Idle tallies are packed, so this holds about 75,000 contexts.
-const TALLY_BYTES: usize = 52 << 20;
+/// Idle tallies are packed, so this holds about 100,000 contexts.
+const TALLY_BYTES: usize = 72 << 20;
 
 /// Where the guest goes on.
 #[derive(Clone, Copy)]

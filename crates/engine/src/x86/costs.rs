@@ -93,6 +93,8 @@ impl Executed for Blocks {
     /// Its bytes, and zeros.
     type Insn = [u8; MAX_LENGTH];
 
+    const MAX_ROWS: usize = 320_000;
+
     fn machine(&self) -> &Machine {
         &self.machine
     }
