@@ -1,5 +1,7 @@
 //! Evaluates batches of linked nodes, and keeps the results.
 
+use whyslow_machine::keeper::Model;
+
 use crate::evaluator::{Batch, Evaluator, Progress, Stretch};
 use crate::ledger::{Account, Ledger, Visit};
 use crate::node::Node;
@@ -43,6 +45,14 @@ pub struct Books {
 #[inline]
 pub fn lead_nodes(shape: &Shape) -> usize {
     (4 * shape.window).max(256)
+}
+
+impl Model for Books {
+    type Batch = Linked;
+
+    fn take(&mut self, linked: &mut Linked) {
+        self.evaluate(linked, false);
+    }
 }
 
 impl Books {

@@ -1,10 +1,10 @@
 //! The stream of executions, cut into batches and windows.
 
 use whyslow_machine::Machine;
+use whyslow_machine::keeper::Keeper;
 
 use crate::books::{Books, Linked, lead_nodes};
 use crate::fixes::Trial;
-use crate::keeper::Keeper;
 use crate::ledger::{Account, Visit};
 use crate::linker::Linker;
 use crate::shape::{IDEAL_WINDOW_FACTOR, Shape};
@@ -41,7 +41,7 @@ pub struct Graph {
     groups: Vec<Categories>,
     linker: Linker,
     linked: Linked,
-    keeper: Keeper,
+    keeper: Keeper<Books>,
 }
 
 impl Graph {
@@ -118,7 +118,9 @@ impl Graph {
         }
         let linked = &mut self.linked;
         if linked.nodes.len() >= 4 * lead_nodes(&self.shape) {
+            let Linked { weight, counters, functions, retain, .. } = *linked;
             self.keeper.submit(linked);
+            (linked.weight, linked.counters, linked.functions, linked.retain) = (weight, counters, functions, retain);
         }
         self.linker.append(block, execution, &mut linked.nodes);
         let (function, counters) = (execution.function as usize, execution.counters as usize);
@@ -151,18 +153,18 @@ impl Graph {
 
     /// The baseline's weighted cycles for each counter.
     pub fn cycles(&self) -> &[u64] {
-        &self.keeper.books().ledger.cycles
+        &self.keeper.model().ledger.cycles
     }
 
     /// The baseline's weighted cycles in one function.
     pub fn cycles_of(&self, function: u32) -> u64 {
-        self.keeper.books().function_cycles.get(function as usize * self.scenarios.len()).copied().unwrap_or(0)
+        self.keeper.model().function_cycles.get(function as usize * self.scenarios.len()).copied().unwrap_or(0)
     }
 
     /// Each function's weighted share.
     pub fn functions(&self) -> Vec<Totals> {
-        let rows = self.keeper.books().function_cycles.chunks(self.scenarios.len());
-        self.keeper.books().ledger.functions.iter().zip(rows).map(|(account, cycles)| account.totals(cycles)).collect()
+        let rows = self.keeper.model().function_cycles.chunks(self.scenarios.len());
+        self.keeper.model().ledger.functions.iter().zip(rows).map(|(account, cycles)| account.totals(cycles)).collect()
     }
 
     /// The weighted sum of all windows.
@@ -170,11 +172,11 @@ impl Graph {
         let (mut account, mut cycles) = (Account::default(), vec![0; self.scenarios.len()]);
         for (&function, row) in self
             .keeper
-            .books()
+            .model()
             .ledger
             .functions
             .iter()
-            .zip(self.keeper.books().function_cycles.chunks(self.scenarios.len()))
+            .zip(self.keeper.model().function_cycles.chunks(self.scenarios.len()))
         {
             account += function;
             cycles.iter_mut().zip(row).for_each(|(sum, cycles)| *sum += cycles);
@@ -184,7 +186,7 @@ impl Graph {
 
     /// Criticality and slack in the baseline.
     pub fn slack(&self) -> Slack {
-        Slack::of(&self.shape, &self.groups, &self.keeper.books().sample)
+        Slack::of(&self.shape, &self.groups, &self.keeper.model().sample)
     }
 
     /// The fixes that would save most. `place_of` gathers sites into what one fix changes, such as a line or a loop.
@@ -201,7 +203,7 @@ impl Graph {
         Trial {
             shape: &self.shape,
             groups: &self.groups,
-            sample: &self.keeper.books().sample,
+            sample: &self.keeper.model().sample,
             lanes: self.options.lanes,
             place_of,
         }

@@ -17,7 +17,6 @@ mod costs;
 mod evaluator;
 mod fixes;
 mod graph;
-mod keeper;
 mod ledger;
 mod linker;
 mod node;

@@ -12,6 +12,7 @@
 mod cpuid;
 mod description;
 mod error;
+pub mod keeper;
 mod load;
 mod operands;
 mod out_of_order;

@@ -5,13 +5,15 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 use whyslow_guest::{Clock, Exception, Memory, ThreadId, World};
-use whyslow_machine::runtime::BatchModel;
+use whyslow_machine::keeper::Keeper;
+use whyslow_machine::runtime::{BatchModel, Record};
 use whyslow_machine::{Cpuid, Machine};
 use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks};
 use super::jit::{Exit, Jit, Reason};
+use super::stream::Behind;
 use super::trace::Tracer;
 use crate::assemble;
 use crate::functions::FunctionMap;
@@ -45,8 +47,9 @@ pub enum Stopped {
 pub struct Core {
     pub(super) jit: Jit,
     pub(super) blocks: Blocks,
-    /// All that translated code does not model itself.
-    pub(super) caches: BatchModel,
+    pub(super) caches: Keeper<Behind>,
+    /// Records on their way from the stream to `caches`.
+    pub(super) handed_over: Vec<Record>,
     pub(super) stacks: Stacks,
     pub(super) functions: FunctionMap,
     pub(super) triggers: Triggers,
@@ -79,12 +82,10 @@ impl Core {
              differ on a computer that has them",
             machine.name
         );
+        let new_model = if jit.first_level.is_inline() { BatchModel::behind_first_level } else { BatchModel::new };
         Ok(Self {
-            caches: if jit.first_level.is_inline() {
-                BatchModel::behind_first_level(machine)
-            } else {
-                BatchModel::new(machine)
-            }?,
+            caches: Keeper::new(Behind(new_model(machine)?)),
+            handed_over: Vec::new(),
             jit,
             blocks,
             stacks,
@@ -210,7 +211,12 @@ impl Processor for Core {
         self.jit.context().load(world.registers(thread));
         self.stopped = self.run_quantum(world.memory(), instructions);
         self.jit.context().store(world.registers(thread));
-        self.drain();
+        // A system call may fork.
+        if self.stopped.is_some() {
+            self.drain()
+        } else {
+            self.hand_over()
+        }
         let rip = self.jit.context().rip;
         self.with_tracer(|tracer, program| tracer.close(rip, program));
         self.report_untraced();
@@ -255,6 +261,7 @@ impl Processor for Core {
     }
 
     fn retire(&mut self) {
+        self.drain();
         self.jit.release();
         self.stacks.pack();
     }

@@ -1,6 +1,7 @@
 //! The Rust end of the stream of records: drains it through the caches, and adds what translated code does not.
 
 use iced_x86::{OpKind, Register};
+use whyslow_machine::keeper::Model;
 use whyslow_machine::runtime::{BatchModel, Record, Served};
 
 use super::block::{BlockId, Probe};
@@ -14,6 +15,8 @@ const NARROW: [OpKind; 2] = [OpKind::MemorySegESI, OpKind::MemoryESEDI];
 /// The lines of each operand of a string instruction that the graph gets at a go.
 const STRING_STRIDE: usize = 256;
 
+/// Enough to be worth waking a thread for.
+const HANDOVER_RECORDS: usize = 1 << 13;
 /// Tracing starts this near a window. No block or stride of a string instruction is longer.
 const NEAR_WINDOW: u64 = 2 * STRING_STRIDE as u64;
 /// Keeps the stream in the host's cache while it holds every access.
@@ -38,6 +41,22 @@ impl Caches<'_> {
     }
 }
 
+/// The model of all that translated code does not model itself.
+pub struct Behind(pub BatchModel);
+
+// SAFETY: the model owns the tables that it points to.
+unsafe impl Send for Behind {}
+
+impl Model for Behind {
+    type Batch = Vec<Record>;
+
+    fn take(&mut self, records: &mut Vec<Record>) {
+        // SAFETY: no tally moves, and none of its misses are touched, until `Core::drain` has settled the keeper.
+        unsafe { self.0.drain(records) };
+        records.clear();
+    }
+}
+
 /// The kind of record for an access.
 pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
     // The core waits for what it reads, even if it then writes there.
@@ -47,6 +66,10 @@ pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
 impl Core {
     /// Must come before anything that may move a tally, since records point into them.
     pub fn drain(&mut self) {
+        let behind = self.caches.settle();
+        if !self.handed_over.is_empty() {
+            behind.take(&mut self.handed_over);
+        }
         let (first_level, context) = (self.jit.first_level, self.jit.context());
         let (records, lines) = context.take_records();
         let program = Program { blocks: &self.blocks, stacks: &self.stacks, functions: &self.functions };
@@ -54,9 +77,9 @@ impl Core {
         let stalls = unsafe {
             match &mut self.tracer {
                 Some(tracer) if tracer.tracing != Tracing::Off => {
-                    tracer.drain(records, Caches { first_level, lines, behind: &mut self.caches }, program)
+                    tracer.drain(records, Caches { first_level, lines, behind: &mut behind.0 }, program)
                 }
-                _ => self.caches.drain(records),
+                _ => behind.0.drain(records),
             }
         };
         context.cycles += stalls;
@@ -116,7 +139,18 @@ impl Core {
 
     pub fn drain_if_due(&mut self) {
         if self.jit.context().record_count() >= BATCH_RECORDS {
-            self.drain();
+            self.hand_over();
+        }
+    }
+
+    /// Empties the stream. Unless something waits for the results, a second thread may work them out later.
+    pub fn hand_over(&mut self) {
+        if self.is_tracing() || self.triggers.next_cycle().is_some() {
+            return self.drain();
+        }
+        self.handed_over.extend_from_slice(self.jit.context().take_records().0);
+        if self.handed_over.len() >= HANDOVER_RECORDS {
+            self.caches.submit(&mut self.handed_over);
         }
     }
 
@@ -183,7 +217,7 @@ impl Core {
                 }
                 let record = self.new_record(address, probe.slot, kind(&probe, tell_stores));
                 // SAFETY: the site is the probe's `Misses` in the current tally.
-                let served = unsafe { self.caches.access(record) };
+                let served = unsafe { self.caches.settle().0.access(record) };
                 self.jit.context().cycles += u64::from(served.stall);
                 (probe.writes, address, served)
             };

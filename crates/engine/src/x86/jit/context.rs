@@ -33,7 +33,7 @@ pub const CONTEXT_BIAS: usize = offset_of!(Context, lines.stamps) - 120;
 pub const KEPT_REGISTERS: usize = 10;
 
 /// Instructions that translated code may run at a go. It bounds the stream.
-pub const MAX_GRANT: u64 = 1 << 15;
+pub const MAX_GRANT: u64 = 1 << 17;
 /// The stream is drained whenever translated code leaves with this many records.
 pub const BATCH_RECORDS: usize = 512;
 /// The kind of the record that starts a block while tracing. Its site is the tally, and the upper half of its address

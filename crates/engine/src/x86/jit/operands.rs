@@ -52,6 +52,35 @@ fn set_memory(insn: &mut Instruction, operand: MemoryOperand) {
     });
 }
 
+/// `insn` with its one stolen register replaced by that register's home, if it has a form that does the same there.
+fn with_home(insn: &Instruction) -> Option<Instruction> {
+    let mut stolen = registers(insn).filter(|&(_, register)| is_stolen(register));
+    let (op, register) = stolen.next().filter(|_| stolen.next().is_none() && !has_memory(insn))?;
+    // A write of 32 bits would not clear the upper half in memory.
+    let code = match (op, insn.code()) {
+        (0, code @ (Add_rm64_imm8 | Add_rm64_imm32 | Add_rm64_r64 | Sub_rm64_imm8 | Sub_rm64_imm32 | Sub_rm64_r64)) => {
+            code
+        }
+        (0, code @ (Cmp_rm64_imm8 | Cmp_rm64_imm32 | Cmp_rm64_r64 | Cmp_rm32_imm8 | Cmp_rm32_imm32 | Cmp_rm32_r32)) => {
+            code
+        }
+        (0, code @ (Cmp_rm8_imm8 | Test_rm8_imm8 | Test_rm32_imm32)) => code,
+        (1, code @ (Movsxd_r64_rm32 | Movzx_r32_rm8 | Movzx_r32_rm16)) => code,
+        (1, Add_rm64_r64) => Add_r64_rm64,
+        (1, Add_rm32_r32) => Add_r32_rm32,
+        (1, Sub_rm64_r64) => Sub_r64_rm64,
+        (1, Sub_rm32_r32) => Sub_r32_rm32,
+        (1, Cmp_rm64_r64) => Cmp_r64_rm64,
+        (1, Cmp_rm32_r32) => Cmp_r32_rm32,
+        _ => return None,
+    };
+    let mut copy = *insn;
+    copy.set_code(code);
+    copy.set_op_kind(op, OpKind::Memory);
+    set_memory(&mut copy, home(register));
+    Some(copy)
+}
+
 impl Emitter<'_> {
     /// A host register with the guest's value of `register`, which is `spare` if that was stolen.
     pub fn value_of(&mut self, register: Register, spare: Register) -> Register {
@@ -217,7 +246,14 @@ impl Emitter<'_> {
                 self.may_fault(index, Register::None);
                 self.op1(Push_rm64, home(to));
             }
-            _ => return false,
+            Pop_r64 if is_stolen(to) => {
+                self.may_fault(index, Register::None);
+                self.op1(Pop_rm64, home(to));
+            }
+            _ => {
+                let Some(in_memory) = with_home(insn) else { return false };
+                self.rewritten(index, &in_memory, Register::None);
+            }
         }
         true
     }
