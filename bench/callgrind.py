@@ -30,7 +30,8 @@ MOST_EXTRA_MB = 400.0
 MOST_INSTRUCTION_ERROR = 0.01
 MOST_MISS_ERROR = 0.05
 
-# Valgrind's CPUID is that of an Intel core with AVX2, so the C library chooses the same routines on this machine.
+# Valgrind's CPUID is that of an Intel core with AVX2, so the C library chooses the same routines on this
+# machine once it is without AVX-512.
 MATCHING_MACHINE = "skylake"
 L1D_BYTES, L1D_WAYS, LINE_BYTES = 32768, 8, 64
 
@@ -111,6 +112,7 @@ def count(tools: Tools, program: Path, scale: int) -> list[tuple[int, int]]:
     """Valgrind's and whyslow's count of instructions, and then of first-level data misses."""
     print(f"counting {program.name}", file=sys.stderr)
     settings = [f"l1d.size={L1D_BYTES}", f"l1d.ways={L1D_WAYS}", f"memory.line={LINE_BYTES}", "prefetcher=absent"]
+    settings.append("features.avx512=false")
     profilers = [
         tools.valgrind("callgrind", "instructions", "--dump-instr=yes", "--dump-line=no", "--compress-pos=no"),
         tools.valgrind("cachegrind", "misses", "--cache-sim=yes", f"--D1={L1D_BYTES},{L1D_WAYS},{LINE_BYTES}"),

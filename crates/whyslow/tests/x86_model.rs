@@ -36,6 +36,12 @@ fn loops_that_overflow_a_cache_miss_in_every_pass_and_others_in_the_first() {
 }
 
 #[test]
+fn a_vector_that_straddles_two_lines_is_one_load_and_misses_both() {
+    let run = profile(&build(), "");
+    assert_eq!(["loads", "l1d_misses"].map(|metric| own(&run, "straddle", metric)), [32 + 1, 2 * 32]);
+}
+
+#[test]
 fn patterns_are_learnt_and_coins_are_not() {
     let run = profile(&build(), "");
     let misses = |function| own(&run, function, "branch_misses");

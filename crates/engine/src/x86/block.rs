@@ -220,7 +220,7 @@ impl Blocks {
     fn plan(&mut self, code: &Decoded, accesses: &[Access], function: FunctionId, stacks: &mut Stacks) -> Block {
         let ending = Ending::of(code.last());
         let mut steps = self.steps(code, ending);
-        for access in accesses.iter().filter(|access| access.extent == Extent::One) {
+        for access in accesses.iter().filter(|access| access.extent == Extent::One && !access.is_tail) {
             steps[access.insn].loads += u8::from(access.reads);
             steps[access.insn].stores += u8::from(access.writes);
         }

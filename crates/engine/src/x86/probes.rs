@@ -59,6 +59,8 @@ pub struct Access {
     pub writes: bool,
     pub extent: Extent,
     pub is_probed: bool,
+    /// It is only the last byte of the access before it, which may lie in another line.
+    pub is_tail: bool,
     /// The first instruction before which its registers already have their values.
     pub known_from: usize,
     /// The run that it is in, if any, and where. The addresses in a run differ as their offsets do.
@@ -81,7 +83,7 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
         _ if is_repeated(insn) => Extent::Lines,
         _ => Extent::One,
     };
-    let mut add = |address, reads, writes| {
+    let mut add = |address, reads, writes, is_tail| {
         accesses.push(Access {
             insn: index,
             address,
@@ -90,12 +92,13 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
             extent,
             is_probed: extent != Extent::One,
             known_from: index,
+            is_tail,
             run: None,
             offset: 0,
         });
     };
     if matches!(insn.mnemonic(), Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchnta | Prefetch | Prefetchw) {
-        return add(Address::of(insn), false, false);
+        return add(Address::of(insn), false, false, false);
     }
     // Only `enter` with a nesting level has more than two.
     for used in info.used_memory().iter().take(2).filter(|used| reads(used.access()) || writes(used.access())) {
@@ -106,7 +109,14 @@ fn add_accesses(index: usize, insn: &Instruction, info: &InstructionInfo, access
             _ => used.displacement(),
         };
         let address = Address::new(used.segment(), used.base(), index, used.scale(), displacement);
-        add(address, reads(used.access()), writes(used.access()));
+        let (reads, writes, bytes) = (reads(used.access()), writes(used.access()), used.memory_size().size() as u64);
+        add(address, reads, writes, false);
+        // String routines read whole vectors from any address, often past the end of their data.
+        let displacement = displacement.wrapping_add(bytes).wrapping_sub(1);
+        let can_be_named = address.is_absolute() || i32::try_from(displacement as i64).is_ok();
+        if matches!(bytes, 32 | 64) && extent == Extent::One && can_be_named {
+            add(Address { displacement, ..address }, reads, writes, true);
+        }
     }
 }
 

@@ -34,6 +34,8 @@ struct Derived {
     distance: i64,
     /// The record is this access's own, and so is what the caches said.
     is_recorded: bool,
+    /// The end of a wide access, which the graph needs only if it missed.
+    is_tail: bool,
 }
 
 /// Some instructions of a block: all of them, unless a string instruction or a fault divides it.
@@ -136,6 +138,7 @@ impl Part {
                 record: record as u16,
                 distance: access.offset.wrapping_sub(recorded[record].offset),
                 is_recorded: access.is_probed && index == 0,
+                is_tail: access.is_tail,
             }));
         }
         let cost: u32 = block.steps[range.clone()].iter().map(|step| step.cost).sum();
@@ -319,9 +322,12 @@ impl Tracer {
             let instruction = (part.ends.partition_point(|&end| end <= address) as u16).min(last);
             accesses.push(Access { instruction, kind: Kind::Fetch, address, served });
         }
-        for &Derived { instruction, kind, record, distance, is_recorded } in &part.accesses {
+        for &Derived { instruction, kind, record, distance, is_recorded, is_tail } in &part.accesses {
             if let Some(&(address, served)) = self.data.get(usize::from(record)) {
                 let served = if is_recorded { served } else { Served::HIT };
+                if is_tail && served == Served::HIT {
+                    continue;
+                }
                 accesses.push(Access { instruction, kind, address: address.wrapping_add_signed(distance), served });
             }
         }

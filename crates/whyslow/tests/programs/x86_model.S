@@ -14,6 +14,7 @@ function _start
     call coin
     call deep
     call round_robin
+    call straddle
     call gather_to_the_end
     mov eax, 60
     xor edi, edi
@@ -102,6 +103,16 @@ function target_\number
     ret
     .endr
 
+// Each load ends in a line that no other touches.
+function straddle
+    lea rsi, [rip + untouched + 48]
+    mov ecx, 32
+1:  vmovups ymm0, [rsi]
+    add rsi, 128
+    dec ecx
+    jnz 1b
+    ret
+
 // The indices end where the mapping does, and every access through them misses.
 function gather_to_the_end
     lea rsi, [rip + indices]
@@ -124,5 +135,7 @@ targets:
     .balign 4096
 data:
     .skip 131072
+untouched:
+    .skip 4096
 indices:
     .skip 4096
