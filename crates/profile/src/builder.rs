@@ -11,7 +11,7 @@ use crate::children::NodeIndex;
 use crate::explanation::Renumbering;
 use crate::{
     Call, Error, Explanation, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile,
-    RunDetails, StringId, Variances,
+    RunDetails, StringId, Timeline, Variances,
 };
 
 /// Builds a [`Profile`]. Everything is interned: asking twice for the same thing gives the same id.
@@ -63,6 +63,7 @@ impl ProfileBuilder {
                 run: None,
                 variances: BTreeMap::new(),
                 explanation: None,
+                timeline: None,
             },
             strings: Ids::new(),
             functions: Ids::new(),
@@ -155,6 +156,11 @@ impl ProfileBuilder {
         self.profile.explanation = Some(explanation);
     }
 
+    /// Records the costs over time, whose nodes must come from this builder.
+    pub fn timeline(&mut self, timeline: Timeline) {
+        self.profile.timeline = Some(timeline);
+    }
+
     /// Adds all of `part`, such as a child process's profile, which must have the same metrics. One that is modelled in
     /// one and estimated in the other becomes estimated. Their sampling errors are taken to be independent.
     ///
@@ -200,6 +206,10 @@ impl ProfileBuilder {
             let ids = Renumbering { functions: &functions, locations: &locations, table: &self.profile.locations };
             self.profile.explanation.get_or_insert_default().absorb(explanation, &ids);
         }
+        if let Some(timeline) = &part.timeline {
+            let empty = || Timeline::new(timeline.axis, timeline.resolution, timeline.metrics.clone());
+            self.profile.timeline.get_or_insert_with(empty).absorb(timeline, &nodes);
+        }
         match (&mut self.profile.run, &part.run) {
             (Some(whole), Some(part)) => absorb_run(whole, part),
             (whole @ None, part) => whole.clone_from(part),
@@ -222,7 +232,8 @@ fn sum_of_metrics((first, second): (&Metric, &Metric)) -> Option<Metric> {
         (Modelled, Estimated) | (Estimated, Modelled) => Some(Estimated),
         (kind, other) => (kind == other).then_some(kind),
     };
-    kind.filter(|_| first.name == second.name).map(|kind| Metric::new(&first.name, kind))
+    kind.filter(|_| (&first.name, first.unit) == (&second.name, second.unit))
+        .map(|kind| Metric { kind, ..first.clone() })
 }
 
 fn absorb_run(whole: &mut RunDetails, part: &RunDetails) {

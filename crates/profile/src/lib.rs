@@ -34,6 +34,7 @@ mod model;
 pub mod names;
 mod schema;
 mod stitching;
+mod timeline;
 mod tree;
 
 pub use builder::ProfileBuilder;
@@ -43,9 +44,10 @@ pub use estimate::{Estimate, Variances};
 pub use explanation::{Breakdown, Cost, Criticality, Explanation, Extent, Fix, Sampling, UnitUse};
 pub use model::{
     Call, Exit, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile, RunDetails,
-    StringId,
+    StringId, Unit,
 };
 pub use stitching::Stitching;
+pub use timeline::{Axis, Entry, Resolution, Slices, Timeline, Track};
 pub use tree::Row;
 
 /// Where a profile is saved and looked for unless the user names a file.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Estimate, Explanation, Variances};
+use crate::{Estimate, Explanation, Timeline, Variances};
 
 macro_rules! table_index {
     ($(#[$doc:meta])* $name:ident) => {
@@ -67,6 +67,27 @@ impl MetricKind {
     }
 }
 
+/// What a metric's numbers are of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Unit {
+    #[default]
+    Count,
+    Nanoseconds,
+    Bytes,
+}
+
+impl Unit {
+    /// The word that reports and the file use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Bytes => "bytes",
+        }
+    }
+}
+
 /// One column of costs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metric {
@@ -74,12 +95,16 @@ pub struct Metric {
     pub name: String,
     /// How it was obtained.
     pub kind: MetricKind,
+    /// What its numbers are of.
+    pub unit: Unit,
+    /// What the source called it or said of it, or empty.
+    pub description: String,
 }
 
 impl Metric {
-    /// A metric called `name`.
+    /// A count called `name`.
     pub fn new(name: &str, kind: MetricKind) -> Self {
-        Self { name: name.to_owned(), kind }
+        Self { name: name.to_owned(), kind, unit: Unit::Count, description: String::new() }
     }
 }
 
@@ -167,6 +192,10 @@ pub struct RunDetails {
     pub machine_fingerprint: u64,
     /// What the run pretended away, each as `CATEGORY` or `CATEGORY@FUNCTION`.
     pub idealised: Vec<String>,
+    /// What made the profile: a subcommand such as `trace`, or an imported format. Empty for `run`.
+    pub source: String,
+    /// Whatever else that source has to say, as labels and values for people to read.
+    pub facts: Vec<(String, String)>,
 }
 
 /// A calling-context tree with a column of self costs per metric.
@@ -187,6 +216,7 @@ pub struct Profile {
     /// Keyed by metric.
     pub(crate) variances: BTreeMap<usize, Variances>,
     pub(crate) explanation: Option<Explanation>,
+    pub(crate) timeline: Option<Timeline>,
 }
 
 impl Profile {
@@ -310,5 +340,10 @@ impl Profile {
     /// The findings of the dependence graph, if the run built one.
     pub fn explanation(&self) -> Option<&Explanation> {
         self.explanation.as_ref()
+    }
+
+    /// The costs over time, if the source knew when they arose.
+    pub fn timeline(&self) -> Option<&Timeline> {
+        self.timeline.as_ref()
     }
 }

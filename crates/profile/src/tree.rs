@@ -136,6 +136,7 @@ impl Profile {
             run: self.run.clone(),
             variances: self.variances.clone(),
             explanation: None,
+            timeline: None,
         }
     }
 }

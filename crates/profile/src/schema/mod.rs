@@ -5,6 +5,7 @@
 mod graph;
 mod run;
 mod stitching;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +13,14 @@ use prost::Message;
 
 use self::graph::{Explanation, Variances};
 use self::run::Run;
-use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, model};
+use self::timeline::Timeline;
+use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, Unit, model};
 
 const RUN: &str = "run";
 const CALLS: &str = "calls";
 const DISASSEMBLY: &str = "disassembly";
 const VARIANCES: &str = "variances";
+const TIMELINE: &str = "timeline";
 const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
@@ -77,6 +80,10 @@ struct Metric {
     kind: String,
     #[prost(uint64, repeated, tag = "3")]
     self_cost: Vec<u64>,
+    #[prost(string, tag = "4")]
+    unit: String,
+    #[prost(string, tag = "5")]
+    description: String,
 }
 
 /// The metrics of a [`Profile`] for writing, which spares a copy of the costs. On the wire a packed column is bytes.
@@ -94,6 +101,10 @@ struct PackedMetric {
     kind: String,
     #[prost(bytes = "vec", tag = "3")]
     self_cost: Vec<u8>,
+    #[prost(string, tag = "4")]
+    unit: String,
+    #[prost(string, tag = "5")]
+    description: String,
 }
 
 #[derive(Message)]
@@ -161,6 +172,8 @@ pub(crate) fn encode(profile: &model::Profile) -> Vec<u8> {
             name: metric.name.clone(),
             kind: metric.kind.name().to_owned(),
             self_cost: varints(costs),
+            unit: metric.unit.name().to_owned(),
+            description: metric.description.clone(),
         })
         .collect();
     [without_metrics(profile).encode_to_vec(), PackedMetrics { metrics }.encode_to_vec()].concat()
@@ -208,6 +221,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (DISASSEMBLY, (!disassembly.text.is_empty()).then(|| disassembly.encode_to_vec())),
         (VARIANCES, (!profile.variances.is_empty()).then(|| Variances::pack(&profile.variances).encode_to_vec())),
         (EXPLANATION, profile.explanation.as_ref().map(|found| Explanation::pack(found).encode_to_vec())),
+        (TIMELINE, profile.timeline.as_ref().map(|timeline| Timeline::pack(timeline).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
 }
@@ -247,6 +261,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         run: None,
         variances: BTreeMap::new(),
         explanation: None,
+        timeline: None,
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -256,6 +271,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             DISASSEMBLY => profile.disassembly = unpack_disassembly(&Disassembly::decode(body)?, strings)?,
             VARIANCES => profile.variances = Variances::decode(body)?.unpack(&profile)?,
             EXPLANATION => profile.explanation = Some(Explanation::decode(body)?.unpack(&profile)?),
+            TIMELINE => profile.timeline = Some(Timeline::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }
     }
@@ -306,14 +322,20 @@ fn unpack_metrics(metrics: &[Metric], nodes: usize) -> Result<Vec<model::Metric>
     let kinds = [MetricKind::Counted, MetricKind::Modelled, MetricKind::Estimated, MetricKind::Measured];
     let mut seen = BTreeSet::new();
     (metrics.iter())
-        .map(|Metric { name, kind, self_cost }| {
+        .map(|Metric { name, kind, self_cost, unit, description }| {
             let well_named = name.starts_with(|first: char| first.is_ascii_alphabetic())
                 && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
             let kind = kinds.into_iter().find(|known| known.name() == kind);
             let kind = kind.filter(|_| well_named && seen.insert(name)).ok_or_else(|| Defect::Metric(name.clone()))?;
             rows("nodes", &[nodes, self_cost.len()])?;
             check_sum(name, self_cost)?;
-            Ok(model::Metric::new(name, kind))
+            let unit = [Unit::Nanoseconds, Unit::Bytes].into_iter().find(|known| known.name() == unit);
+            Ok(model::Metric {
+                name: name.clone(),
+                kind,
+                unit: unit.unwrap_or_default(),
+                description: description.clone(),
+            })
         })
         .collect()
 }

@@ -34,6 +34,18 @@ pub(super) struct Run {
     machine_fingerprint: u64,
     #[prost(string, repeated, tag = "14")]
     idealised: Vec<String>,
+    #[prost(string, tag = "15")]
+    source: String,
+    #[prost(message, repeated, tag = "16")]
+    facts: Vec<Fact>,
+}
+
+#[derive(Message)]
+struct Fact {
+    #[prost(string, tag = "1")]
+    label: String,
+    #[prost(string, tag = "2")]
+    value: String,
 }
 
 impl From<RunDetails> for Run {
@@ -58,6 +70,8 @@ impl From<RunDetails> for Run {
             host_seconds: run.host_seconds,
             machine_fingerprint: run.machine_fingerprint,
             idealised: run.idealised,
+            source: run.source,
+            facts: run.facts.into_iter().map(|(label, value)| Fact { label, value }).collect(),
         }
     }
 }
@@ -78,6 +92,8 @@ impl From<Run> for RunDetails {
             host_seconds: run.host_seconds,
             machine_fingerprint: run.machine_fingerprint,
             idealised: run.idealised,
+            source: run.source,
+            facts: run.facts.into_iter().map(|fact| (fact.label, fact.value)).collect(),
         }
     }
 }
