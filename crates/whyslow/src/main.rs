@@ -3,6 +3,7 @@
 mod diff;
 mod explain;
 mod export;
+mod libraries;
 mod machine;
 mod output;
 mod progress;

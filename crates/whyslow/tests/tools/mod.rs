@@ -1,7 +1,8 @@
 //! Runs whyslow and the outside tools that every test needs.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 pub const WHYSLOW: &str = env!("CARGO_BIN_EXE_whyslow");
@@ -37,4 +38,17 @@ pub fn quietly(command: &mut Command) -> String {
     let output = succeed(command);
     assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{command:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// A file or folder of other tools' real output, which is kept outside the repository, in `../shared/samples`.
+/// Where it is missing the test reports a skip, except in CI.
+pub fn outside_sample(name: &str) -> Option<PathBuf> {
+    let path = repository().join("../shared/samples").join(name);
+    if path.exists() {
+        return Some(path);
+    }
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
+    // The test harness would swallow `eprintln!`.
+    writeln!(std::io::stderr(), "skipped: {} is missing", path.display()).unwrap();
+    None
 }

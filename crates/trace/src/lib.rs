@@ -1,0 +1,1 @@
+//! Commit logs, waveforms and counter files, turned into profiles.
