@@ -52,3 +52,14 @@ pub fn outside_sample(name: &str) -> Option<PathBuf> {
     writeln!(std::io::stderr(), "skipped: {} is missing", path.display()).unwrap();
     None
 }
+
+/// The folder of the pinned CUDA toolkit, with `bin/nvcc` and `bin/ptxas`.
+pub fn cuda_toolkit() -> PathBuf {
+    text_of(&mut Command::new(repository().join("scripts/fetch-cuda"))).trim_end().into()
+}
+
+/// Compiles a CUDA source, named from the repository's root, or finds it compiled.
+pub fn build_cuda(source: &str, options: &[&str]) -> PathBuf {
+    let mut build = Command::new(repository().join("scripts/build-cuda"));
+    text_of(build.arg(repository().join(source)).args(options)).trim_end().into()
+}
