@@ -1,4 +1,4 @@
-//! Puts into words why a guest's instruction failed, or a name was not found.
+//! Puts into words why a guest's instruction failed.
 
 use whyslow_guest::Exception;
 use whyslow_isa::Xlen;
@@ -8,21 +8,6 @@ use crate::functions::FunctionMap;
 
 /// How far above its base register a load or store can reach.
 const REACH: u64 = 2048;
-
-/// The few of `names` that a user who typed `wanted` may have meant.
-pub fn nearest_names(wanted: &str, names: impl Iterator<Item = String>) -> Vec<String> {
-    const MIN_SIMILARITY: f64 = 0.5;
-    let similarity = |name: &str| {
-        // A method is often typed without its class or namespace.
-        let last = name.rsplit("::").next().unwrap_or(name);
-        strsim::normalized_damerau_levenshtein(wanted, name).max(strsim::normalized_damerau_levenshtein(wanted, last))
-    };
-    let mut scored: Vec<_> =
-        names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= MIN_SIMILARITY).collect();
-    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    scored.dedup();
-    scored.into_iter().take(3).map(|(_, name)| name).collect()
-}
 
 pub fn place(pc: u64, functions: &mut FunctionMap) -> String {
     format!("at {pc:#x} in {}", functions.describe(pc))

@@ -43,8 +43,8 @@ use whyslow_profile::{Profile, RunDetails};
 use processor::Processor;
 use session::Session;
 use triggers::Triggers;
-pub use triggers::{Trigger, TriggerError};
 pub use whyslow_critpath::Stitch;
+pub use whyslow_stacks::{Trigger, TriggerError};
 use windows::Windows;
 pub use windows::{Analysis, Detail, Ideal};
 

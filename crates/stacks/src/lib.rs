@@ -16,11 +16,13 @@
 mod shadow;
 mod transfers;
 mod tree;
+mod trigger;
 mod unwind;
 
 pub use shadow::{Frame, Thread};
 pub use transfers::Stacks;
 pub use tree::{Caller, ContextId, Tally};
+pub use trigger::{Trigger, TriggerError};
 
 /// Slots in the link of a direct site: the tally it leads to, or 0 for "ask [`Stacks`]".
 pub const DIRECT_LINK_SLOTS: u32 = 1;

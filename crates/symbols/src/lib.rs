@@ -15,6 +15,7 @@ mod debuginfod;
 mod demangle;
 mod functions;
 mod go;
+mod nearest;
 mod perf_map;
 mod plt;
 mod riscv;
@@ -34,6 +35,7 @@ use object::{Object, ObjectSegment};
 
 pub use crate::debuginfod::Debuginfod;
 use crate::functions::FunctionTable;
+pub use crate::nearest::nearest_names;
 pub use crate::perf_map::PerfMap;
 use crate::source::SourceMap;
 

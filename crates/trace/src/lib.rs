@@ -1,1 +1,3 @@
 //! Commit logs, waveforms and counter files, turned into profiles.
+
+pub mod fold;

@@ -4,8 +4,8 @@ use whyslow_profile::{Categories, Profile};
 use whyslow_stacks::FunctionId;
 
 use super::Ideal;
-use crate::diagnosis::nearest_names;
 use crate::functions::{FunctionMap, Module};
+use whyslow_symbols::nearest_names;
 
 /// Whether `name`, as a report prints it, is `wanted` with or without its parameters.
 fn is_called(name: &str, wanted: &str) -> bool {
