@@ -14,6 +14,12 @@ mod pprof;
 pub use callgrind::write_callgrind;
 pub use folded::write_folded;
 pub use pprof::write_pprof;
+pub use whyslow_profile::Error;
+
+/// Reads a profile.
+pub fn load(path: &std::path::Path) -> Result<whyslow_profile::Profile, Error> {
+    whyslow_profile::Profile::load(path)
+}
 
 /// `text` as a field of a line-based format: on one line, and never blank.
 fn single_line(text: &str) -> String {

@@ -92,6 +92,11 @@ impl ProfileBuilder {
     /// Interns a function. `file` defines it, and is empty if unknown.
     pub fn function(&mut self, name: &str, module: &str, file: &str) -> FunctionId {
         let function = Function { name: self.string(name), module: self.string(module), file: self.string(file) };
+        self.function_of(function)
+    }
+
+    /// As [`Self::function`], from strings that have been interned.
+    pub fn function_of(&mut self, function: Function) -> FunctionId {
         FunctionId(intern(&mut self.functions, &mut self.profile.functions, &function))
     }
 
@@ -216,6 +221,17 @@ impl ProfileBuilder {
             (Some(_), None) => {}
         }
         Ok(())
+    }
+
+    /// Replaces the metrics and their self costs, for a source that knows them only once it has been read.
+    /// No node may be added afterwards.
+    ///
+    /// # Panics
+    /// If there are none.
+    pub fn replace_metrics(&mut self, columns: Vec<(Metric, Vec<u64>)>) {
+        assert!(!columns.is_empty(), "a profile needs a metric");
+        (self.profile.metrics, self.profile.columns) = columns.into_iter().unzip();
+        self.profile.columns.iter_mut().for_each(|column| column.resize(self.profile.nodes.len(), 0));
     }
 
     /// The profile.

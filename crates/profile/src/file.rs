@@ -1,7 +1,7 @@
 //! The container: a magic number, a version, and one gzip stream that holds the message of `schema`.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use flate2::Compression;
@@ -34,7 +34,16 @@ impl Profile {
 
     /// Reads a profile and checks every cross-reference in it.
     pub fn load(path: &Path) -> Result<Profile, Error> {
-        let message = read_container(path, MAX_BYTES)?;
+        match File::open(path) {
+            Ok(file) => Self::read(path, BufReader::new(file)),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Error::Missing { path: path.to_owned() }),
+            Err(cause) => Err(Error::Read { path: path.to_owned(), cause }),
+        }
+    }
+
+    /// As [`Self::load`], from a stream that errors call `path`.
+    pub fn read(path: &Path, reader: impl BufRead) -> Result<Profile, Error> {
+        let message = read_container(path, reader, MAX_BYTES)?;
         let decoded = schema::Profile::decode(message.as_slice()).map_err(Defect::from);
         drop(message);
         decoded.and_then(schema::unpack).map_err(|defect| Error::Damaged { path: path.to_owned(), defect })
@@ -59,21 +68,15 @@ fn write_container(message: &[u8], mut out: impl Write) -> io::Result<()> {
     encoder.finish().map(drop)
 }
 
-fn read_container(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
+fn read_container(path: &Path, mut reader: impl BufRead, limit: usize) -> Result<Vec<u8>, Error> {
     let path = path.to_owned();
     let (mut magic, mut version) = ([0; 8], [0; 4]);
-    let opened = File::open(&path).map(BufReader::new).and_then(|mut reader| {
-        reader.read_exact(&mut magic)?;
-        reader.read_exact(&mut version)?;
-        Ok(reader)
-    });
-    let reader = match opened {
-        Ok(reader) if &magic == MAGIC => reader,
-        Ok(_) => return Err(Error::NotAProfile { path }),
-        Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => return Err(Error::NotAProfile { path }),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::Missing { path }),
-        Err(cause) => return Err(Error::Read { path, cause }),
-    };
+    match reader.read_exact(&mut magic).and_then(|()| reader.read_exact(&mut version)) {
+        Ok(()) if &magic == MAGIC => {}
+        Err(cause) if cause.kind() != ErrorKind::UnexpectedEof => return Err(Error::Read { path, cause }),
+        Err(cause) if &magic == MAGIC => return Err(Error::Damaged { path, defect: Defect::Compression(cause) }),
+        _ => return Err(Error::NotAProfile { path }),
+    }
     let version = u32::from_le_bytes(version);
     if version != VERSION {
         return Err(Error::Version { path, version });
@@ -95,7 +98,8 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("large");
         replace(&path, &[0; 1000]).unwrap();
-        assert_eq!(read_container(&path, 1000).unwrap().len(), 1000);
-        assert!(matches!(read_container(&path, 999), Err(Error::TooLarge { .. })));
+        let read = |limit| read_container(&path, std::fs::read(&path).unwrap().as_slice(), limit);
+        assert_eq!(read(1000).unwrap().len(), 1000);
+        assert!(matches!(read(999), Err(Error::TooLarge { .. })));
     }
 }

@@ -106,6 +106,14 @@ impl Metric {
     pub fn new(name: &str, kind: MetricKind) -> Self {
         Self { name: name.to_owned(), kind, unit: Unit::Count, description: String::new() }
     }
+
+    /// The position of the metric that a user means by `name`: its own, or else the source's, in any letter case.
+    pub fn find<'a>(metrics: impl Iterator<Item = &'a Metric> + Clone, name: &str) -> Option<usize> {
+        let position = |is_it: &dyn Fn(&Metric) -> bool| metrics.clone().position(is_it);
+        position(&|metric| metric.name == name)
+            .or_else(|| position(&|metric| metric.name.eq_ignore_ascii_case(name)))
+            .or_else(|| position(&|metric| !name.is_empty() && metric.description.eq_ignore_ascii_case(name)))
+    }
 }
 
 /// A function. Two with the same name are distinct if their module or file differs.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use whyslow_profile::{FunctionId, Profile};
+use whyslow_profile::{FunctionId, Metric, Profile};
 
 use crate::names;
 use crate::text::printable;
@@ -29,7 +29,7 @@ fn advice(nearest: &[String]) -> String {
 /// The index of the metric called `name`, or of the profile's default.
 pub fn find_metric(profile: &Profile, name: Option<&str>) -> Result<usize, Error> {
     let Some(name) = name else { return Ok(profile.default_metric()) };
-    profile.metric(name).ok_or_else(|| Error::NoSuchMetric {
+    Metric::find(profile.metrics().iter(), name).ok_or_else(|| Error::NoSuchMetric {
         name: name.to_owned(),
         available: profile.metrics().iter().map(|metric| metric.name.clone()).collect(),
     })

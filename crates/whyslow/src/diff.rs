@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use whyslow_profile::Profile;
 use whyslow_profile::diff::{Diff, Threshold};
 use whyslow_report::{Comparison, DiffFormat};
 
@@ -64,7 +63,7 @@ impl Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let (old, new) = (Profile::load(&args.old)?, Profile::load(&args.new)?);
+    let (old, new) = (whyslow_formats::load(&args.old)?, whyslow_formats::load(&args.new)?);
     let diff = Diff::new(&old, &new)?;
     let metrics = args.fail_above.iter().map(|threshold| Ok((diff.metric(&threshold.metric)?, threshold)));
     let thresholds = metrics.collect::<anyhow::Result<Vec<_>>>()?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use whyslow_profile::{DEFAULT_PATH, Profile};
+use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Explainer, find_functions};
 
 use crate::output::{has_colour, to_stdout};
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = Profile::load(&args.file)?;
+    let profile = whyslow_formats::load(&args.file)?;
     let functions = args.function.map(|name| find_functions(&profile, &name)).transpose()?;
     let explainer = Explainer::new(&profile, functions.unwrap_or_default())?;
     to_stdout(|out| match args.json {

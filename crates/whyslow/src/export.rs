@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use whyslow_profile::{DEFAULT_PATH, Profile};
+use whyslow_profile::DEFAULT_PATH;
 
 use crate::output::to_file_or_stdout;
 
@@ -37,7 +37,7 @@ enum Format {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = Profile::load(&args.file)?;
+    let profile = whyslow_formats::load(&args.file)?;
     let metric = whyslow_report::find_metric(&profile, args.metric.as_deref())?;
     let write = match args.format {
         Format::Svg => whyslow_report::write_flame_graph,

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use whyslow_profile::{DEFAULT_PATH, Profile};
+use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Options, View, find_functions, find_metric, write_json, write_text};
 
 use crate::output::{has_colour, to_stdout};
@@ -43,7 +43,7 @@ enum By {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = Profile::load(&args.file)?;
+    let profile = whyslow_formats::load(&args.file)?;
     let terminal = io::stdout().is_terminal();
     let options = Options {
         view: match (&args.annotate, args.by) {

@@ -130,13 +130,13 @@ impl<'a> Diff<'a> {
         }
     }
 
-    /// The position in [`Self::metrics`] of the one called `name`, in any letter case.
+    /// The position in [`Self::metrics`] of the one that [`Metric::find`] finds in either profile.
     pub fn metric(&self, name: &str) -> Result<usize, Error> {
-        let is_it = |metric: &Metric| metric.name.eq_ignore_ascii_case(name);
-        let exact = self.metrics.iter().position(|metric| metric.name == name);
-        exact.or_else(|| self.metrics.iter().position(|metric| is_it(metric))).ok_or_else(|| Error::UnsharedMetric {
+        let found = [self.old, self.new].map(|profile| Metric::find(profile.metrics.iter(), name));
+        let shared = |side: usize| self.columns.iter().position(|columns| Some(columns[side]) == found[side]);
+        shared(1).or_else(|| shared(0)).ok_or_else(|| Error::UnsharedMetric {
             name: name.to_owned(),
-            lacking: match [self.old, self.new].map(|profile| profile.metrics.iter().any(is_it)) {
+            lacking: match found.map(|metric| metric.is_some()) {
                 [true, _] => "the new profile has no",
                 [_, true] => "the old profile has no",
                 _ => "neither profile has a",
