@@ -14,6 +14,8 @@ pub struct Executor {
     pub target: Target,
     /// For people: "NVIDIA H100 (sm_90)".
     pub name: String,
+    /// The newest PTX target that it runs: 90 for sm_90.
+    pub architecture: u32,
     /// How many values `%smid` takes. Each gets its own counters, as far as memory allows.
     pub multiprocessors: u32,
 }
