@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
-use whyslow_profile::{Exit, FunctionId, Profile, RunDetails, StringId};
+use whyslow_profile::{Exit, FunctionId, Profile, RunDetails, StringId, Unit};
 
 use crate::costs::{self, Entries};
 use crate::criticality::{self, Means};
@@ -13,6 +13,12 @@ use crate::{Options, View};
 
 /// An object whose keys keep their order.
 pub(crate) struct Object<K, V>(Vec<(K, V)>);
+
+impl<K, V> Object<K, V> {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 impl<K, V> FromIterator<(K, V)> for Object<K, V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
@@ -36,6 +42,8 @@ fn per_metric<T>(profile: &Profile, values: Vec<T>) -> PerMetric<'_, T> {
 struct Report<'a> {
     totals: PerMetric<'a, u64>,
     metrics: PerMetric<'a, &'static str>,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    units: PerMetric<'a, &'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     margins: Option<PerMetric<'a, f64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +79,10 @@ pub(crate) struct Run<'a> {
     processes: u32,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     idealised: &'a [String],
+    #[serde(skip_serializing_if = "str::is_empty")]
+    source: &'a str,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    facts: Object<&'a str, &'a str>,
 }
 
 #[derive(Serialize)]
@@ -146,6 +158,8 @@ impl<'a> Run<'a> {
             threads: run.threads,
             processes: run.processes,
             idealised: &run.idealised,
+            source: &run.source,
+            facts: run.facts.iter().map(|(label, value)| (label.as_str(), value.as_str())).collect(),
         }
     }
 }
@@ -167,6 +181,9 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     let report = Report {
         totals: per_metric(profile, costs::totals(profile)),
         metrics: per_metric(profile, profile.metrics().iter().map(|metric| metric.kind.name()).collect()),
+        units: (profile.metrics().iter().filter(|metric| metric.unit != Unit::Count))
+            .map(|metric| (metric.name.as_str(), metric.unit.name()))
+            .collect(),
         margins: margins(profile, None),
         run: profile.run().map(Run::new),
         functions: functions(profile, options),
@@ -189,7 +206,7 @@ pub(crate) fn write_pretty(report: &impl Serialize, out: &mut dyn Write) -> io::
 fn margins(profile: &Profile, function: Option<FunctionId>) -> Option<PerMetric<'_, f64>> {
     let metrics = profile.metrics().iter().enumerate();
     let margins = metrics.filter_map(|(index, metric)| Some((metric.name.as_str(), profile.margin(index, function)?)));
-    Some(margins.collect()).filter(|margins: &Object<_, _>| !margins.0.is_empty())
+    Some(margins.collect()).filter(|margins: &Object<_, _>| !margins.is_empty())
 }
 
 fn functions<'a>(profile: &'a Profile, options: &Options) -> Vec<Function<'a>> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails};
+use whyslow_profile::{DEFAULT_PATH, Exit, FunctionId, Profile, RunDetails, Unit};
 
 use crate::costs::{self, Entries, Row};
 use crate::lookup::find_functions;
@@ -83,6 +83,9 @@ pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> Stri
     overview += &totals(profile, colour);
     overview.extend(explain::topdown_line(profile).map(|line| paragraph("  ", &line, WIDTH, PLAIN, colour)));
     if let Some(run) = profile.run() {
+        for (label, value) in &run.facts {
+            overview += &paragraph("  ", &format!("{label}: {value}"), WIDTH, DIM, colour);
+        }
         for warning in run.warnings.iter().take(warnings) {
             overview += &format!("{} {}\n", paint("warning:", WARM, colour), paint(warning, PLAIN, colour));
         }
@@ -97,6 +100,9 @@ pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> Stri
 pub(crate) fn title(run: &RunDetails) -> String {
     let words: Vec<_> = run.command.iter().map(|word| quote(word)).collect();
     let mut title = shorten(&words.join(" "), 60);
+    if title.is_empty() {
+        title = format!("{} profile", run.source).trim_start().to_owned();
+    }
     if !run.machine.is_empty() {
         title += &format!(" on {}", run.machine);
     }
@@ -109,7 +115,7 @@ pub(crate) fn title(run: &RunDetails) -> String {
             Exit::Signal(signal) => Some(format!("killed by signal {signal}")),
         }),
         (!run.idealised.is_empty()).then(|| format!("as if without {}", run.idealised.join(", "))),
-        (!run.repeatable).then(|| "not repeatable".to_owned()),
+        (!run.repeatable && run.source.is_empty()).then(|| "not repeatable".to_owned()),
     ];
     let notes: Vec<_> = notes.into_iter().flatten().collect();
     if notes.is_empty() { title } else { format!("{title} ({})", notes.join(", ")) }
@@ -119,15 +125,22 @@ fn totals(profile: &Profile, colour: bool) -> String {
     let totals = costs::totals(profile);
     let mut shown: Vec<_> = profile.metrics().iter().zip(&totals).collect();
     // These three appear as the denominators of the miss rates.
-    if costs::miss_metrics(profile).next().is_some() {
-        shown.retain(|(metric, _)| !["loads", "stores", "branches"].contains(&metric.name.as_str()));
-    }
+    let has = |names: [&str; 3]| names.iter().all(|name| profile.metric(name).is_some());
+    shown.retain(|(metric, _)| match metric.name.as_str() {
+        "branches" => profile.metric("branch_misses").is_none(),
+        "loads" | "stores" => !has(["loads", "stores", "l1d_misses"]) && !has(["loads", "stores", "dtlb_misses"]),
+        _ => true,
+    });
     shown.sort_by_key(|(metric, _)| metric.name != "cycles");
     let name_width = shown.iter().map(|(metric, _)| metric.name.len()).max().unwrap_or(0);
     let count_width = shown.iter().map(|&(_, &total)| grouped(total).len()).max().unwrap_or(0);
     let line = |&(metric, &total): &(&whyslow_profile::Metric, &u64)| {
         let kind = paint(&format!("{:9}", metric.kind.name()), DIM, colour);
-        let rate = rate(profile, &totals, &metric.name, total).unwrap_or_default();
+        let rate = match metric.unit {
+            Unit::Nanoseconds => text::duration(total as f64 / 1e9),
+            Unit::Bytes => text::size(total),
+            Unit::Count => rate(profile, &totals, &metric.name, total).unwrap_or_default(),
+        };
         let margin = profile.metric(&metric.name).and_then(|metric| profile.margin(metric, None)).unwrap_or(0.0);
         let margin = text::relative_margin(margin, total as f64).map_or(String::new(), |margin| margin + ", ");
         let line = format!("  {:name_width$}  {:>count_width$}  {kind} {margin}{rate}", metric.name, grouped(total));
@@ -148,8 +161,10 @@ fn rate(profile: &Profile, totals: &[u64], metric: &str, count: u64) -> Option<S
             Some(format!("{} at {}", text::duration(ratio(count, clock)?), text::frequency(clock)))
         }
         "instructions" => Some(format!("{:.2} per cycle (IPC)", costs::ipc(profile, totals)?)),
-        "branch_misses" => share(total("branches")?, "branches"),
-        "l1d_misses" | "dtlb_misses" => share(total("loads")? + total("stores")?, "loads and stores"),
+        "branch_misses" if let Some(branches) = total("branches") => share(branches, "branches"),
+        "l1d_misses" | "dtlb_misses" if let (Some(loads), Some(stores)) = (total("loads"), total("stores")) => {
+            share(loads + stores, "loads and stores")
+        }
         _ if metric.ends_with("_misses") => {
             Some(format!("{:.2} per 1,000 instructions", 1000.0 * ratio(count, total("instructions")?)?))
         }

@@ -98,6 +98,10 @@ pub(crate) fn duration(seconds: f64) -> String {
     scaled(seconds * 1e9, &[" ns", " µs", " ms", " s"])
 }
 
+pub(crate) fn size(bytes: u64) -> String {
+    if bytes < 1000 { format!("{bytes} B") } else { scaled(bytes as f64, &[" B", " kB", " MB", " GB", " TB", " PB"]) }
+}
+
 pub(crate) fn frequency(hertz: u64) -> String {
     scaled(hertz as f64, &[" Hz", " kHz", " MHz", " GHz"])
 }
