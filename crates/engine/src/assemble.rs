@@ -3,6 +3,7 @@
 mod cycles;
 mod explanation;
 mod rows;
+mod timeline;
 
 use std::rc::Rc;
 use std::sync::mpsc;
@@ -10,35 +11,20 @@ use std::thread;
 
 use rustc_hash::FxHashMap;
 use whyslow_machine::Machine;
-use whyslow_profile::MetricKind::{Counted, Estimated, Modelled};
+use whyslow_profile::MetricKind::Estimated;
 use whyslow_profile::{
-    self as profile, Location, LocationId, Metric, MetricKind, NodeId, Profile, ProfileBuilder, RunDetails, StringId,
+    self as profile, Location, LocationId, Metric, NodeId, Profile, ProfileBuilder, RunDetails, StringId,
 };
 use whyslow_stacks::{Caller, ContextId, FunctionId, Stacks, Tally};
 use whyslow_symbols::SourceFrame;
 
 use self::cycles::Apportionment;
 use self::rows::{Listing, Rows, Source};
-use crate::costs::{Costs, Executed};
+use self::timeline::SampledRows;
+use crate::costs::{Costs, Executed, METRICS};
 use crate::functions::FunctionMap;
+use crate::timeline::Sampler;
 use crate::windows::Windows;
-
-/// A metric, and where [`Costs`] holds it.
-type Column = (&'static str, MetricKind, fn(&Costs) -> u64);
-
-/// Cycles come first.
-const METRICS: [Column; 10] = [
-    ("cycles", Modelled, |costs| costs.cycles),
-    ("instructions", Counted, |costs| costs.instructions),
-    ("loads", Counted, |costs| costs.loads),
-    ("stores", Counted, |costs| costs.stores),
-    ("branches", Counted, |costs| costs.branches),
-    ("branch_misses", Modelled, |costs| costs.branch_misses),
-    ("l1i_misses", Modelled, |costs| costs.l1i_misses),
-    ("l1d_misses", Modelled, |costs| costs.l1d_misses),
-    ("llc_misses", Modelled, |costs| costs.llc_misses),
-    ("dtlb_misses", Modelled, |costs| costs.dtlb_misses),
-];
 
 /// Indices into [`METRICS`]. What the machine does not have is left out.
 fn columns(machine: &Machine, paged: bool) -> Vec<usize> {
@@ -59,6 +45,7 @@ pub fn profile(
     functions: &FunctionMap,
     paged: bool,
     windows: Option<&mut Windows>,
+    sampler: &Sampler,
     mut details: RunDetails,
 ) -> Profile {
     let indirect_calls = stacks.indirect_calls();
@@ -88,6 +75,7 @@ pub fn profile(
         code: FxHashMap::default(),
         parents: FxHashMap::default(),
         latest: Vec::new(),
+        sampled_rows: SampledRows::new(sampler),
     };
     let rows = Rows::choose(blocks, stacks, functions);
     // Inlining gives an instruction more than one location, and a row more than one node.
@@ -107,6 +95,7 @@ pub fn profile(
         assembler.add(node, &Costs { cycles, ..Costs::default() });
     }
 
+    assembler.add_timeline(sampler, &apportionment);
     if let Some(mut findings) = findings {
         details.warnings.extend(findings.warning.take());
         assembler.explain(findings);
@@ -173,6 +162,7 @@ struct Assembler<'a, E: Executed> {
     latest: Vec<Named>,
     /// The node of the instruction that entered each context.
     parents: FxHashMap<ContextId, Option<NodeId>>,
+    sampled_rows: SampledRows,
 }
 
 impl<'a, E: Executed> Assembler<'a, E> {
@@ -235,6 +225,7 @@ impl<'a, E: Executed> Assembler<'a, E> {
     ) {
         let code = Rc::clone(&self.code[&function]);
         let (mut parent, mut next) = (None, 0);
+        let mut sampled_rows = self.sampled_rows.wants(tally.context).then(Vec::new);
         // So that a context's nodes are made in the order that the builder finds quickest.
         let mut blocks = self.blocks.reached(function, tally);
         blocks.sort_by_key(|block| E::start(block));
@@ -247,8 +238,10 @@ impl<'a, E: Executed> Assembler<'a, E> {
             let node = self.node_under(parent, place);
             self.add(node, &costs);
             self.add_own_cycles(function, place[place.len() - 1], costs.cycles);
+            sampled_rows.iter_mut().for_each(|rows| rows.push((pc, node)));
             next += 1;
         });
+        self.sampled_rows.note(tally.context, sampled_rows.into_iter().flatten());
     }
 
     fn add_direct_calls(&mut self) {
@@ -282,6 +275,7 @@ impl<'a, E: Executed> Assembler<'a, E> {
             let entry = self.place(function, self.functions.function(function).entry)[0];
             let node = self.builder.node(parent, entry);
             self.add(node, &sums);
+            self.sampled_rows.note(tally.context, [(0, node)]);
             self.add_own_cycles(function, entry, sums.cycles);
         }
     }

@@ -4,6 +4,7 @@ use std::ops::{AddAssign, Range};
 
 use whyslow_machine::Machine;
 use whyslow_machine::runtime::Misses;
+use whyslow_profile::MetricKind::{self, Counted, Modelled};
 use whyslow_stacks::{FunctionId, Tally};
 
 use crate::functions::FunctionMap;
@@ -24,6 +25,23 @@ pub struct Costs {
     pub llc_misses: u64,
     pub dtlb_misses: u64,
 }
+
+/// A metric, and where [`Costs`] holds it.
+pub type Column = (&'static str, MetricKind, fn(&Costs) -> u64);
+
+/// Cycles come first, then instructions.
+pub const METRICS: [Column; 10] = [
+    ("cycles", Modelled, |costs| costs.cycles),
+    ("instructions", Counted, |costs| costs.instructions),
+    ("loads", Counted, |costs| costs.loads),
+    ("stores", Counted, |costs| costs.stores),
+    ("branches", Counted, |costs| costs.branches),
+    ("branch_misses", Modelled, |costs| costs.branch_misses),
+    ("l1i_misses", Modelled, |costs| costs.l1i_misses),
+    ("l1d_misses", Modelled, |costs| costs.l1d_misses),
+    ("llc_misses", Modelled, |costs| costs.llc_misses),
+    ("dtlb_misses", Modelled, |costs| costs.dtlb_misses),
+];
 
 impl Costs {
     pub fn add_data_misses(&mut self, misses: Misses) {

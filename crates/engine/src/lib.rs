@@ -21,6 +21,7 @@ mod parts;
 mod processor;
 mod riscv;
 mod session;
+mod timeline;
 mod triggers;
 mod windows;
 #[cfg(target_arch = "x86_64")]

@@ -7,6 +7,7 @@ use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
 use crate::functions::FunctionMap;
+use crate::timeline::Sampler;
 use crate::triggers::Triggers;
 
 /// Whose cost it is, and whether it counts.
@@ -53,6 +54,9 @@ pub trait Processor {
     /// Nothing more will run, so what only running needs may make room for the profile.
     fn retire(&mut self) {}
 
+    /// Lets the sampler read the tallies.
+    fn show_tallies(&mut self, sampler: &mut Sampler);
+
     /// The profile of everything counted so far.
-    fn profile(&mut self, details: RunDetails) -> Profile;
+    fn profile(&mut self, sampler: &Sampler, details: RunDetails) -> Profile;
 }

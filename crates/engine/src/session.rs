@@ -12,6 +12,7 @@ use whyslow_stacks::Stacks;
 
 use crate::parts::Parts;
 use crate::processor::{Books, Processor};
+use crate::timeline::{Sampler, Spot};
 use crate::windows::unknown_function;
 use crate::{Error, Options, Outcome, diagnosis};
 
@@ -40,6 +41,7 @@ pub struct Session<'a> {
     threads: FxHashMap<ThreadId, Position>,
     last_thread: ThreadId,
     details: RunDetails,
+    sampler: Sampler,
     parts: Parts,
     is_forked_child: bool,
     unsupported: Option<String>,
@@ -56,6 +58,7 @@ impl<'a> Session<'a> {
             threads: FxHashMap::default(),
             last_thread: ThreadId::default(),
             details,
+            sampler: Sampler::new(),
             parts: Parts::new().map_err(Error::Parts)?,
             is_forked_child: false,
             unsupported: None,
@@ -86,6 +89,7 @@ impl<'a> Session<'a> {
             ExitStatus::Code(code) => Exit::Code(code),
             ExitStatus::Signal(signal) => Exit::Signal(signal),
         });
+        self.finish_samples();
         self.processor.retire();
         let profile = self.profile();
         if profile.nodes().len() > MANY_NODES {
@@ -118,8 +122,16 @@ impl<'a> Session<'a> {
             let is_near = to_trigger <= NEAR_TRIGGER_CYCLES;
             instructions = if is_near { 0 } else { instructions.min(to_trigger / WORST_CYCLES_PER_INSTRUCTION) };
         }
-        let stopped = self.processor.run(&mut *self.world, thread, instructions);
+        let start = self.processor.instructions();
+        let stopped = self.processor.run(&mut *self.world, thread, instructions.min(self.sampler.allowance(thread)));
         self.observe(thread);
+        if self.processor.books().stacks.is_counting() && self.sampler.ran(thread, start..self.processor.instructions())
+        {
+            self.sample(thread);
+            if self.sampler.is_due_for_reading() {
+                self.processor.show_tallies(&mut self.sampler);
+            }
+        }
         if stopped {
             let now = self.clock();
             self.processor.complete(&mut *self.world, thread, now);
@@ -128,6 +140,18 @@ impl<'a> Session<'a> {
                 self.processor.forget(&renamed);
             }
         }
+    }
+
+    fn sample(&mut self, thread: ThreadId) {
+        let stacks = self.processor.books().stacks;
+        stacks.select_thread(thread.0);
+        let spot = Spot { context: stacks.current_context(), pc: self.threads[&thread].pc };
+        self.sampler.sample(thread, self.world.thread_name(thread), spot);
+    }
+
+    fn finish_samples(&mut self) {
+        self.thread_ids(|_| true).into_iter().for_each(|thread| self.sample(thread));
+        self.processor.show_tallies(&mut self.sampler);
     }
 
     fn follow_events(&mut self) {
@@ -179,6 +203,7 @@ impl<'a> Session<'a> {
                 let forking = self.last_thread;
                 self.end_threads(|id| id != forking);
                 self.processor.enter_child();
+                self.sampler = Sampler::new();
                 self.parts.enter_child();
                 self.is_forked_child = true;
                 self.details.threads = 1;
@@ -229,8 +254,15 @@ impl<'a> Session<'a> {
         position
     }
 
+    fn thread_ids(&self, chosen: impl Fn(ThreadId) -> bool) -> Vec<ThreadId> {
+        self.threads.keys().copied().filter(|&thread| chosen(thread)).collect()
+    }
+
     fn end_threads(&mut self, chosen: impl Fn(ThreadId) -> bool) {
-        for (thread, _) in self.threads.extract_if(|&thread, _| chosen(thread)) {
+        for thread in self.thread_ids(chosen) {
+            self.sample(thread);
+            self.sampler.end_thread(thread);
+            self.threads.remove(&thread);
             self.processor.books().stacks.end_thread(thread.0);
         }
     }
@@ -244,6 +276,7 @@ impl<'a> Session<'a> {
     fn save_before_leaving(&mut self, program: &Path, reason: &str) {
         let warning = format!("{} is {reason}, so it ran without being profiled", program.display());
         self.warn(warning.clone());
+        self.finish_samples();
         let profile = self.profile();
         if self.is_forked_child {
             return self.parts.save(&profile);
@@ -263,7 +296,7 @@ impl<'a> Session<'a> {
         if !self.is_forked_child {
             details.warnings.extend(triggers.warnings(functions));
         }
-        self.processor.profile(details)
+        self.processor.profile(&self.sampler, details)
     }
 
     fn warn(&mut self, warning: String) {

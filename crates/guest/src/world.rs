@@ -120,6 +120,11 @@ pub trait World {
         self.hart(thread).position()
     }
 
+    /// What a thread calls itself, if it is alive and this world has names.
+    fn thread_name(&self, _thread: ThreadId) -> Option<String> {
+        None
+    }
+
     /// The guest's monotonic clock in nanoseconds, for `rdtsc`.
     fn timestamp(&mut self, _now: Clock) -> u64 {
         unreachable!("only a Linux process runs x86-64 code")

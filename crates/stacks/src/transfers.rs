@@ -302,6 +302,11 @@ impl Stacks {
         self.tree.tallies(function)
     }
 
+    /// The counted tallies of one context, or those that took over from them when it lost its callers.
+    pub fn tallies_of(&self, context: ContextId) -> impl Iterator<Item = Tally<'_>> {
+        self.tree.tallies_of(context)
+    }
+
     /// Where the call, or tail call, that `tally`'s function makes at `pc` appears in the tree.
     pub fn caller(&self, tally: &Tally, pc: u64, is_tail: bool) -> Option<Caller> {
         self.tree.caller(tally, pc, is_tail)

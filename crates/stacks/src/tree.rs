@@ -322,6 +322,10 @@ impl Tree {
         tallies.filter(|tally| tally.record.packed.as_ref().is_none_or(|packed| packed.bytes() > 0))
     }
 
+    pub(crate) fn tallies_of(&self, context: ContextId) -> impl Iterator<Item = Tally<'_>> {
+        self.contexts[context.0 as usize].tallies[1].into_iter().flatten().filter_map(|id| self.view(id))
+    }
+
     /// Where `tally`'s call, or tail call, at `pc` appears in the tree.
     pub(crate) fn caller(&self, tally: &Tally, pc: u64, is_tail: bool) -> Option<Caller> {
         if is_tail && !tally.reentered {

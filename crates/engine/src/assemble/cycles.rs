@@ -36,6 +36,8 @@ pub fn counted(blocks: &impl Executed, stacks: &Stacks, functions: &FunctionMap)
 struct Scale {
     seen: f64,
     fast: f64,
+    /// The estimate, over the cycles at `--detail fast`.
+    ratio: f64,
     /// What rounding has held back so far.
     remainder: f64,
 }
@@ -76,9 +78,14 @@ impl Apportionment {
             }
             let ratio = share.cycles / counted[index].cycles.max(1) as f64;
             let factor = share.cycles / (seen + ratio * fast).max(f64::MIN_POSITIVE);
-            Some(Scale { seen: factor, fast: factor * ratio, remainder: 0.5 })
+            Some(Scale { seen: factor, fast: factor * ratio, ratio, remainder: 0.5 })
         };
         Self { scales: (0..counted.len()).map(scale).collect(), rates }
+    }
+
+    /// What the estimate of a function's cycles is, as a multiple of those in its tallies.
+    pub fn ratio(&self, function: FunctionId) -> f64 {
+        self.scales.get(function.0 as usize).copied().flatten().map_or(1.0, |scale| scale.ratio)
     }
 
     /// Gives each instruction of one tally its cycles.

@@ -14,6 +14,7 @@ use super::interpreter::{Flow, Stopped};
 use super::semantics::execute_in_world;
 use super::trace::Tracer;
 use crate::processor::{Books, Processor};
+use crate::timeline::Sampler;
 use crate::triggers::Triggers;
 use crate::windows::Windows;
 use crate::{assemble, diagnosis};
@@ -149,9 +150,13 @@ impl Processor for RiscV {
         std::mem::take(&mut self.warnings)
     }
 
-    fn profile(&mut self, details: RunDetails) -> Profile {
+    fn show_tallies(&mut self, sampler: &mut Sampler) {
+        sampler.read(&self.core.blocks, &self.core.stacks);
+    }
+
+    fn profile(&mut self, sampler: &Sampler, details: RunDetails) -> Profile {
         let Core { blocks, stacks, functions, .. } = &mut *self.core;
         let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
-        assemble::profile(blocks, stacks, functions, self.paged, windows, details)
+        assemble::profile(blocks, stacks, functions, self.paged, windows, sampler, details)
     }
 }

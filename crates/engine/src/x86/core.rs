@@ -18,6 +18,7 @@ use super::trace::Tracer;
 use crate::assemble;
 use crate::functions::FunctionMap;
 use crate::processor::{Books, Processor};
+use crate::timeline::Sampler;
 use crate::triggers::Triggers;
 use crate::windows::Windows;
 
@@ -266,8 +267,13 @@ impl Processor for Core {
         self.stacks.pack();
     }
 
-    fn profile(&mut self, details: RunDetails) -> Profile {
+    fn show_tallies(&mut self, sampler: &mut Sampler) {
+        self.drain();
+        sampler.read(&self.blocks, &self.stacks);
+    }
+
+    fn profile(&mut self, sampler: &Sampler, details: RunDetails) -> Profile {
         let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
-        assemble::profile(&self.blocks, &mut self.stacks, &self.functions, true, windows, details)
+        assemble::profile(&self.blocks, &mut self.stacks, &self.functions, true, windows, sampler, details)
     }
 }

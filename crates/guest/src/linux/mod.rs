@@ -183,6 +183,10 @@ impl World for Process {
         self.threads.cpu(thread).position()
     }
 
+    fn thread_name(&self, thread: ThreadId) -> Option<String> {
+        Some(self.threads.all[self.threads.position(thread)?].name())
+    }
+
     fn timestamp(&mut self, now: Clock) -> u64 {
         self.catch_up(now);
         self.clock.monotonic

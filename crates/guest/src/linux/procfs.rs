@@ -67,7 +67,7 @@ impl Process {
 
     fn file_of_process(&self, thread: &Thread, file: &str) -> Outcome<Option<Vec<u8>>> {
         let strings = |range: &Range<u64>| self.memory.get_array(range.start, (range.end - range.start) as usize);
-        let name = String::from_utf8_lossy(thread.name.split(|&byte| byte == 0).next().unwrap_or_default());
+        let name = thread.name();
         let bytes_of = |region: Region| region.range.end - region.range.start;
         let size: u64 = self.visible_regions().map(bytes_of).sum();
         // What is resident would not repeat, so all that could be written counts.

@@ -32,6 +32,10 @@ pub(super) struct Thread {
 }
 
 impl Thread {
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(self.name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    }
+
     pub fn is_runnable(&self) -> bool {
         self.blocked.is_none()
     }
