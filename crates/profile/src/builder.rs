@@ -9,6 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::children::NodeIndex;
 use crate::explanation::Renumbering;
+use crate::gpu::Gpu;
 use crate::{
     Call, Error, Explanation, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile,
     RunDetails, StringId, Timeline, Variances,
@@ -64,6 +65,7 @@ impl ProfileBuilder {
                 variances: BTreeMap::new(),
                 explanation: None,
                 timeline: None,
+                gpu: None,
             },
             strings: Ids::new(),
             functions: Ids::new(),
@@ -166,6 +168,11 @@ impl ProfileBuilder {
         self.profile.timeline = Some(timeline);
     }
 
+    /// Records the findings of a GPU study, whose ids must come from this builder.
+    pub fn gpu(&mut self, gpu: Gpu) {
+        self.profile.gpu = Some(gpu);
+    }
+
     /// Adds all of `part`, such as a child process's profile, which must have the same metrics. One that is modelled in
     /// one and estimated in the other becomes estimated. Their sampling errors are taken to be independent.
     ///
@@ -214,6 +221,9 @@ impl ProfileBuilder {
         if let Some(timeline) = &part.timeline {
             let empty = || Timeline::new(timeline.axis, timeline.resolution, timeline.metrics.clone());
             self.profile.timeline.get_or_insert_with(empty).absorb(timeline, &nodes);
+        }
+        if let Some(gpu) = &part.gpu {
+            self.profile.gpu.get_or_insert_default().absorb(gpu, &functions, &nodes);
         }
         match (&mut self.profile.run, &part.run) {
             (Some(whole), Some(part)) => absorb_run(whole, part),

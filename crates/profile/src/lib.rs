@@ -30,6 +30,7 @@ mod error;
 mod estimate;
 mod explanation;
 mod file;
+pub mod gpu;
 mod model;
 pub mod names;
 mod schema;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::gpu::Gpu;
 use crate::{Estimate, Explanation, Timeline, Variances};
 
 macro_rules! table_index {
@@ -225,6 +226,7 @@ pub struct Profile {
     pub(crate) variances: BTreeMap<usize, Variances>,
     pub(crate) explanation: Option<Explanation>,
     pub(crate) timeline: Option<Timeline>,
+    pub(crate) gpu: Option<Gpu>,
 }
 
 impl Profile {
@@ -353,5 +355,10 @@ impl Profile {
     /// The costs over time, if the source knew when they arose.
     pub fn timeline(&self) -> Option<&Timeline> {
         self.timeline.as_ref()
+    }
+
+    /// What a GPU study found beyond its metrics.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.gpu.as_ref()
     }
 }

@@ -137,6 +137,7 @@ impl Profile {
             variances: self.variances.clone(),
             explanation: None,
             timeline: None,
+            gpu: None,
         }
     }
 }

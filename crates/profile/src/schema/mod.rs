@@ -2,6 +2,7 @@
 //!
 //! Tables are stored by column, which packs and compresses far better than a message per row.
 
+mod gpu;
 mod graph;
 mod run;
 mod stitching;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 
+use self::gpu::Gpu;
 use self::graph::{Explanation, Variances};
 use self::run::Run;
 use self::timeline::Timeline;
@@ -21,6 +23,7 @@ const CALLS: &str = "calls";
 const DISASSEMBLY: &str = "disassembly";
 const VARIANCES: &str = "variances";
 const TIMELINE: &str = "timeline";
+const GPU: &str = "gpu";
 const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
@@ -222,6 +225,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (VARIANCES, (!profile.variances.is_empty()).then(|| Variances::pack(&profile.variances).encode_to_vec())),
         (EXPLANATION, profile.explanation.as_ref().map(|found| Explanation::pack(found).encode_to_vec())),
         (TIMELINE, profile.timeline.as_ref().map(|timeline| Timeline::pack(timeline).encode_to_vec())),
+        (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
 }
@@ -262,6 +266,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         variances: BTreeMap::new(),
         explanation: None,
         timeline: None,
+        gpu: None,
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -272,6 +277,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             VARIANCES => profile.variances = Variances::decode(body)?.unpack(&profile)?,
             EXPLANATION => profile.explanation = Some(Explanation::decode(body)?.unpack(&profile)?),
             TIMELINE => profile.timeline = Some(Timeline::decode(body)?.unpack(&profile)?),
+            GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }
     }
