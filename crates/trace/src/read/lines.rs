@@ -1,0 +1,118 @@
+//! Splits an input into lines, which may end in LF, CRLF or CR.
+
+use memchr::{memchr2, memchr2_iter, memrchr2};
+
+use super::input::Input;
+
+/// Spike prints whole vector registers, of up to 65,536 bits each.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a> {
+    /// Never empty.
+    pub text: &'a [u8],
+    pub number: u64,
+    pub end: End,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Break,
+    /// The input ends without a line break, so the line may be cut off.
+    Input,
+    /// The line is too long, and this is its start.
+    Limit,
+}
+
+enum Found {
+    Break(usize),
+    /// A line that is too long goes on, and the caller may want to give up.
+    NoBreakYet,
+    End,
+}
+
+pub(super) struct Lines<'a> {
+    pub input: &'a mut Input,
+    /// Of the next line.
+    number: u64,
+    /// The last byte taken was a CR.
+    follows_return: bool,
+    is_in_long_line: bool,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(input: &'a mut Input) -> Self {
+        Self { input, number: 1, follows_return: false, is_in_long_line: false }
+    }
+
+    /// The coming lines, without taking them, and whether they are all that there is.
+    pub fn sample(&mut self, bytes: usize) -> (Vec<&[u8]>, bool) {
+        let is_all = !self.input.fill_to(bytes + 1);
+        let text = self.input.bytes();
+        let end = if is_all { text.len() } else { memrchr2(b'\n', b'\r', &text[..bytes]).unwrap_or(0) };
+        let lines = text[..end].split(|&byte| byte == b'\n' || byte == b'\r');
+        (lines.filter(|line| !line.is_empty()).collect(), is_all)
+    }
+
+    /// Takes the lines that have been read. Returns false after the last.
+    #[inline]
+    pub fn take_some(&mut self, take: impl FnMut(Line)) -> bool {
+        self.take_within(usize::MAX, take)
+    }
+
+    /// Takes the lines that end within so many bytes, or else just one.
+    #[inline]
+    pub fn take_within(&mut self, bytes: usize, mut take: impl FnMut(Line)) -> bool {
+        let first_end = match self.read_a_line(&mut take) {
+            Found::Break(at) => at,
+            Found::NoBreakYet => return true,
+            Found::End => return false,
+        };
+        let text = self.input.bytes();
+        let mut start = 0;
+        self.is_in_long_line = false;
+        let (mut number, mut follows_return) = (self.number, self.follows_return);
+        for end in memchr2_iter(b'\n', b'\r', &text[..bytes.clamp(first_end + 1, text.len())]) {
+            if end > start {
+                take(Line { text: &text[start..end], number, end: End::Break });
+            }
+            number += u64::from(!(follows_return && end == start && text[end] == b'\n'));
+            (start, follows_return) = (end + 1, text[end] == b'\r');
+        }
+        (self.number, self.follows_return) = (number, follows_return);
+        self.input.consume(start);
+        true
+    }
+
+    /// Reads up to a line break.
+    #[inline(never)]
+    fn read_a_line(&mut self, take: &mut dyn FnMut(Line)) -> Found {
+        let (mut searched, mut has_read) = (0, false);
+        loop {
+            let text = self.input.bytes();
+            let end = memchr2(b'\n', b'\r', &text[searched..]).map(|at| searched + at);
+            searched = end.unwrap_or(text.len());
+            if searched > MAX_LINE_BYTES && !self.is_in_long_line {
+                take(Line { text: &text[..MAX_LINE_BYTES], number: self.number, end: End::Limit });
+                self.is_in_long_line = true;
+            }
+            if self.is_in_long_line {
+                self.input.consume(std::mem::take(&mut searched));
+                self.follows_return = false;
+            }
+            if end.is_some() {
+                return Found::Break(searched);
+            }
+            if self.is_in_long_line && std::mem::replace(&mut has_read, true) {
+                return Found::NoBreakYet;
+            }
+            if !self.input.fill() {
+                if searched > 0 {
+                    take(Line { text: self.input.bytes(), number: self.number, end: End::Input });
+                    self.input.consume(searched);
+                }
+                return Found::End;
+            }
+        }
+    }
+}

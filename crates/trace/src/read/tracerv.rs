@@ -1,0 +1,196 @@
+//! FireSim's binary TracerV traces: records of little-endian words, whose layout the file does not state.
+
+use super::format::SAMPLE_BYTES;
+use super::input::Input;
+use super::output::{Core, Harts, Header, Output};
+use super::{Options, Problem};
+use crate::fold::Commit;
+
+pub(super) const HEADER: &[u8] = b"# Clock Domain:";
+const FORMAT: &str = "a binary TracerV trace";
+const WORD: usize = 8;
+const MAX_SLOTS: usize = 7;
+/// Where the flag is since FireSim 1.19. Before, it was just above the PC.
+const TOP_FLAG: u64 = 1 << 63;
+const USUAL_PC_BITS: u32 = 40;
+/// Every size of record divides this.
+const COMMON_MULTIPLE: usize = 840 * WORD;
+/// In more bytes than this, cycles do not ascend at a short stride by chance.
+const TELLING_BYTES: usize = 64;
+
+/// Text has no zero bytes, and the top of every cycle is one.
+pub(super) fn is_binary(sample: &[u8]) -> bool {
+    sample[header_length(sample)..].iter().take(8 * WORD).any(|&byte| byte == 0)
+}
+
+fn header_length(sample: &[u8]) -> usize {
+    if sample.starts_with(HEADER) { memchr::memchr(b'\n', sample).map_or(sample.len(), |end| end + 1) } else { 0 }
+}
+
+/// The PC in a slot of either generation, if its flag is set.
+pub(super) fn valid_pc(slot: u64) -> Option<u64> {
+    let flag = if slot & TOP_FLAG == 0 { 1 << USUAL_PC_BITS } else { TOP_FLAG };
+    (slot & flag != 0).then_some(slot & (flag - 1))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Layout {
+    slots: usize,
+    /// The bit that says that a slot holds a commit.
+    flag: u64,
+    /// Before FireSim 1.10: the cycle comes last, and each slot is a core.
+    is_by_core: bool,
+}
+
+impl Layout {
+    fn size(self) -> usize {
+        (self.slots + 1) * WORD
+    }
+
+    /// Each whole record's cycle and slots.
+    #[inline]
+    fn records(self, bytes: &[u8]) -> impl Iterator<Item = (u64, impl Iterator<Item = u64>)> {
+        bytes.as_chunks::<WORD>().0.chunks_exact(self.slots + 1).map(move |words| {
+            let (cycle, slots) =
+                if self.is_by_core { (words[self.slots], &words[..self.slots]) } else { (words[0], &words[1..]) };
+            (u64::from_le_bytes(cycle), slots.iter().map(|slot| u64::from_le_bytes(*slot)))
+        })
+    }
+
+    /// Could a cycle and its slots be a record?
+    #[inline]
+    fn allows(self, cycle: u64, mut slots: impl Iterator<Item = u64>) -> bool {
+        // A narrow PC's flag is lower than cycles can get.
+        cycle < self.flag.max(1 << USUAL_PC_BITS) && slots.all(|slot| slot >> 1 < self.flag)
+    }
+
+    fn fits(self, bytes: &[u8]) -> bool {
+        self.records(bytes).all(|(cycle, slots)| self.allows(cycle, slots))
+            && self.records(bytes).map(|(cycle, _)| cycle).is_sorted()
+            && self.records(bytes).take(2).count() > 0
+    }
+
+    /// Each commit with the number of its core.
+    fn commits(self, bytes: &[u8]) -> impl Iterator<Item = (u64, Commit)> {
+        self.records(bytes).flat_map(move |(cycle, slots)| {
+            let valid = slots.enumerate().filter(move |(_, slot)| slot & self.flag != 0);
+            valid.map(move |(index, slot)| {
+                (if self.is_by_core { index as u64 } else { 0 }, Commit::at(cycle, slot & (self.flag - 1)))
+            })
+        })
+    }
+
+    fn describe(self) -> String {
+        let flag = self.flag.trailing_zeros();
+        match (self.is_by_core, self.slots) {
+            (true, _) => format!("a slot for each core, valid bit {flag}"),
+            (false, 1) => format!("1 commit slot, valid bit {flag}"),
+            (false, slots) => format!("{slots} commit slots, valid bit {flag}"),
+        }
+    }
+}
+
+/// The layouts that the options and the header leave open, shortest first.
+fn candidates(options: &Options, has_header: bool) -> Vec<Layout> {
+    let low_flag = 1 << options.fold.pc_bits.filter(|&bits| bits < 63).unwrap_or(USUAL_PC_BITS);
+    let widths = options.commit_width.map_or(1..=MAX_SLOTS, |width| width.min(MAX_SLOTS)..=width.min(MAX_SLOTS));
+    let mut layouts: Vec<_> =
+        widths.flat_map(|slots| [TOP_FLAG, low_flag].map(|flag| Layout { slots, flag, is_by_core: false })).collect();
+    if !has_header && options.commit_width.is_none() {
+        layouts.push(Layout { slots: MAX_SLOTS, flag: low_flag, is_by_core: true });
+    }
+    layouts
+}
+
+/// Picks among layouts that all fit `sample` and find commits in it.
+fn choose(mut layouts: Vec<Layout>, sample: &[u8], is_whole_file: bool) -> Result<Layout, Problem> {
+    if sample.len() > TELLING_BYTES {
+        // Several records also pass for one long one, whose empty slots happen to hold the later cycles.
+        let shortest = layouts[0];
+        layouts.retain(|layout| *layout == shortest || layout.size() % shortest.size() != 0);
+    }
+    let divides = |layout: &Layout| sample.len().is_multiple_of(layout.size());
+    if is_whole_file && layouts.iter().any(divides) {
+        layouts.retain(divides);
+    }
+    if layouts.iter().all(|layout| layout.commits(sample).eq(layouts[0].commits(sample))) {
+        return Ok(layouts[0]);
+    }
+    let mut widths: Vec<_> = layouts.iter().map(|layout| layout.slots.to_string()).collect();
+    widths.dedup();
+    Err(Problem::AmbiguousWidth(widths.join(" or ")))
+}
+
+/// Leaves the input at the start of a record. `None` if no layout fits.
+fn find_layout(input: &mut Input, options: &Options) -> Result<Option<Layout>, Problem> {
+    let header = header_length(input.bytes());
+    input.consume(header);
+    let mut layouts = candidates(options, header > 0);
+    loop {
+        input.fill_to(SAMPLE_BYTES);
+        let is_whole_file = input.has_ended() && input.bytes().len() <= SAMPLE_BYTES;
+        let sample = &input.bytes()[..input.bytes().len().min(SAMPLE_BYTES)];
+        if sample.len() < 2 * WORD {
+            return Err(Problem::NOTHING_RAN);
+        }
+        layouts.retain(|layout| layout.fits(sample));
+        let telling: Vec<_> = layouts.iter().copied().filter(|layout| layout.commits(sample).count() > 0).collect();
+        if !telling.is_empty() {
+            return choose(telling, sample, is_whole_file).map(Some);
+        }
+        if layouts.is_empty() || sample.iter().all(|&byte| byte == 0) {
+            return options.commit_width.map_or(Ok(None), |width| Err(Problem::WrongWidth(width)));
+        }
+        if is_whole_file {
+            return Err(Problem::NoCommits("before FireSim 1.19, PCs of other than 40 bits need --pc-bits"));
+        }
+        // Old versions write a record for every cycle, also while the core is in reset.
+        input.consume(sample.len() - sample.len() % COMMON_MULTIPLE);
+    }
+}
+
+/// Returns false if it is no such trace.
+pub(super) fn read(input: &mut Input, options: &Options, output: &mut Output) -> Result<bool, Problem> {
+    let Some(layout) = find_layout(input, options)? else { return Ok(false) };
+    output.begin(Header::with_cycles(FORMAT));
+    output.notes.detail = Some(layout.describe());
+    let only_core = (!layout.is_by_core).then(|| output.core(None));
+    let mut reader = Reader { layout, only_core, harts: Harts::default(), damaged: 0 };
+    while input.fill_to(layout.size()) {
+        let length = input.bytes().len() - input.bytes().len() % layout.size();
+        reader.take(&input.bytes()[..length], output);
+        input.consume(length);
+        output.flush();
+    }
+    if reader.damaged > 0 {
+        output.notes.warnings.push(format!("skipped {} damaged records", reader.damaged));
+    }
+    if !input.bytes().is_empty() && !input.is_interrupted() {
+        output.notes.warnings.push("skipped its last record, which is cut off".to_owned());
+    }
+    Ok(true)
+}
+
+struct Reader {
+    layout: Layout,
+    only_core: Option<Core>,
+    harts: Harts,
+    damaged: u64,
+}
+
+impl Reader {
+    fn take(&mut self, bytes: &[u8], output: &mut Output) {
+        let layout = self.layout;
+        for record in bytes.chunks_exact(layout.size()) {
+            if !layout.records(record).all(|(cycle, slots)| layout.allows(cycle, slots)) {
+                self.damaged += 1;
+                continue;
+            }
+            for (hart, commit) in layout.commits(record) {
+                if let Some(core) = self.only_core.or_else(|| Some(self.harts.get(hart, output)?.0)) {
+                    output.push(core, commit);
+                }
+            }
+        }
+    }
+}
