@@ -25,6 +25,11 @@ impl Session {
         false
     }
 
+    /// Whether `--kernel` lets any launch of this kernel be chosen.
+    pub fn selects(&self, _kernel: &str) -> bool {
+        true
+    }
+
     pub fn wants_timing(&self) -> bool {
         false
     }

@@ -1,0 +1,185 @@
+//! What a program's constructors tell the runtime: its fatbins, and the kernels and variables in each.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{ptr, slice};
+
+use whyslow_cuda::fatbin::{self, NO_PTX_REMEDY, Ptx};
+
+use crate::{ptx, study};
+
+/// `__fatBinC_Wrapper_t`.
+#[repr(C)]
+pub struct Wrapper {
+    magic: c_int,
+    version: c_int,
+    fatbin: *const u8,
+    /// With `-rdc`: each source file's own fatbin, and then null.
+    units: *const *const u8,
+}
+
+const LINKED_VERSION: c_int = 2;
+
+/// The GPU code of one source file, or of all that were linked with `-rdc`.
+pub struct Image {
+    /// Never reused, unlike a handle.
+    pub id: usize,
+    /// The program or library that holds it.
+    pub file: PathBuf,
+    wrapper: &'static Wrapper,
+}
+
+// SAFETY: An image is only read, and its wrapper stays mapped while it is registered.
+unsafe impl Send for Image {}
+// SAFETY: As above.
+unsafe impl Sync for Image {}
+
+/// A kernel or a variable.
+#[derive(Clone)]
+pub struct Symbol {
+    pub image: Arc<Image>,
+    /// The host address that stands for it.
+    pub host: usize,
+    /// As the PTX spells it.
+    pub name: Arc<str>,
+    /// The address of that name as a C string.
+    pub registered_name: usize,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Kernel,
+    Variable,
+    /// The host reaches it through a pointer, which the runtime fills in.
+    Managed,
+}
+
+pub struct Registry {
+    registered: usize,
+    images: BTreeMap<usize, Arc<Image>>,
+    /// By the host address that stands for each.
+    symbols: BTreeMap<usize, Symbol>,
+}
+
+pub fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: Mutex<Registry> =
+        Mutex::new(Registry { registered: 0, images: BTreeMap::new(), symbols: BTreeMap::new() });
+    REGISTRY.lock().unwrap()
+}
+
+impl Registry {
+    pub fn add_image(&mut self, handle: usize, wrapper: &'static Wrapper) {
+        self.images.insert(handle, Arc::new(Image { id: self.registered, file: file_holding(wrapper), wrapper }));
+        self.registered += 1;
+    }
+
+    pub fn remove_image(&mut self, handle: usize) {
+        if let Some(image) = self.images.remove(&handle) {
+            self.symbols.retain(|_, symbol| symbol.image.id != image.id);
+        }
+    }
+
+    /// # Safety
+    /// `name` must be a C string.
+    pub unsafe fn add_symbol(&mut self, handle: usize, host: usize, name: *const c_char, kind: Kind) {
+        let registered_name = name as usize;
+        // SAFETY: The caller says so.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy().into();
+        // Each file that instantiates a template registers it under one address. The first stays loaded the longest.
+        if let Some(image) = self.image(handle) {
+            self.symbols.entry(host).or_insert(Symbol { image, host, name, registered_name, kind });
+        }
+    }
+
+    /// Lets a `cudaKernel_t` stand for a kernel too.
+    pub fn add_alias(&mut self, alias: usize, host: usize) {
+        if let Some(symbol) = self.symbol(host) {
+            self.symbols.insert(alias, symbol);
+        }
+    }
+
+    pub fn image(&self, handle: usize) -> Option<Arc<Image>> {
+        self.images.get(&handle).cloned()
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Arc<Image>> {
+        self.images.values()
+    }
+
+    pub fn symbol(&self, host: usize) -> Option<Symbol> {
+        self.symbols.get(&host).cloned()
+    }
+
+    pub fn kernel(&self, host: usize) -> Option<Symbol> {
+        self.symbol(host).filter(|symbol| symbol.kind == Kind::Kernel)
+    }
+
+    pub fn variables(&self, image: &Image) -> Vec<Symbol> {
+        let own = self.symbols.values().filter(|symbol| symbol.image.id == image.id && symbol.kind != Kind::Kernel);
+        own.cloned().collect()
+    }
+}
+
+fn file_holding(wrapper: &Wrapper) -> PathBuf {
+    let mut found = libc::Dl_info {
+        dli_fname: ptr::null(),
+        dli_fbase: ptr::null_mut(),
+        dli_sname: ptr::null(),
+        dli_saddr: ptr::null_mut(),
+    };
+    // SAFETY: On success the name is a C string of the loader's.
+    let name = unsafe {
+        (libc::dladdr(ptr::from_ref(wrapper).cast(), &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))
+    };
+    name.unwrap_or(c"the program").to_string_lossy().into_owned().into()
+}
+
+impl Image {
+    /// The PTX entries of each source file.
+    pub fn units(&self) -> Vec<Vec<Ptx<'_>>> {
+        let Wrapper { version, fatbin, units, .. } = *self.wrapper;
+        let starts = if version == LINKED_VERSION && !units.is_null() {
+            // SAFETY: nvcc ends the list with null.
+            (0..).map(|index| unsafe { *units.add(index) }).take_while(|start| !start.is_null()).collect()
+        } else {
+            vec![fatbin]
+        };
+        let entries = |start: *const u8| {
+            // SAFETY: nvcc points at a fatbin, whose header gives its size.
+            let bytes = unsafe {
+                slice::from_raw_parts(start, fatbin::size(slice::from_raw_parts(start, fatbin::HEADER_BYTES))?)
+            };
+            fatbin::ptx_entries(bytes)
+        };
+        starts.into_iter().map(|start| entries(start).unwrap_or_else(|error| self.refuse(&error))).collect()
+    }
+
+    /// One module's text, from the entry that `choose` picks for each source file. `None` if it picks none.
+    pub fn ptx(&self, choose: impl for<'a> Fn(&[Ptx<'a>]) -> Option<Ptx<'a>>) -> Option<String> {
+        let units = self.units();
+        let chosen = units.iter().filter_map(|entries| choose(entries));
+        let mut texts: Vec<_> = chosen.map(|ptx| ptx.text().unwrap_or_else(|error| self.refuse(&error))).collect();
+        if texts.len() > 1 {
+            return Some(ptx::link(texts.iter().map(|text| self.parse(text)).collect()).to_string());
+        }
+        texts.pop()
+    }
+
+    pub fn parse(&self, text: &str) -> whyslow_ptx::Module {
+        let remedy = "build it with CUDA 13.0, whose PTX whyslow is tested with";
+        whyslow_ptx::parse(text).unwrap_or_else(|error| self.refuse(&format!("{error}; {remedy}")))
+    }
+
+    pub fn refuse(&self, problem: &str) -> ! {
+        study::refuse(&format!("{}: {problem}", self.file.display()))
+    }
+}
+
+impl Symbol {
+    pub fn refuse_without_ptx(&self) -> ! {
+        self.image.refuse(&format!("there is no PTX for {} that can run here; {NO_PTX_REMEDY}", self.name))
+    }
+}
