@@ -1,3 +1,4 @@
 //! Commit logs, waveforms and counter files, turned into profiles.
 
 pub mod fold;
+pub mod read;

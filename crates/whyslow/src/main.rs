@@ -9,6 +9,7 @@ mod output;
 mod progress;
 mod report;
 mod run;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,8 @@ enum Command {
     Export(export::Args),
     /// List the machines, print one, or calibrate this computer
     Machine(machine::Args),
+    /// Profile a simulator's trace: a commit log, a FireSim trace or a waveform
+    Trace(trace::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::main(args),
         Command::Export(args) => export::main(args),
         Command::Machine(args) => machine::main(args),
+        Command::Trace(args) => trace::main(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

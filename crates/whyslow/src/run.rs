@@ -183,7 +183,7 @@ fn start_recording(path: &Path, program: &Path) -> anyhow::Result<PathBuf> {
 }
 
 /// Finds out before the run whether its result could be saved. The path returned survives the program's `chdir`.
-fn check_output(output: &Path, program: &Path, what: &str, flag: &str) -> anyhow::Result<PathBuf> {
+pub fn check_output(output: &Path, program: &Path, what: &str, flag: &str) -> anyhow::Result<PathBuf> {
     let cannot = || format!("cannot save the {what} as {}", output.display());
     let remedy = format!("choose another file with {flag}");
     let absolute = path::absolute(output).with_context(cannot)?;

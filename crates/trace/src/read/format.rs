@@ -76,7 +76,7 @@ pub(super) fn read(path: &Path, options: &Options, mut output: Output) -> Result
 
 fn read_input(input: &mut Input, options: &Options, output: &mut Output) -> Result<(), Problem> {
     input.fill_to(SAMPLE_BYTES);
-    let sample = input.bytes();
+    let sample = input.buffered();
     if sample.trim_ascii().is_empty() && input.has_ended() {
         return Err(Problem::Empty);
     }

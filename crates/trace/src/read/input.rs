@@ -70,7 +70,7 @@ impl Input {
     }
 
     /// What has been read and not yet consumed.
-    pub fn bytes(&self) -> &[u8] {
+    pub fn buffered(&self) -> &[u8] {
         &self.buffer[self.start..self.end]
     }
 
@@ -84,7 +84,7 @@ impl Input {
         self.position
     }
 
-    /// There is nothing beyond [`Self::bytes`].
+    /// There is nothing beyond [`Self::buffered`].
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -98,7 +98,7 @@ impl Input {
         self.plain_file.as_deref()
     }
 
-    /// Adds to [`Self::bytes`], or returns false at the end. An error ends the input too, and sets `failure`.
+    /// Adds to [`Self::buffered`], or returns false at the end. An error ends the input too, and sets `failure`.
     pub fn fill(&mut self) -> bool {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -130,17 +130,17 @@ impl Input {
         false
     }
 
-    /// Reads until [`Self::bytes`] has `count`, or returns false at the end.
+    /// Reads until [`Self::buffered`] has `count`, or returns false at the end.
     pub fn fill_to(&mut self, count: usize) -> bool {
-        while self.bytes().len() < count && self.fill() {}
-        self.bytes().len() >= count
+        while self.buffered().len() < count && self.fill() {}
+        self.buffered().len() >= count
     }
 }
 
 impl Read for Input {
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
         self.fill_to(1);
-        let count = self.bytes().read(target)?;
+        let count = self.buffered().read(target)?;
         self.consume(count);
         Ok(count)
     }

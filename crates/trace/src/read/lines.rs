@@ -48,7 +48,7 @@ impl<'a> Lines<'a> {
     /// The coming lines, without taking them, and whether they are all that there is.
     pub fn sample(&mut self, bytes: usize) -> (Vec<&[u8]>, bool) {
         let is_all = !self.input.fill_to(bytes + 1);
-        let text = self.input.bytes();
+        let text = self.input.buffered();
         let end = if is_all { text.len() } else { memrchr2(b'\n', b'\r', &text[..bytes]).unwrap_or(0) };
         let lines = text[..end].split(|&byte| byte == b'\n' || byte == b'\r');
         (lines.filter(|line| !line.is_empty()).collect(), is_all)
@@ -68,7 +68,7 @@ impl<'a> Lines<'a> {
             Found::NoBreakYet => return true,
             Found::End => return false,
         };
-        let text = self.input.bytes();
+        let text = self.input.buffered();
         let mut start = 0;
         self.is_in_long_line = false;
         let (mut number, mut follows_return) = (self.number, self.follows_return);
@@ -89,7 +89,7 @@ impl<'a> Lines<'a> {
     fn read_a_line(&mut self, take: &mut dyn FnMut(Line)) -> Found {
         let (mut searched, mut has_read) = (0, false);
         loop {
-            let text = self.input.bytes();
+            let text = self.input.buffered();
             let end = memchr2(b'\n', b'\r', &text[searched..]).map(|at| searched + at);
             searched = end.unwrap_or(text.len());
             if searched > MAX_LINE_BYTES && !self.is_in_long_line {
@@ -108,7 +108,7 @@ impl<'a> Lines<'a> {
             }
             if !self.input.fill() {
                 if searched > 0 {
-                    take(Line { text: self.input.bytes(), number: self.number, end: End::Input });
+                    take(Line { text: self.input.buffered(), number: self.number, end: End::Input });
                     self.input.consume(searched);
                 }
                 return Found::End;

@@ -21,8 +21,9 @@ const PATIENCE_WHEN_ALL_ARE_SILENT: Duration = Duration::from_millis(2);
 
 /// Reads the traces and counter files to their ends, and gives their profile.
 /// `progress` is told now and then how many instructions have been read.
-pub fn profile(options: &Options, command: Vec<String>, progress: &mut dyn FnMut(u64)) -> Result<Profile, Error> {
+pub fn profile(options: &Options, progress: &mut dyn FnMut(u64)) -> Result<Profile, Error> {
     let began = Instant::now();
+    let command = options.traces.iter().map(|path| path.display().to_string()).collect();
     let mut details = RunDetails { command, source: "trace".to_owned(), ..RunDetails::default() };
     let mut tracks = Vec::new();
     for path in &options.counters {

@@ -49,13 +49,27 @@ pub(super) enum Message {
     Header(Header),
     /// Announces the next [`Core`], by a name unless it is the trace's only one.
     Core(Option<String>),
-    Commits { core: Core, commits: Vec<Commit>, events: Vec<Event> },
+    Commits {
+        core: Core,
+        commits: Vec<Commit>,
+        events: Vec<Event>,
+    },
     /// The core's last commit ran so many more times.
-    Repeat { core: Core, times: u64 },
+    Repeat {
+        core: Core,
+        times: u64,
+    },
     /// Commits are missing here.
     Gap(Core),
-    Labels { core: Core, labels: Vec<Label>, names: String },
-    AddressOf { symbol: String, reply: SyncSender<Option<u64>> },
+    Labels {
+        core: Core,
+        labels: Vec<Label>,
+        names: String,
+    },
+    AddressOf {
+        symbol: String,
+        reply: SyncSender<Option<u64>>,
+    },
 }
 
 /// What the user should know about one file.

@@ -123,13 +123,13 @@ fn choose(mut layouts: Vec<Layout>, sample: &[u8], is_whole_file: bool) -> Resul
 
 /// Leaves the input at the start of a record. `None` if no layout fits.
 fn find_layout(input: &mut Input, options: &Options) -> Result<Option<Layout>, Problem> {
-    let header = header_length(input.bytes());
+    let header = header_length(input.buffered());
     input.consume(header);
     let mut layouts = candidates(options, header > 0);
     loop {
         input.fill_to(SAMPLE_BYTES);
-        let is_whole_file = input.has_ended() && input.bytes().len() <= SAMPLE_BYTES;
-        let sample = &input.bytes()[..input.bytes().len().min(SAMPLE_BYTES)];
+        let is_whole_file = input.has_ended() && input.buffered().len() <= SAMPLE_BYTES;
+        let sample = &input.buffered()[..input.buffered().len().min(SAMPLE_BYTES)];
         if sample.len() < 2 * WORD {
             return Err(Problem::NOTHING_RAN);
         }
@@ -157,15 +157,15 @@ pub(super) fn read(input: &mut Input, options: &Options, output: &mut Output) ->
     let only_core = (!layout.is_by_core).then(|| output.core(None));
     let mut reader = Reader { layout, only_core, harts: Harts::default(), damaged: 0 };
     while input.fill_to(layout.size()) {
-        let length = input.bytes().len() - input.bytes().len() % layout.size();
-        reader.take(&input.bytes()[..length], output);
+        let length = input.buffered().len() - input.buffered().len() % layout.size();
+        reader.take(&input.buffered()[..length], output);
         input.consume(length);
         output.flush();
     }
     if reader.damaged > 0 {
         output.notes.warnings.push(format!("skipped {} damaged records", reader.damaged));
     }
-    if !input.bytes().is_empty() && !input.is_interrupted() {
+    if !input.buffered().is_empty() && !input.is_interrupted() {
         output.notes.warnings.push("skipped its last record, which is cut off".to_owned());
     }
     Ok(true)

@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path, interrupt: &Arc<AtomicBool>) -> Result<(Vec<Trac
     let mut notes = Notes::default();
     notes.skipped_lines = Some(0);
     input.fill_to(SAMPLE_BYTES);
-    let tracks = match table::find_separator(input.bytes()) {
+    let tracks = match table::find_separator(input.buffered()) {
         Some(separator) => table::read(input.by_ref(), separator, &mut notes)?,
         None => listing::read(&mut input, &mut notes)?,
     };

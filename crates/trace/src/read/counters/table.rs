@@ -64,7 +64,8 @@ fn text(bytes: &[u8]) -> String {
 }
 
 pub(super) fn read(input: impl Read, separator: u8, notes: &mut Notes) -> Result<Vec<Track>, Problem> {
-    let mut reader = ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(input.take(MAX_BYTES));
+    let mut reader =
+        ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(input.take(MAX_BYTES));
     let mut records = reader.byte_records().map_while(Result::ok).peekable();
     let mut table = Table::default();
     while let Some(record) = records.next() {
@@ -103,6 +104,7 @@ enum Fault {
 impl Table {
     /// Returns false if the row is no part of the format.
     fn describe(&mut self, record: &ByteRecord, first: usize) -> Result<bool, String> {
+        let is_labelled = !self.counters.is_empty();
         let cells = self.counters.iter_mut().map(|counter| (cell(record, counter.column), counter));
         match &key(cell(record, first))[..] {
             b"version" if number(cell(record, first + 1)).is_some_and(|version| version != 1) => {
@@ -112,7 +114,7 @@ impl Table {
             b"clockdomainname" => {
                 self.ratio = number(cell(record, first + 3)).zip(number(cell(record, first + 5)).filter(|&by| by > 0));
             }
-            b"label" if self.counters.is_empty() => self.label(record, first),
+            b"label" if !is_labelled => self.label(record, first),
             b"label" => return Err("a second `label` row; give each counter file its own --counters".to_owned()),
             b"description" => cells.for_each(|(description, counter)| counter.track.description = text(description)),
             b"type" => {
@@ -126,7 +128,9 @@ impl Table {
                 }
             }
             b"accumulatorwidth" => {
-                cells.for_each(|(bits, counter)| counter.bits = number(bits).map_or(64, |bits| bits.clamp(1, 64) as u32));
+                cells.for_each(|(bits, counter)| {
+                    counter.bits = number(bits).map_or(64, |bits| bits.clamp(1, 64) as u32)
+                });
             }
             _ => return Ok(false),
         }
@@ -146,7 +150,8 @@ impl Table {
     }
 
     fn sample(&mut self, record: &ByteRecord) -> Result<(), Fault> {
-        let value = |column, name: &str| match cell(record, column) {
+        let value = |column, name: &str| {
+            match cell(record, column) {
             b"" => Err(Fault::CutOff(format!("{} has no value", excerpt(name.as_bytes())))),
             text => number(text).ok_or_else(|| {
                 Fault::Other(format!(
@@ -155,10 +160,13 @@ impl Table {
                     excerpt(name.as_bytes())
                 ))
             }),
+        }
         };
         let cycle = match (self.local_cycle_column, self.ratio.unwrap_or((1, 1))) {
             (Some(column), _) => value(column, "local_cycle")?,
-            (None, (times, by)) => (u128::from(value(self.first_column, "the cycle")?) * u128::from(times) / u128::from(by)) as u64,
+            (None, (times, by)) => {
+                (u128::from(value(self.first_column, "the cycle")?) * u128::from(times) / u128::from(by)) as u64
+            }
         };
         if self.cycle.is_some_and(|before| cycle < before) {
             return Err(Fault::CutOff(format!("the cycle goes back to {cycle}; sort the rows by cycle")));
@@ -167,7 +175,13 @@ impl Table {
             let value = value(counter.column, &counter.track.name)?;
             let point = if counter.track.accumulates { gain(counter.total, value, counter.bits) } else { Some(value) };
             let name = || excerpt(counter.track.name.as_bytes());
-            let fell = || format!("{} falls from {} to {value}; if it is no running total, its type must be Identity", name(), counter.total);
+            let fell = || {
+                format!(
+                    "{} falls from {} to {value}; if it is no running total, its type must be Identity",
+                    name(),
+                    counter.total
+                )
+            };
             Ok((value, point.ok_or_else(|| Fault::CutOff(fell()))?))
         };
         let changes = self.counters.iter().map(change).collect::<Result<Vec<_>, _>>()?;

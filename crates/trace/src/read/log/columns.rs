@@ -193,7 +193,8 @@ impl Layout {
 
     /// The same without the instruction, unless most rows have one.
     fn checked_for_words(self, lines: &[&[u8]]) -> Self {
-        let roles: Vec<_> = self.roles.iter().map(|&role| if role == Role::Word { Role::Other } else { role }).collect();
+        let roles: Vec<_> =
+            self.roles.iter().map(|&role| if role == Role::Word { Role::Other } else { role }).collect();
         let without = Self::new(self.separator, &roles);
         let with_word = self.rows(lines).iter().filter(|row| row.word_digits > 0).count();
         if 2 * with_word > without.rows(lines).len() { self } else { without }
@@ -232,7 +233,11 @@ pub(super) fn find_layout(sample: &[&[u8]], is_all: bool) -> Option<(Layout, usi
     });
     let mut layout = named.last().or_else(|| {
         // One line above the rows is a header, whatever it calls them.
-        let is_header = |layout: &Layout| !is_row(layout, sample[0]) && sample[0].trim_ascii().first().is_some_and(|byte| !byte.is_ascii_digit()) && sample.get(1).is_some_and(|line| is_row(layout, line));
+        let is_header = |layout: &Layout| {
+            !is_row(layout, sample[0])
+                && sample[0].trim_ascii().first().is_some_and(|byte| !byte.is_ascii_digit())
+                && sample.get(1).is_some_and(|line| is_row(layout, line))
+        };
         positional.map(|layout| Layout { heading_lines: usize::from(is_header(&layout)), ..layout })
     })?;
     let rows = layout.rows(&sample[layout.heading_lines..]);

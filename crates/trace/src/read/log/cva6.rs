@@ -46,7 +46,8 @@ fn parse_exception(line: &[u8]) -> Option<Option<Commit>> {
     let mut scan = Scan(line);
     scan.blanks().expect(b"Exception ")?;
     let (pc, is_interrupt) = if scan.eat(b"Cause:") {
-        let is_interrupt = scan.blanks().decimal().is_some_and(|cause| cause >= INTERRUPT_CAUSES || cause == DEBUG_REQUEST);
+        let is_interrupt =
+            scan.blanks().decimal().is_some_and(|cause| cause >= INTERRUPT_CAUSES || cause == DEBUG_REQUEST);
         let Some(rest) = scan.after(b"PC=") else { return Some(None) };
         (rest.hex()?, is_interrupt)
     } else {

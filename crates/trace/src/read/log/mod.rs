@@ -92,7 +92,11 @@ pub(super) fn read(input: &mut Input, options: &Options, output: &mut Output) ->
         }
         if is_all {
             let is_heading = |line: &&[u8]| tracerv::is_header(line) || ibex::is_header(line);
-            return if !sample.is_empty() && sample.iter().all(is_heading) { Err(Problem::NOTHING_RAN) } else { Ok(false) };
+            return if !sample.is_empty() && sample.iter().all(is_heading) {
+                Err(Problem::NOTHING_RAN)
+            } else {
+                Ok(false)
+            };
         }
         lines.take_within(SAMPLE_BYTES / 2, |line| output.notes.skip(line.number, line.text));
     }

@@ -34,8 +34,11 @@ pub(super) struct Sampler {
 impl Sampler {
     pub fn new<Id>(format: &'static str, taps: &[Tap<Id>], signals: &Signals, output: &mut Output) -> Self {
         output.begin(Header::with_cycles(format));
-        let probe = |tap: &Tap<Id>| {
-            Probe { bits: tap.bits.start as usize..tap.bits.end as usize, shift: tap.shift, before: None, now: None }
+        let probe = |tap: &Tap<Id>| Probe {
+            bits: tap.bits.start as usize..tap.bits.end as usize,
+            shift: tap.shift,
+            before: None,
+            now: None,
         };
         Self {
             probes: taps.iter().map(probe).collect(),
@@ -123,7 +126,10 @@ impl Sampler {
             warnings.push(format!("skipped commits whose PC has x or z bits: {}", self.unknown_pcs));
         }
         if self.pauses > 0 {
-            warnings.push(format!("cycles are not counted while its dump is paused or its clock is x (pauses: {})", self.pauses));
+            warnings.push(format!(
+                "cycles are not counted while its dump is paused or its clock is x (pauses: {})",
+                self.pauses
+            ));
         }
         Ok(())
     }

@@ -117,7 +117,13 @@ impl<Id: Clone + PartialEq> Hierarchy<Id> {
         Ok(taps)
     }
 
-    fn tap(&self, flag: &'static str, name: &str, widths: Range<u32>, expected: &'static str) -> Result<Tap<Id>, Problem> {
+    fn tap(
+        &self,
+        flag: &'static str,
+        name: &str,
+        widths: Range<u32>,
+        expected: &'static str,
+    ) -> Result<Tap<Id>, Problem> {
         let path = name.trim().trim_start_matches('/').replace('/', ".").replace(' ', "");
         let tap = if let Some(signal) = self.find(flag, &path)? {
             Tap { id: signal.id.clone(), bits: 0..signal.width, shift: signal.lowest_bit }
@@ -125,7 +131,8 @@ impl<Id: Clone + PartialEq> Hierarchy<Id> {
             && let Some(signal) = self.find(flag, stem)?
         {
             let (low, high) = (left.min(right), left.max(right));
-            let Some(start) = low.checked_sub(signal.lowest_bit).filter(|_| high - signal.lowest_bit < signal.width) else {
+            let Some(start) = low.checked_sub(signal.lowest_bit).filter(|_| high - signal.lowest_bit < signal.width)
+            else {
                 let highest = (u64::from(signal.lowest_bit) + u64::from(signal.width)).saturating_sub(1);
                 let suggestion = format!("; the bits of {} are [{highest}:{}]", signal.path, signal.lowest_bit);
                 return Err(Problem::NoSuchSignal { flag, name: name.to_owned(), suggestion });
@@ -163,8 +170,10 @@ impl<Id: Clone + PartialEq> Hierarchy<Id> {
         names.dedup();
         let mut near = nearest_names(&wanted, names.iter().cloned());
         near.extend(names.into_iter().filter(|name| name.contains(&wanted)).take(NAMES_SHOWN));
-        let rank = |signal: &Declared<Id>| near.iter().position(|name| name.eq_ignore_ascii_case(last_part(&signal.path)));
-        let mut ranked: Vec<_> = self.signals.iter().filter_map(|signal| Some((rank(signal)?, &signal.path[..]))).collect();
+        let rank =
+            |signal: &Declared<Id>| near.iter().position(|name| name.eq_ignore_ascii_case(last_part(&signal.path)));
+        let mut ranked: Vec<_> =
+            self.signals.iter().filter_map(|signal| Some((rank(signal)?, &signal.path[..]))).collect();
         ranked.sort_by_cached_key(|&(rank, candidate)| (rank, strsim::levenshtein(path, candidate)));
         if ranked.is_empty() {
             return suggest("; it has ", &self.signals.iter().map(|signal| &signal.path[..]).collect::<Vec<_>>());

@@ -23,7 +23,7 @@ pub(in crate::read) fn is_vcd(sample: &[u8]) -> bool {
 
 /// Returns false if it is no dump.
 pub(in crate::read) fn read(input: &mut Input, signals: &Signals, output: &mut Output) -> Result<bool, Problem> {
-    if !is_vcd(input.bytes()) {
+    if !is_vcd(input.buffered()) {
         return Ok(false);
     }
     let mut lines = Lines::new(input);
@@ -126,7 +126,8 @@ impl Changes {
                 b'b' | b'B' => self.change(scan.gap()?.word(), &word[1..])?,
                 // Reals and strings.
                 b'r' | b'R' | b's' | b'S' => drop(scan.gap()?.word()),
-                b'0' | b'1' | b'x' | b'X' | b'z' | b'Z' | b'u' | b'U' | b'w' | b'W' | b'l' | b'L' | b'h' | b'H' | b'-' => {
+                b'0' | b'1' | b'x' | b'X' | b'z' | b'Z' | b'u' | b'U' | b'w' | b'W' | b'l' | b'L' | b'h' | b'H'
+                | b'-' => {
                     self.change(&word[1..], &word[..1])?;
                 }
                 _ => return None,

@@ -36,12 +36,16 @@ impl Reader<'_> {
             }
         }
         let _handles = bytes.varint()?;
-        let (moments, packed_length, length) = (bytes.last_big_endian()?, bytes.last_big_endian()?, bytes.last_big_endian()?);
+        let (moments, packed_length, length) =
+            (bytes.last_big_endian()?, bytes.last_big_endian()?, bytes.last_big_endian()?);
         let times = unpack_zlib_if_shorter(bytes.take_last(packed_length)?, length)?;
         let index_length = bytes.last_big_endian()?;
-        let index = parse_index(Bytes(bytes.take_last(index_length)?), has_short_aliases, self.widths.len(), bytes.0.len())?;
-        let chains = self.handles.iter().map(|&handle| unpack_chain(bytes.0, &index, handle)).collect::<Option<Vec<_>>>()?;
-        let cursors = chains.iter().zip(self.handles).map(|(chain, &handle)| Cursor::new(Bytes(chain), self.widths[handle]));
+        let index =
+            parse_index(Bytes(bytes.take_last(index_length)?), has_short_aliases, self.widths.len(), bytes.0.len())?;
+        let chains =
+            self.handles.iter().map(|&handle| unpack_chain(bytes.0, &index, handle)).collect::<Option<Vec<_>>>()?;
+        let cursors =
+            chains.iter().zip(self.handles).map(|(chain, &handle)| Cursor::new(Bytes(chain), self.widths[handle]));
         let mut cursors = cursors.collect::<Option<Vec<_>>>()?;
         let (mut times, mut time) = (Bytes(&times), 0u64);
         for moment in 0..moments {

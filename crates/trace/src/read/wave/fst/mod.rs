@@ -45,18 +45,21 @@ fn damaged(what: &str) -> Problem {
 
 /// Returns false if it is no such waveform.
 pub(in crate::read) fn read(input: &mut Input, signals: &Signals, output: &mut Output) -> Result<bool, Problem> {
-    if !is_fst(input.bytes()) {
+    if !is_fst(input.buffered()) {
         return Ok(false);
     }
     let file = seekable(input)?;
     let (blocks, is_whole) = list_blocks(&file)?;
-    let names = match blocks.iter().find(|block| matches!(block.kind, HIERARCHY_GZIP | HIERARCHY_LZ4 | HIERARCHY_LZ4_TWICE)) {
-        Some(block) => unpack_hierarchy(block.kind, &block.load(&file)?).ok_or_else(|| damaged("its list of signals"))?,
-        None => {
-            output.notes.warnings.push("it was never closed, so its last part is missing".to_owned());
-            hierarchy_beside(input.plain_file())?
-        }
-    };
+    let names =
+        match blocks.iter().find(|block| matches!(block.kind, HIERARCHY_GZIP | HIERARCHY_LZ4 | HIERARCHY_LZ4_TWICE)) {
+            Some(block) => {
+                unpack_hierarchy(block.kind, &block.load(&file)?).ok_or_else(|| damaged("its list of signals"))?
+            }
+            None => {
+                output.notes.warnings.push("it was never closed, so its last part is missing".to_owned());
+                hierarchy_beside(input.plain_file())?
+            }
+        };
     let (hierarchy, widths) = parse_hierarchy(&names)?;
     let taps = hierarchy.taps(signals)?;
     drop((hierarchy, names));
@@ -65,7 +68,8 @@ pub(in crate::read) fn read(input: &mut Input, signals: &Signals, output: &mut O
     }
     let mut sampler = Sampler::new("an FST waveform", &taps, signals, output);
     let handles: Vec<_> = taps.iter().map(|tap| tap.id).collect();
-    let holds_changes = |block: &&Block| matches!(block.kind, CHANGES | CHANGES_WITH_ALIASES | CHANGES_WITH_SHORT_ALIASES);
+    let holds_changes =
+        |block: &&Block| matches!(block.kind, CHANGES | CHANGES_WITH_ALIASES | CHANGES_WITH_SHORT_ALIASES);
     for (index, block) in blocks.iter().filter(holds_changes).enumerate() {
         let reader = changes::Reader { handles: &handles, widths: &widths, sampler: &mut sampler, output, input };
         if reader.read(&block.load(&file)?, block.kind == CHANGES_WITH_SHORT_ALIASES, index == 0).is_none() {
@@ -83,7 +87,7 @@ pub(in crate::read) fn read(input: &mut Input, signals: &Signals, output: &mut O
 
 /// The names come last in the file, so a stream has to be stored first.
 fn seekable(input: &mut Input) -> Result<File, Problem> {
-    let is_wrapped = is_wrapped(input.bytes());
+    let is_wrapped = is_wrapped(input.buffered());
     if let Some(path) = input.plain_file().filter(|_| !is_wrapped) {
         return Ok(File::open(path)?);
     }
@@ -91,7 +95,8 @@ fn seekable(input: &mut Input) -> Result<File, Problem> {
     if is_wrapped {
         input.consume(WRAPPER_START);
         let mut unwrapped = BufReader::new(flate2::read::GzDecoder::new(input));
-        io::copy(&mut unwrapped, &mut file).map_err(|error| Problem::Damaged(format!("it cannot be unpacked ({error})")))?;
+        io::copy(&mut unwrapped, &mut file)
+            .map_err(|error| Problem::Damaged(format!("it cannot be unpacked ({error})")))?;
     } else {
         io::copy(input, &mut file)?;
     }
@@ -124,7 +129,9 @@ fn list_blocks(mut file: &File) -> io::Result<(Vec<Block>, bool)> {
     while file.read_exact_at(&mut start, position).is_ok() {
         let [kind, length @ ..] = start;
         let start = position + BLOCK_START as u64;
-        let Some(length) = u64::from_be_bytes(length).checked_sub(8).filter(|&length| length <= size - start) else { break };
+        let Some(length) = u64::from_be_bytes(length).checked_sub(8).filter(|&length| length <= size - start) else {
+            break;
+        };
         blocks.push(Block { kind, start, length });
         position = start + length;
     }
@@ -135,7 +142,9 @@ fn list_blocks(mut file: &File) -> io::Result<(Vec<Block>, bool)> {
 fn hierarchy_beside(path: Option<&Path>) -> Result<Vec<u8>, Problem> {
     let names = path.and_then(|path| fs::read(path.with_added_extension("hier")).ok());
     names.ok_or_else(|| {
-        Problem::Damaged("its list of signals, which comes last, is missing; let the simulator close it, or dump a VCD".to_owned())
+        Problem::Damaged(
+            "its list of signals, which comes last, is missing; let the simulator close it, or dump a VCD".to_owned(),
+        )
     })
 }
 

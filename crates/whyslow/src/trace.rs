@@ -1,0 +1,129 @@
+//! `whyslow trace`: turns a simulator's traces into a profile.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::{Context, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use whyslow_trace::fold::{self, Elf, Trigger};
+use whyslow_trace::read::{self, Format, Signals};
+
+use crate::output::{has_colour, tell};
+use crate::progress::Progress;
+use crate::run::check_output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Code that ran: firmware, kernel, module or program. FILE@ADDRESS says where it was loaded. May be repeated
+    #[arg(long, value_name = "ELF")]
+    elf: Vec<Elf>,
+    /// The format of the traces [default: recognised by their content]
+    #[arg(long, value_name = "F", value_parser = formats(), ignore_case = true)]
+    format: Option<Format>,
+    /// An AutoCounter file. May be repeated
+    #[arg(long, value_name = "CSV")]
+    counters: Vec<PathBuf>,
+    /// Count from func:NAME, pc:ADDR, cycle:N, insn:VALUE/MASK or firesim
+    #[arg(long, value_name = "TRIGGER")]
+    start: Option<Trigger>,
+    /// Stop counting at this trigger, until --start fires again
+    #[arg(long, value_name = "TRIGGER")]
+    stop: Option<Trigger>,
+    /// Sign-extend PCs from this width [default: found from the ELFs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=64))]
+    pc_bits: Option<u32>,
+    /// The core's commit width, which sets the layout of a binary TracerV trace [default: found from the trace]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    commit_width: Option<u16>,
+    /// The length of a cycle in a gem5 log [default: what divides its ticks]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    ticks_per_cycle: Option<u64>,
+    /// Where to save the profile
+    #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
+    output: PathBuf,
+    /// A trace for each core: a file, a pipe, or - for standard input. Plain, gzip, zstd or xz
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// The core's clock, by its path or the end of that
+    #[arg(long, value_name = "SIGNAL", help_heading = "Waveforms")]
+    clock: Option<String>,
+    /// 1 when an instruction commits. Give one for each commit slot, oldest first
+    #[arg(long, value_name = "SIGNAL,...", value_delimiter = ',', help_heading = "Waveforms")]
+    valid: Vec<String>,
+    /// Its address, for each slot. NAME[63:0] takes a part of a signal
+    #[arg(long, value_name = "SIGNAL,...", value_delimiter = ',', help_heading = "Waveforms")]
+    pc: Vec<String>,
+    /// Its instruction word, for each slot, to check the ELFs against
+    #[arg(long, value_name = "SIGNAL,...", value_delimiter = ',', help_heading = "Waveforms")]
+    instruction: Vec<String>,
+}
+
+fn formats() -> impl TypedValueParser<Value = Format> {
+    let values = Format::ALL.iter().map(|&(_, name, description)| PossibleValue::new(name).help(description));
+    PossibleValuesParser::new(values).try_map(|given| {
+        let named = Format::ALL.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(&given));
+        named.map(|&(format, ..)| format).context("no such format")
+    })
+}
+
+pub fn main(args: Args) -> anyhow::Result<()> {
+    let (mut elfs, mut traces) = (args.elf, Vec::new());
+    for path in args.traces {
+        // So that `--elf A B TRACE` and `--elf *.ko TRACE` work.
+        match path.to_str().and_then(|text| text.parse::<Elf>().ok()).filter(|elf| is_elf(&elf.path)) {
+            Some(elf) => elfs.push(elf),
+            None => traces.push(path),
+        }
+    }
+    ensure!(!traces.is_empty(), "all the files given are ELFs; name a trace too, or - for standard input");
+    let streams = || traces.iter().chain(&args.counters);
+    let from_stdin = streams().filter(|path| *path == Path::new("-")).count();
+    ensure!(from_stdin <= 1, "standard input can be read only once; use named pipes for the rest");
+    ensure!(from_stdin == 0 || !io::stdin().is_terminal(), "standard input is a terminal; pipe a trace into it");
+    let existing = args.output.canonicalize().ok();
+    for input in streams().chain(elfs.iter().map(|elf| &elf.path)) {
+        // A pipe may not speak for hours, so what is missing should be told now.
+        ensure!(input == Path::new("-") || input.exists(), "there is no file {}", input.display());
+        let is_output = existing.is_some() && existing == input.canonicalize().ok();
+        ensure!(!is_output, "the profile would replace {}; choose another file with -o", input.display());
+    }
+    let output = check_output(&args.output, &traces[0], "profile", "-o")?;
+
+    let (interrupt, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    for number in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
+        signal_hook::flag::register(number, interrupt.clone())?;
+    }
+    let options = read::Options {
+        traces,
+        counters: args.counters,
+        format: args.format,
+        commit_width: args.commit_width.map(usize::from),
+        ticks_per_cycle: args.ticks_per_cycle,
+        signals: Signals { clock: args.clock, valid: args.valid, pc: args.pc, instruction: args.instruction },
+        fold: fold::Options { elfs, start: args.start, stop: args.stop, pc_bits: args.pc_bits, ..Default::default() },
+        interrupt,
+    };
+    let mut progress = Progress::new();
+    let profile = read::profile(&options, &mut |instructions| progress.update(instructions));
+    drop(progress);
+    // Freeing the profile would only delay the end of the process.
+    let profile = ManuallyDrop::new(profile?);
+    profile.save(&output)?;
+    tell(&whyslow_report::summary(&profile, &args.output, has_colour(&io::stderr())));
+    match signal.load(Ordering::Relaxed) {
+        0 => Ok(()),
+        number => std::process::exit(128 + number as i32),
+    }
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"\x7fELF"
+}
