@@ -179,11 +179,10 @@ impl<'a> Page<'a> {
     fn assembly(&mut self, function: FunctionId) -> String {
         let mut table = self.table("instructions that ran");
         let mut previous: Option<&Location> = None;
-        // RISC-V has no instruction at an odd address.
-        let is_x86 = self.profile.locations().any(|(_, location)| location.address % 2 == 1);
+        let is_x86 = is_x86(self.profile);
         for instruction in costs::instructions(self.profile, function) {
             let here = instruction.innermost;
-            if previous.is_some_and(|previous| self.has_gap(previous, here, is_x86)) {
+            if previous.is_some_and(|previous| has_gap(self.profile, previous, here, is_x86)) {
                 table.push(Vec::new(), vec![Cell("  ⋮".to_owned(), DIM)]);
             }
             let place = |location: &Location| (location.function, location.file, location.line);
@@ -193,19 +192,6 @@ impl<'a> Page<'a> {
             self.push_instruction(&mut table, &instruction);
         }
         table.render(self.colour)
-    }
-
-    /// Whether there must be instructions between two that are listed. The profile does not hold their lengths.
-    fn has_gap(&self, previous: &Location, next: &Location, is_x86: bool) -> bool {
-        let text = |address| self.profile.instruction(self.profile.function(previous.function).module, address);
-        let longest = match text(previous.address).unwrap_or_default() {
-            _ if !is_x86 => 4,
-            "ret" => 2,
-            jump if jump.starts_with('j') && !jump.contains('[') => 6,
-            _ => 15,
-        };
-        next.address.wrapping_sub(previous.address) > longest
-            || (previous.address..next.address).skip(1).any(|address| text(address).is_some())
     }
 
     /// `graph.c:17  total += depth[node];`
@@ -235,4 +221,22 @@ impl<'a> Page<'a> {
         table.push(self.cells(&instruction.costs, instruction.criticality), first.collect());
         callees.for_each(|callee| table.push(Vec::new(), vec![indent.clone(), callee]));
     }
+}
+
+/// RISC-V has no instruction at an odd address.
+pub(crate) fn is_x86(profile: &Profile) -> bool {
+    profile.locations().any(|(_, location)| location.address % 2 == 1)
+}
+
+/// Whether there must be instructions between two that are listed. The profile does not hold their lengths.
+pub(crate) fn has_gap(profile: &Profile, previous: &Location, next: &Location, is_x86: bool) -> bool {
+    let text = |address| profile.instruction(profile.function(previous.function).module, address);
+    let longest = match text(previous.address).unwrap_or_default() {
+        _ if !is_x86 => 4,
+        "ret" => 2,
+        jump if jump.starts_with('j') && !jump.contains('[') => 6,
+        _ => 15,
+    };
+    next.address.wrapping_sub(previous.address) > longest
+        || (previous.address..next.address).skip(1).any(|address| text(address).is_some())
 }

@@ -1,7 +1,8 @@
-//! What people see of a profile: the summary, tables, annotated code, explanations, comparisons, JSON and flame graphs.
+//! What people see of a profile: the summary, tables, annotated code, explanations, comparisons, JSON, flame graphs
+//! and the page.
 //!
 //! Every function takes a [`Profile`](whyslow_profile::Profile) and returns text or writes it to a writer that the
-//! caller buffers. Only annotation and explanation read anything else, namely source files.
+//! caller buffers. Only annotation, explanation and the page read anything else, namely source files.
 //! All views agree on three rules:
 //!
 //! - An inlined function is a function of its own, and its cost is part of its host's total, not of its host's self.
@@ -21,6 +22,7 @@ mod flame;
 mod json;
 mod lookup;
 mod names;
+mod page;
 mod source;
 mod summary;
 mod table;
@@ -34,6 +36,7 @@ pub use explain::Explainer;
 pub use flame::write_flame_graph;
 pub use json::write_json;
 pub use lookup::{Error, find_functions, find_metric};
+pub use page::{Page, PageOptions};
 pub use summary::summary;
 pub use views::write_text;
 use whyslow_profile::FunctionId;

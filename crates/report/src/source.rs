@@ -11,19 +11,32 @@ const TAB_WIDTH: usize = 4;
 
 pub(crate) struct Sources<'a> {
     directory: Option<&'a Path>,
+    is_allowed: fn(&Path) -> bool,
     files: FxHashMap<&'a str, Option<Vec<String>>>,
 }
 
 impl<'a> Sources<'a> {
     /// Looks under `directory` first, if there is one.
     pub fn new(directory: Option<&'a Path>) -> Self {
-        Self { directory, files: FxHashMap::default() }
+        Self::only(directory, |_| true)
+    }
+
+    /// As [`Self::new`], but takes other files for missing.
+    pub fn only(directory: Option<&'a Path>, is_allowed: fn(&Path) -> bool) -> Self {
+        Self { directory, is_allowed, files: FxHashMap::default() }
+    }
+
+    /// As [`Self::lines`], without keeping them.
+    pub fn load(&self, path: &str) -> Option<Vec<String>> {
+        candidates(self.directory, Path::new(path)).iter().filter(|it| (self.is_allowed)(it)).find_map(|it| read(it))
     }
 
     /// The lines of the file that the profile calls `path`, if it can be read.
     pub fn lines(&mut self, path: &'a str) -> Option<&[String]> {
-        let find = || candidates(self.directory, Path::new(path)).iter().find_map(|candidate| read(candidate));
-        self.files.entry(path).or_insert_with(find).as_deref()
+        if !self.files.contains_key(path) {
+            self.files.insert(path, self.load(path));
+        }
+        self.files[path].as_deref()
     }
 
     /// One line, counting from 1.

@@ -150,7 +150,7 @@ fn totals(profile: &Profile, colour: bool) -> String {
 }
 
 /// What makes a total meaningful: a time, or a rate.
-fn rate(profile: &Profile, totals: &[u64], metric: &str, count: u64) -> Option<String> {
+pub(crate) fn rate(profile: &Profile, totals: &[u64], metric: &str, count: u64) -> Option<String> {
     let total = |name| profile.metric(name).map(|metric| totals[metric]);
     let share = |whole: u64, of: &str| {
         ratio(count, whole).map(|share| format!("{:.2}% of {} {of}", 100.0 * share, text::compact(whole)))

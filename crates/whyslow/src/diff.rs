@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use whyslow_profile::diff::{Diff, Threshold};
-use whyslow_report::{Comparison, DiffFormat};
+use whyslow_report::{Comparison, DiffFormat, Page};
 
 use crate::output::{has_colour, tell, to_file_or_stdout};
+use crate::page;
 
 const ROWS_FOR_A_READER: usize = 20;
 
@@ -35,6 +36,8 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    page: page::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,16 +51,20 @@ enum Format {
     Json,
     /// A differential flame graph
     Svg,
+    /// The page of `whyslow view OLD NEW`, as one file that works offline
+    Html,
 }
 
 impl Args {
-    fn format(&self) -> DiffFormat {
+    /// `None` for the page.
+    fn format(&self) -> Option<DiffFormat> {
         let suggested = || clap::ValueEnum::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
         match self.format.or(self.json.then_some(Format::Json)).or_else(suggested) {
-            Some(Format::Text) | None => DiffFormat::Text,
-            Some(Format::Markdown) => DiffFormat::Markdown,
-            Some(Format::Json) => DiffFormat::Json,
-            Some(Format::Svg) => DiffFormat::Svg,
+            Some(Format::Text) | None => Some(DiffFormat::Text),
+            Some(Format::Markdown) => Some(DiffFormat::Markdown),
+            Some(Format::Json) => Some(DiffFormat::Json),
+            Some(Format::Svg) => Some(DiffFormat::Svg),
+            Some(Format::Html) => None,
         }
     }
 }
@@ -73,12 +80,16 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         (None, None) => diff.metric("cycles").unwrap_or(0),
     };
     let (format, on_stdout) = (args.format(), args.output.is_none());
-    let on_terminal = format == DiffFormat::Text && on_stdout && io::stdout().is_terminal();
-    let default_limit = (on_terminal || format == DiffFormat::Markdown).then_some(ROWS_FOR_A_READER);
+    let on_terminal = format == Some(DiffFormat::Text) && on_stdout && io::stdout().is_terminal();
+    let default_limit = (on_terminal || format == Some(DiffFormat::Markdown)).then_some(ROWS_FOR_A_READER);
     let limit = args.limit.or(default_limit).filter(|&limit| limit > 0);
     let comparison =
         Comparison { diff: &diff, metric, limit, thresholds, colour: on_stdout && has_colour(&io::stdout()) };
-    to_file_or_stdout(args.output.as_deref(), &[&args.old, &args.new], |out| comparison.write(format, out))?;
+    let (output, profiles) = (args.output.as_deref(), [args.old.as_path(), &args.new]);
+    match format {
+        Some(format) => to_file_or_stdout(output, &profiles, |out| comparison.write(format, out))?,
+        None => page::export(&Page::comparing(&diff, metric, &args.page.options()?), output, &profiles)?,
+    }
     tell(&comparison.remarks(has_colour(&io::stderr())));
     ensure!(!comparison.has_regressed(), "the new profile exceeds a limit of --fail-above");
     Ok(())

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use whyslow_profile::DEFAULT_PATH;
+use whyslow_report::Page;
 
 use crate::output::to_file_or_stdout;
+use crate::page;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,10 +24,14 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    page: page::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
+    /// The page of `whyslow view`, as one file that works offline
+    Html,
     /// A flame graph, with zoom and search in a browser
     Svg,
     /// Folded stacks, one per line
@@ -40,6 +46,10 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let profile = whyslow_formats::load(&args.file)?;
     let metric = whyslow_report::find_metric(&profile, args.metric.as_deref())?;
     let write = match args.format {
+        Format::Html => {
+            let page = Page::of(&profile, metric, &args.page.options()?);
+            return page::export(&page, args.output.as_deref(), &[&args.file]);
+        }
         Format::Svg => whyslow_report::write_flame_graph,
         Format::Folded => whyslow_formats::write_folded,
         Format::Pprof => whyslow_formats::write_pprof,

@@ -6,10 +6,12 @@ mod export;
 mod libraries;
 mod machine;
 mod output;
+mod page;
 mod progress;
 mod report;
 mod run;
 mod trace;
+mod view;
 
 use std::process::ExitCode;
 
@@ -33,7 +35,9 @@ enum Command {
     Explain(explain::Args),
     /// Compare two profiles by function and metric, and fail on a regression
     Diff(diff::Args),
-    /// Write a profile as a flame graph, or in another tool's format
+    /// Open a profile, or two side by side, in the browser
+    View(view::Args),
+    /// Write a profile as a page or a flame graph, or in another tool's format
     Export(export::Args),
     /// List the machines, print one, or calibrate this computer
     Machine(machine::Args),
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Diff(args) => diff::main(args),
+        Command::View(args) => view::main(args),
         Command::Export(args) => export::main(args),
         Command::Machine(args) => machine::main(args),
         Command::Trace(args) => trace::main(args),

@@ -130,6 +130,11 @@ impl<'a> Diff<'a> {
         }
     }
 
+    /// For the old profile and the new, the position in [`Self::functions`] of each of its functions.
+    pub fn pairing(&self) -> [&[usize]; 2] {
+        [&self.rows[0], &self.rows[1]]
+    }
+
     /// The position in [`Self::metrics`] of the one that [`Metric::find`] finds in either profile.
     pub fn metric(&self, name: &str) -> Result<usize, Error> {
         let found = [self.old, self.new].map(|profile| Metric::find(profile.metrics.iter(), name));

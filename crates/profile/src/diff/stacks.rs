@@ -15,6 +15,7 @@ impl Diff<'_> {
     ///
     /// A frame is one node whether it was inlined or called, and so is a function with its clones. If only one side has
     /// a frame between two others, as after a call became a tail call, its callees move up to meet their counterparts.
+    /// A location's address is the position of its function in [`Self::functions`].
     pub fn stacks(&self, metric: usize) -> Profile {
         let (mut tree, locations) = self.empty_tree(metric);
         for (side, profile) in [self.old, self.new].into_iter().enumerate() {

@@ -1,6 +1,6 @@
 //! The part of an explanation that says what to do.
 
-use whyslow_profile::{Category, Extent, Fix, Location, NodeId, TopDown};
+use whyslow_profile::{Category, Extent, Fix, Location, LocationId, NodeId, TopDown};
 
 use super::fixes::{Pair, Relation};
 use super::{Explainer, NOTABLE, Page, percent, points, share, topdown, wording};
@@ -10,7 +10,7 @@ use crate::text::{BOLD, DIM, PLAIN, compact, paint, ratio, shorten};
 const MOST_PAIRS: usize = 4;
 const OTHER_FIXES: usize = 8;
 /// Of the run. A smaller saving would be shown as 0.0%.
-const SMALLEST_SHARE: f64 = 0.0005;
+pub(super) const SMALLEST_SHARE: f64 = 0.0005;
 const INDENT: &str = "   ";
 
 impl Explainer<'_> {
@@ -24,6 +24,16 @@ impl Explainer<'_> {
         }
     }
 
+    /// `Data cache misses at graph.c:17 in search`
+    pub(super) fn title(&self, fix: &Fix) -> String {
+        format!("{} {}", wording::capitalised(wording::of(fix.category).name), self.site(fix))
+    }
+
+    pub(super) fn reason(&self, fix: &Fix) -> String {
+        let meaning = wording::of(fix.category).meaning;
+        self.evidence(fix).map_or(meaning.to_owned(), |evidence| format!("{meaning} {evidence}"))
+    }
+
     /// The nodes of the instructions that a fix covers.
     fn covered(&self, fix: &Fix) -> Vec<NodeId> {
         let here = self.location(fix.location);
@@ -32,7 +42,8 @@ impl Explainer<'_> {
                 && (fix.extent == Extent::Function || (other.file, other.line) == (here.file, here.line))
                 && (fix.extent != Extent::Instruction || other.address == here.address)
         };
-        self.profile.nodes().filter(|(_, node)| is_covered(self.location(node.location))).map(|(id, _)| id).collect()
+        let covered: Vec<_> = self.profile.locations().map(|(_, location)| is_covered(location)).collect();
+        self.profile.nodes().filter(|(_, node)| covered[node.location.index()]).map(|(id, _)| id).collect()
     }
 
     pub(super) fn remedy(&self, fix: &Fix) -> String {
@@ -77,7 +88,7 @@ impl Explainer<'_> {
     }
 }
 
-impl<'p> Page<'_, 'p> {
+impl Page<'_, '_> {
     pub(super) fn advice(&mut self) {
         let ranking = &self.of.ranking;
         self.heading("What to fix");
@@ -90,22 +101,27 @@ impl<'p> Page<'_, 'p> {
             self.text += if position > 0 { "\n" } else { "" };
             self.fix(fix);
         }
-        let is_leading = |pair: &&Pair| pair.fixes.iter().all(|fix| ranking.leading.contains(fix));
-        let sentences: Vec<_> = ranking.pairs.iter().filter(is_leading).filter_map(|it| self.relation(it)).collect();
-        for sentence in sentences.into_iter().take(MOST_PAIRS).chain(self.spread()).chain(self.sheer_work()) {
+        for sentence in self.remarks() {
             self.text += "\n";
             self.prose("", &sentence);
         }
     }
 
+    /// How the leading fixes bear on each other, and what they leave.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let ranking = &self.of.ranking;
+        let is_leading = |pair: &&Pair| pair.fixes.iter().all(|fix| ranking.leading.contains(fix));
+        let sentences = ranking.pairs.iter().filter(is_leading).filter_map(|pair| self.relation(pair));
+        sentences.take(MOST_PAIRS).chain(self.spread()).chain(self.sheer_work()).collect()
+    }
+
     fn fix(&mut self, index: usize) {
         let (of, fix) = (self.of, &self.of.found.fixes[index]);
-        let (words, location) = (wording::of(fix.category), of.location(fix.location));
         let label = format!("{}. ", of.ranking.number(index));
-        self.styled(&label, &format!("{} {}", wording::capitalised(words.name), of.site(fix)), BOLD);
-        self.excerpt("", location);
+        self.styled(&label, &of.title(fix), BOLD);
+        self.excerpt("", of.location(fix.location));
         if let Some(caller) = self.own_code_above(fix) {
-            self.excerpt("reached from ", caller);
+            self.excerpt("reached from ", of.location(caller));
         }
         let gain = match of.ranking.needed_by(index) {
             Some((other, pair)) => format!(
@@ -118,7 +134,7 @@ impl<'p> Page<'_, 'p> {
         };
         let doubt = if fix.saving.value > 0.0 && !fix.saving.is_significant() { ", on few samples" } else { "" };
         self.styled("   Gain: ", &format!("{gain}{doubt}."), BOLD);
-        self.prose("   Why:  ", format!("{} {}", words.meaning, of.evidence(fix).unwrap_or_default()).trim_end());
+        self.prose("   Why:  ", &of.reason(fix));
         self.prose("   Try:  ", &of.remedy(fix));
     }
 
@@ -135,7 +151,7 @@ impl<'p> Page<'_, 'p> {
     }
 
     /// For a fix in a library, the nearest line of the user's own on its heaviest stack.
-    fn own_code_above(&mut self, fix: &Fix) -> Option<&'p Location> {
+    pub(super) fn own_code_above(&mut self, fix: &Fix) -> Option<LocationId> {
         let profile = self.of.profile;
         let nodes = profile.nodes().filter(|(_, node)| node.location == fix.location);
         let (heaviest, _) = nodes.max_by_key(|(id, _)| profile.self_costs(profile.default_metric())[id.index()])?;
@@ -144,7 +160,7 @@ impl<'p> Page<'_, 'p> {
             !path.starts_with("/usr/") && !path.contains("/.cargo/") && self.sources.line(path, location.line).is_some()
         };
         let own = profile.stack(heaviest).find(|&node| is_own(profile.location_of(node)))?;
-        (own != heaviest).then(|| profile.location_of(own))
+        (own != heaviest).then(|| profile.node(own).location)
     }
 
     fn relation(&self, pair: &Pair) -> Option<String> {

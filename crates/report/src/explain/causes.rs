@@ -126,9 +126,7 @@ impl Page<'_, '_> {
 
     pub(super) fn matrix(&mut self) {
         let (breakdown, cycles) = (&self.of.breakdown, self.of.breakdown.cycles.value);
-        let mut pairs = terms(breakdown);
-        pairs.retain(|(set, _)| set.size() == 2);
-        if pairs.is_empty() {
+        if !terms(breakdown).iter().any(|(set, _)| set.size() == 2) {
             return;
         }
         self.heading("How the causes interact");
@@ -153,9 +151,15 @@ impl Page<'_, '_> {
             table.push([Cell(row.name().to_owned(), BOLD)].into_iter().chain(cells).collect(), Vec::new());
         }
         self.text += &table.render(self.colour);
-        let sentences: Vec<_> = pairs.into_iter().filter_map(|(set, cost)| self.interplay(set, cost)).collect();
+        let sentences = self.interplays();
         self.text += if sentences.is_empty() { "" } else { "\n" };
-        sentences.iter().take(MOST_SENTENCES).for_each(|sentence| self.prose("- ", sentence));
+        sentences.iter().for_each(|sentence| self.prose("- ", sentence));
+    }
+
+    /// A sentence on each of the strongest interactions between two causes.
+    pub(super) fn interplays(&self) -> Vec<String> {
+        let pairs = terms(&self.of.breakdown).into_iter().filter(|(set, _)| set.size() == 2);
+        pairs.filter_map(|(set, cost)| self.interplay(set, cost)).take(MOST_SENTENCES).collect()
     }
 
     fn interplay(&self, pair: Categories, interaction: Estimate) -> Option<String> {

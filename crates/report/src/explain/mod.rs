@@ -2,6 +2,7 @@
 
 mod advice;
 mod causes;
+mod findings;
 mod fixes;
 mod json;
 mod slack;
@@ -14,6 +15,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 use whyslow_profile::{Breakdown, Estimate, Explanation, FunctionId, Location, LocationId, Profile, TopDown};
 
+pub(crate) use self::findings::Findings;
 use self::fixes::Ranking;
 use crate::source::Sources;
 use crate::summary::title;

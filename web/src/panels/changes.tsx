@@ -1,0 +1,185 @@
+// Two profiles side by side.
+
+import { useMemo } from "preact/hooks";
+import { type Panel, usePage } from "../context";
+import { BOTTLENECKS, bottleneckShares } from "../data/breakdown";
+import type { ChangedMetric, Changes, Pair, Unit } from "../data/payload";
+import { search } from "../data/search";
+import { fraction, largest, upTo } from "../data/util";
+import { amount, baseName, counted, growth, signed, times } from "../format";
+import { Card, Legend, Link, Note, Warnings } from "../parts/basics";
+import { Table, type TableColumn } from "../parts/table";
+import { TopDownBar } from "../parts/topdown";
+import { ChangedFlame } from "./changed-flame";
+
+export const changes: Panel = {
+  id: "changes",
+  title: "Changes",
+  appears: (_, contents) => contents.changes !== null,
+  View: Comparison,
+  withoutStrip: true,
+};
+
+const SIDES = ["Old", "New"];
+
+export interface Compared {
+  changes: Changes;
+  metric: ChangedMetric;
+  unit: Unit;
+}
+
+function Comparison() {
+  const { contents, profile, metric: chosen } = usePage();
+  const changes = contents.changes!;
+  const unitOf = ({ name }: ChangedMetric) => profile.metrics[profile.metric(name)!]!.unit;
+  const metric = changes.metrics.find(({ name }) => name === profile.metrics[chosen]!.name) ?? changes.metrics[0]!;
+  const compared = { changes, metric, unit: unitOf(metric) };
+  const [old, now] = metric.totals;
+  const isTime = metric.name === "cycles" || compared.unit === "nanoseconds";
+  return (
+    <>
+      <p class="headline">
+        {old === now ? `There is no change in ${metric.name}` : `The change in ${metric.name} is `}
+        {old !== now && <b class={mood(now - old, metric.margin)}>{growth(old, now)}</b>}
+        {old !== now && Math.abs(now - old) <= metric.margin
+          ? ", which is inside the sampling interval."
+          : isTime && now > 0 && old / now >= 1.05
+            ? `: the new run is ${times(old / now)} as fast.`
+            : "."}
+      </p>
+      <Warnings warnings={changes.warnings} />
+      <div class="columns even">
+        <Card title="Totals">
+          <Table
+            rows={changes.metrics}
+            selected={metric}
+            columns={[
+              { title: "Metric", class: "main", cell: ({ name }) => <Link to={{ metric: name }}>{name}</Link> },
+              ...SIDES.map((title, side): TableColumn<ChangedMetric> => {
+                return { title, cell: (it) => amount(it.totals[side]!, unitOf(it)) };
+              }),
+              { title: "Change", class: "minor", cell: (it) => signed(it.totals[1] - it.totals[0], unitOf(it)) },
+              { title: "", class: "margin", cell: (it) => it.margin > 0 && `±${amount(it.margin, unitOf(it))}` },
+              {
+                title: "",
+                cell: ({ totals, margin }) => <b class={mood(totals[1] - totals[0], margin)}>{growth(...totals)}</b>,
+              },
+            ]}
+          />
+        </Card>
+        <Runs />
+      </div>
+      <ChangedFlame {...compared} />
+      <ChangedFunctions {...compared} />
+    </>
+  );
+}
+
+const mood = (change: number, margin: number) => (Math.abs(change) <= margin ? "" : change > 0 ? "worse" : "better");
+
+function Runs() {
+  const { profiles } = usePage().contents;
+  const longest = largest(profiles.map(({ findings }) => findings?.whole.cycles[0] ?? 0));
+  return (
+    <Card title="The runs" aside={longest > 0 && "Top-Down, to scale"}>
+      {profiles.map(({ overview, findings }, side) => (
+        <div key={side} class="run">
+          <p>
+            <Link
+              to={{ tab: "verdict", side: side === 0 ? "old" : "", fn: "", at: "", zoom: "", focus: "", scope: "" }}
+            >
+              <b>{SIDES[side]}</b>
+            </Link>{" "}
+            {overview.title}
+          </p>
+          {findings && (
+            <div style={{ width: `${100 * fraction(findings.whole.cycles[0], longest)}%` }}>
+              <TopDownBar large cycles={bottleneckShares(findings, findings.whole)} />
+            </div>
+          )}
+        </div>
+      ))}
+      {longest > 0 && <Legend items={BOTTLENECKS} />}
+    </Card>
+  );
+}
+
+function ChangedFunctions({ changes, metric, unit }: Compared) {
+  const { contents, state } = usePage();
+  const { reader } = contents;
+  const { own, total, margins, pairing } = useMemo(
+    () => ({
+      own: metric.own.map((column) => reader.numbers(column)) as Pair<Float64Array>,
+      total: metric.total.map((column) => reader.numbers(column)) as Pair<Float64Array>,
+      margins: reader.numbers(metric.margins),
+      pairing: changes.pairing.map((column) => reader.indices(column)),
+    }),
+    [reader, changes, metric],
+  );
+  const change = ([old, now]: Pair<Float64Array>, id: number) => now[id]! - old[id]!;
+  const rows = useMemo(() => {
+    const matches = search(changes.functions, state.search);
+    const ids = upTo(margins.length).filter((id) => (change(own, id) || change(total, id)) && (matches?.[id] ?? true));
+    // As in the terminal, changes that sampling would explain come last.
+    const isClear = (id: number) => Number(Math.abs(change(own, id)) > margins[id]!);
+    const size = (id: number) => Math.abs(change(own, id));
+    return ids.sort((first, second) => isClear(second) - isClear(first) || size(second) - size(first));
+  }, [changes, own, total, margins, state.search]);
+  const most = largest(rows.map((id) => Math.abs(change(own, id))));
+
+  const name = (id: number) => {
+    const { name, short, was, mark, origin } = changes.functions[id]!;
+    const side = mark === "gone" ? 0 : 1;
+    const to = {
+      tab: "functions",
+      side: side ? "" : "old",
+      fn: pairing[side]!.indexOf(id),
+      at: "",
+      zoom: "",
+      focus: "",
+    };
+    return (
+      <>
+        <Link to={to} class="name" title={name}>
+          {short ?? name}
+        </Link>{" "}
+        {mark && <span class="badge">{mark}</span>} <small>{was ? `was ${was}` : baseName(origin)}</small>
+      </>
+    );
+  };
+  const bar = (id: number) => {
+    const size = 50 * fraction(Math.abs(change(own, id)), most);
+    const [left, colour] = change(own, id) > 0 ? [50, "--worse"] : [50 - size, "--better"];
+    return (
+      <span class="bar" style={{ color: `var(${colour})` }}>
+        <i style={{ left: `${left}%`, width: `${size}%` }} />
+      </span>
+    );
+  };
+  return (
+    <Card title="Functions" aside={`${counted(rows.length, "function")} changed`}>
+      <Table
+        rows={rows}
+        sortKey="order"
+        limit={50}
+        columns={[
+          { title: "Function", class: "main", cell: name, sortBy: (id) => changes.functions[id]!.name.toLowerCase() },
+          ...SIDES.map((title, side): TableColumn<number> => {
+            const cost = (id: number) => own[side]![id]!;
+            return { title: `${title} self`, class: "minor", sortBy: cost, cell: (id) => amount(cost(id), unit) };
+          }),
+          {
+            title: "Change",
+            sortBy: (id) => change(own, id),
+            cell: (id) => <b class={mood(change(own, id), margins[id]!)}>{signed(change(own, id), unit)}</b>,
+          },
+          { title: "", class: "margin", cell: (id) => margins[id]! > 0 && `±${amount(margins[id]!, unit)}` },
+          { title: "", class: "graphic minor", cell: bar },
+          { title: "", class: "minor", cell: (id) => growth(own[0][id]!, own[1][id]!) },
+          { title: "With callees", sortBy: (id) => change(total, id), cell: (id) => signed(change(total, id), unit) },
+        ]}
+      />
+      {metric.margin > 0 && <Note>A change without colour is inside its 95% interval.</Note>}
+    </Card>
+  );
+}
