@@ -6,6 +6,7 @@
 
 mod batch;
 mod cache;
+mod front_end;
 mod line_map;
 mod mapping;
 mod memory;
@@ -20,6 +21,7 @@ mod tlb;
 mod tlb_sets;
 
 pub use batch::{BatchModel, Record};
+pub use front_end::{Foresight, FrontEnd, Half, WrongPath};
 pub use memory::MemoryModel;
-pub use predictor::{BranchSite, BtbSite, FETCH_WORD, Predictor, SharedWord};
+pub use predictor::{BranchSite, BtbIndex, BtbSite, FETCH_WORD, Predictor, SharedWord};
 pub use stalls::{Misses, Served};

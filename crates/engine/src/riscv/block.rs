@@ -7,12 +7,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use whyslow_guest::{Exception, Memory};
 use whyslow_isa::riscv::{self, Insn, Kind};
 use whyslow_isa::{Control, Op, Xlen};
-use whyslow_machine::runtime::Misses;
+use whyslow_machine::runtime::{FrontEnd, Misses};
 use whyslow_machine::{Beyond, Carry, Edge, Machine, Plan};
 use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
 
 use super::code_pages::CodePages;
-use super::front_end::{EntryMisses, FrontEnd, WrongPathMisses};
+use super::front_end::{EntryMisses, WrongPathMisses};
 use super::probe_choice::probed_ops;
 use crate::functions::FunctionMap;
 use crate::triggers::{Mark, Triggers};
@@ -342,6 +342,7 @@ impl Blocks {
         let target = direct_target(&insns[insns.len() - 1], end, self.xlen);
         let op_at = &|address| decode_at(address, self.xlen, memory).ok().map(|insn| insn.op());
         let plan = self.machine.plan_within(pc, &ops, &entry, Beyond { target, op_at });
+        let front_end = FrontEnd::of(pc, &insns, &self.machine, &|address| decode_at(address, self.xlen, memory).ok());
         let probed = self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift));
         let lines: Vec<u64> = self.fetch_line_shift.map_or_else(Vec::new, |shift| {
             (pc >> shift..=(end - 1) >> shift).map(|line| pc.max(line << shift)).collect()
@@ -364,7 +365,7 @@ impl Blocks {
             plan,
             probes: Vec::new(),
             lines: Vec::new(),
-            front_end: FrontEnd::default(),
+            front_end,
             wrong_path_slot: 0,
             variable_slots: Vec::new(),
             not_taken: ExitSlots::default(),
@@ -376,7 +377,6 @@ impl Blocks {
             cut_short: Vec::new(),
             function_range,
         };
-        block.front_end = FrontEnd::of(&block, &self.machine, self.xlen, memory);
         let (falls, jumps) = (block.can_fall(), block.can_jump());
         let mut lay_out = |mut next: u32| {
             let mut take = |slots: u32| {

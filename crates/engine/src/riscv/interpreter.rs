@@ -4,12 +4,12 @@ use whyslow_guest::{Exception, Hart, Memory};
 use whyslow_isa::Control;
 use whyslow_isa::riscv::{Insn, Kind, Precision};
 use whyslow_machine::Carry;
-use whyslow_machine::runtime::{Misses, Record, Served};
+use whyslow_machine::runtime::{BtbIndex, Foresight, Misses, Record, Served};
 use whyslow_stacks::Site;
 
 use super::block::BlockId;
 use super::core::{Core, SP};
-use super::front_end::{EntryMisses, Half, WrongPathMisses};
+use super::front_end::{EntryMisses, WrongPathMisses};
 use super::semantics;
 
 /// The alternate link register. Its callees are millicode, which may return with another stack pointer.
@@ -187,47 +187,26 @@ impl Core {
 
     fn predict(&mut self, id: BlockId, taken: bool) {
         let block = &self.blocks[id];
-        let (pc, target, predictor) = (block.last_pc(), self.hart.pc, &mut self.predictor);
-        predictor.mispredicted = false;
-        let (mut foreseen, target_known) = match block.control {
-            Control::None | Control::Trap => return,
-            _ if !taken && block.front_end.shares_prediction && predictor.upper_owns(block.end - 2) => return,
-            Control::Branch => {
-                (predictor.branch(block.end - 2, block.last().imm < 0, taken), !taken || predictor.direct_jump(pc))
+        let btb = if block.can_jump() { self.predictor.btb_index(block.last_pc()) } else { BtbIndex::default() };
+        match self.predictor.foresee(&block.front_end, btb, taken, self.hart.pc) {
+            Foresight::Right => {}
+            Foresight::TargetMiss => {
+                self.stacks.counters()[block.taken.target_misses as usize] += 1;
+                self.cycles += u64::from(block.plan.taken.target_miss_penalty);
             }
-            Control::Jump | Control::Call => (true, predictor.direct_jump(pc)),
-            Control::IndirectJump | Control::IndirectCall => (predictor.indirect_jump(pc, target), true),
-            Control::Return => (predictor.return_to(target, (!block.front_end.hidden_from_btb).then_some(pc)), true),
-        };
-        if let Some(period) = block.front_end.race_period {
-            foreseen &= predictor.race(pc, period, taken);
-        }
-        if let Some(half) = block.front_end.shared_entry.filter(|_| taken) {
-            foreseen &= predictor.claim_word(block.end - 2, half == Half::Upper);
-        }
-        if matches!(block.control, Control::Call | Control::IndirectCall) {
-            predictor.push_return(block.end);
-        }
-        if !foreseen {
-            predictor.mispredicted = true;
-            let (edge, slots) = block.exit(taken);
-            self.stacks.counters()[slots.foreseen as usize] -= 1;
-            self.stacks.counters()[slots.mispredicts() as usize] += 1;
-            self.cycles += u64::from(edge.mispredict_penalty);
-            self.follow_wrong_path(id, taken);
-        } else if !target_known {
-            self.stacks.counters()[block.taken.target_misses as usize] += 1;
-            self.cycles += u64::from(block.plan.taken.target_miss_penalty);
+            Foresight::Wrong => {
+                let (edge, slots) = block.exit(taken);
+                self.stacks.counters()[slots.foreseen as usize] -= 1;
+                self.stacks.counters()[slots.mispredicts() as usize] += 1;
+                self.cycles += u64::from(edge.mispredict_penalty);
+                self.fetch_wrong_path(id, taken);
+            }
         }
     }
 
-    fn follow_wrong_path(&mut self, id: BlockId, taken: bool) {
+    fn fetch_wrong_path(&mut self, id: BlockId, taken: bool) {
         let block = &self.blocks[id];
         let path = &block.front_end.wrong_paths[usize::from(taken)];
-        path.calls.iter().for_each(|&address| self.predictor.push_return(address));
-        if path.returns {
-            self.predictor.pop_return();
-        }
         if let Some(address) = path.line {
             let last_line = block.lines.len() - 1;
             let counts = self.stacks.counters()[block.wrong_path_slot as usize..].as_mut_ptr();

@@ -71,7 +71,7 @@ impl MemoryModel {
     }
 
     /// For a paged program whose code never reads the maps.
-    pub(super) fn unprobed(machine: &Machine) -> io::Result<Self> {
+    pub fn unprobed(machine: &Machine) -> io::Result<Self> {
         Self::placed(machine, true, [Placement::Anywhere; 2])
     }
 
@@ -122,10 +122,18 @@ impl MemoryModel {
         self.fetch.as_mut()?.raw(&self.outer)
     }
 
+    #[inline]
     pub fn holds_data(&self, address: u64) -> bool {
         self.data
             .as_ref()
             .is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
+    }
+
+    /// The byte of the line that an access of this kind would use.
+    #[inline(always)]
+    pub fn line_state(&self, address: u64, kind: u64) -> u8 {
+        let side = if kind == Record::FETCH { &self.fetch } else { &self.data };
+        side.as_ref().and_then(|side| Some(side.map.get(side.map.line(address)?))).unwrap_or(u8::MAX)
     }
 
     pub fn load_threshold(&self) -> u8 {
@@ -156,7 +164,25 @@ impl MemoryModel {
     #[inline(always)]
     pub fn serve(&mut self, address: u64, kind: u64, misses: &mut Misses) -> Served {
         let side = if kind == Record::FETCH { &mut self.fetch } else { &mut self.data };
-        side.as_mut().map_or(Served::HIT, |side| side.access(address, kind, &mut self.outer, misses))
+        side.as_mut().map_or(Served::HIT, |side| side.access::<true>(address, kind, &mut self.outer, misses))
+    }
+
+    /// As [`MemoryModel::serve`], for an access that bypasses the TLBs, as firmware's do.
+    #[inline(always)]
+    pub fn serve_untranslated(&mut self, address: u64, kind: u64, misses: &mut Misses) -> Served {
+        let side = if kind == Record::FETCH { &mut self.fetch } else { &mut self.data };
+        side.as_mut().map_or(Served::HIT, |side| side.access::<false>(address, kind, &mut self.outer, misses))
+    }
+
+    /// The bits that a line's byte has if an access of this kind changes nothing, for a caller that mixes translated
+    /// accesses with others and so cannot use a threshold.
+    pub fn settled_bits(&self, kind: u64, is_translated: bool) -> u8 {
+        let bits = match kind {
+            Record::FETCH => self.fetch_threshold(),
+            Record::STORE => self.store_threshold(),
+            _ => self.load_threshold(),
+        };
+        if is_translated { bits } else { bits & !REFERENCED }
     }
 
     /// As [`MemoryModel::serve`], for an access that is known to miss the first level. It bypasses that.
@@ -238,11 +264,18 @@ impl Side {
     }
 
     #[inline(always)]
-    fn access(&mut self, address: u64, kind: u64, outer: &mut Outer, misses: &mut Misses) -> Served {
+    fn access<const TRANSLATED: bool>(
+        &mut self,
+        address: u64,
+        kind: u64,
+        outer: &mut Outer,
+        misses: &mut Misses,
+    ) -> Served {
         let Some(line) = self.map.line(address) else { return Served::HIT };
         let state = self.map.get(line);
         // The TLB goes first: its wide loads would wait for the cache's narrow stores to the same bytes.
-        let mut outcome = kind as Outcome + self.translate(line, state, address, kind, outer);
+        let mut outcome =
+            kind as Outcome + if TRANSLATED { self.translate(line, state, address, kind, outer) } else { 0 };
         let mut writeback_cycles = 0;
         if let Some(level) = &mut self.cache {
             let dirty = if kind == Record::STORE { self.dirty } else { 0 };

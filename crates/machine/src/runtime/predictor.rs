@@ -33,6 +33,10 @@ pub struct BtbSite {
     pub target: u64,
 }
 
+/// Which [`BtbSite`] a jump has. Jumps are numbered from 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BtbIndex(pub u32);
+
 /// The state of a fetch word in which two jumps end. Taking the lower one zeroes it.
 #[repr(C, align(4))]
 #[derive(Debug, Default)]
@@ -63,7 +67,7 @@ pub struct Predictor {
     hash_bits: u32,
     /// The hash of the history, xor-ed with each possible value of the address bits that it overlaps.
     tables: *const [u8; TABLE_BYTES],
-    btb_sites: FxHashMap<u64, *mut BtbSite>,
+    btb_sites: FxHashMap<u64, BtbIndex>,
     /// The BTB's records, the shared words, the tables and the counters. On x86-64 all have 31-bit addresses.
     mapping: Mapping,
 }
@@ -107,6 +111,7 @@ impl Predictor {
     }
 
     /// The counters of the branch whose last halfword is at `address`.
+    #[inline]
     pub fn site(&self, address: u64) -> BranchSite {
         let word = (address / FETCH_WORD) as usize;
         let index = (word ^ (word >> self.index_bits & 3)) & ((1 << self.index_bits) - 1);
@@ -120,11 +125,23 @@ impl Predictor {
 
     /// The BTB's record of the jump at `pc`. It stays where it is as long as the predictor.
     pub fn btb_site(&mut self, pc: u64) -> *mut BtbSite {
-        let fresh = self.mapping.start().cast::<BtbSite>().wrapping_add(self.btb_sites.len() % BTB_SITES);
+        let jump = self.btb_index(pc);
+        self.btb_record(jump)
+    }
+
+    /// Numbers the jump at `pc`. A caller may number all jumps itself instead.
+    pub fn btb_index(&mut self, pc: u64) -> BtbIndex {
+        let fresh = BtbIndex(self.btb_sites.len() as u32);
         *self.btb_sites.entry(pc).or_insert(fresh)
     }
 
+    #[inline]
+    fn btb_record(&self, jump: BtbIndex) -> *mut BtbSite {
+        self.mapping.start().cast::<BtbSite>().wrapping_add(jump.0 as usize % BTB_SITES)
+    }
+
     /// Learns the outcome of the branch whose last halfword is at `address`. Returns whether it was foreseen.
+    #[inline]
     pub fn branch(&mut self, address: u64, backward: bool, taken: bool) -> bool {
         let counter_bits = match self.description.direction {
             Direction::NotTaken => return !taken,
@@ -142,20 +159,23 @@ impl Predictor {
         predicted == taken
     }
 
-    /// Whether the BTB held the taken branch or direct jump at `pc`. It does afterwards.
-    pub fn direct_jump(&mut self, pc: u64) -> bool {
-        self.look_up(pc).0
+    /// Whether the BTB held this taken branch or direct jump. It does afterwards.
+    #[inline]
+    pub fn direct_jump(&mut self, jump: BtbIndex) -> bool {
+        self.look_up(jump).0
     }
 
-    /// Whether the BTB held the jump at `pc` with this target. It does afterwards.
-    pub fn indirect_jump(&mut self, pc: u64, target: u64) -> bool {
-        let (held, site) = self.look_up(pc);
+    /// Whether the BTB held this jump with this target. It does afterwards.
+    #[inline]
+    pub fn indirect_jump(&mut self, jump: BtbIndex, target: u64) -> bool {
+        let (held, site) = self.look_up(jump);
         held & (std::mem::replace(&mut site.target, target) == target)
     }
 
-    fn look_up(&mut self, pc: u64) -> (bool, &mut BtbSite) {
+    #[inline]
+    fn look_up(&mut self, jump: BtbIndex) -> (bool, &mut BtbSite) {
         // SAFETY: the record lies in our mapping, where zeros are a valid value, and `&mut self` excludes other users.
-        let site = unsafe { &mut *self.btb_site(pc) };
+        let site = unsafe { &mut *self.btb_record(jump) };
         let held = self.btb_clock < site.expiry;
         if !held {
             self.btb_clock += 1;
@@ -214,6 +234,7 @@ impl Predictor {
         self.history = self.history << 1 & 0xff;
     }
 
+    #[inline]
     pub fn push_return(&mut self, address: u64) {
         self.return_top = self.return_top.wrapping_add(1);
         self.returns[usize::from(self.return_top)] = address as u32;
@@ -221,16 +242,18 @@ impl Predictor {
     }
 
     /// The low half of the newest return address, or 0 if the stack is empty.
+    #[inline]
     pub fn pop_return(&mut self) -> u32 {
         let newest = std::mem::take(&mut self.returns[usize::from(self.return_top)]);
         self.return_top = self.return_top.wrapping_sub(1);
         newest
     }
 
-    /// Whether a return to `target` was foreseen. With the stack empty it is an indirect jump at `btb_pc`, if any.
-    pub fn return_to(&mut self, target: u64, btb_pc: Option<u64>) -> bool {
+    /// Whether a return to `target` was foreseen. With the stack empty it is the indirect `jump`, if any.
+    #[inline]
+    pub fn return_to(&mut self, target: u64, jump: Option<BtbIndex>) -> bool {
         let newest = self.pop_return();
-        newest == target as u32 || newest == 0 && btb_pc.is_some_and(|pc| self.indirect_jump(pc, target))
+        newest == target as u32 || newest == 0 && jump.is_some_and(|jump| self.indirect_jump(jump, target))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-use super::Predictor;
+use super::{BtbIndex, Predictor};
 use crate::description::{self, Direction, Machine};
 
 fn predictor(direction: Direction) -> Predictor {
@@ -66,9 +66,9 @@ fn the_btb_is_a_queue_of_jumps_and_their_last_targets() {
             queue.truncate(4);
         }
         if pc < 3 {
-            assert_eq!(model.direct_jump(pc), held.is_some());
+            assert_eq!(model.direct_jump(BtbIndex(pc as u32)), held.is_some());
         } else {
-            assert_eq!(model.indirect_jump(pc, target), held == Some(target));
+            assert_eq!(model.indirect_jump(BtbIndex(pc as u32), target), held == Some(target));
         }
     }
 }
@@ -93,9 +93,9 @@ fn the_return_stack_forgets_the_oldest_calls() {
 #[test]
 fn only_an_empty_return_stack_leaves_returns_to_the_btb() {
     let mut model = predictor(Direction::NotTaken);
-    assert_eq!([Some(8), Some(8), None].map(|btb_pc| model.return_to(0x100, btb_pc)), [false, true, false]);
+    assert_eq!([Some(8), Some(8), None].map(|jump| model.return_to(0x100, jump.map(BtbIndex))), [false, true, false]);
     model.push_return(0x200);
-    assert!(!model.return_to(0x100, Some(8)));
+    assert!(!model.return_to(0x100, Some(BtbIndex(8))));
 }
 
 #[test]

@@ -9,12 +9,11 @@ use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, CL, EAX, ECX, RAX, RCX};
 use whyslow_machine::Direction;
-use whyslow_machine::runtime::{BtbSite, Predictor, SharedWord};
+use whyslow_machine::runtime::{BtbSite, Half, Predictor, SharedWord};
 
 use super::emitter::Emitter;
 use super::layout::{CORE, CORE_BIAS, HISTORY, core_field, slot};
 use crate::riscv::Core;
-use crate::riscv::front_end::Half;
 use crate::x64::{absolute, at, indexed};
 
 fn predictor_field(offset: usize) -> MemoryOperand {
