@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 /// The library of the crate `whyslow-NAME`. Cargo builds it with the program, because the program depends on that crate.
-#[expect(dead_code, reason = "no command loads one yet")]
 pub fn find(name: &str) -> anyhow::Result<PathBuf> {
     let file = format!("libwhyslow_{}.so", name.replace('-', "_"));
     let program = env::current_exe().context("cannot find whyslow's own file")?;

@@ -8,6 +8,7 @@ mod machine;
 mod output;
 mod page;
 mod progress;
+mod qemu;
 mod report;
 mod run;
 mod trace;
@@ -39,6 +40,8 @@ enum Command {
     View(view::Args),
     /// Write a profile as a page or a flame graph, or in another tool's format
     Export(export::Args),
+    /// Profile a whole system in QEMU on a described machine: firmware, kernel and user space
+    Qemu(qemu::Args),
     /// List the machines, print one, or calibrate this computer
     Machine(machine::Args),
     /// Profile a simulator's trace: a commit log, a FireSim trace or a waveform
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::main(args),
         Command::View(args) => view::main(args),
         Command::Export(args) => export::main(args),
+        Command::Qemu(args) => qemu::main(args),
         Command::Machine(args) => machine::main(args),
         Command::Trace(args) => trace::main(args),
     };

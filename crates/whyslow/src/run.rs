@@ -11,6 +11,7 @@ use anyhow::{Context, bail};
 use clap::{ValueEnum, value_parser};
 use whyslow_engine::{Analysis, Ideal, Options, Stitch, Trigger};
 use whyslow_guest::elf;
+use whyslow_isa::Isa;
 use whyslow_machine::Machine;
 
 use crate::output::tell;
@@ -93,7 +94,12 @@ enum Detail {
 
 /// Ends the process with the program's status.
 pub fn main(args: Args) -> ! {
-    let status = profile(args).unwrap_or_else(|error| {
+    exit_with(profile(args))
+}
+
+/// Ends the process with the status of a program that it has run, or with its own failure.
+pub fn exit_with(status: anyhow::Result<i32>) -> ! {
+    let status = status.unwrap_or_else(|error| {
         tell(&format!("whyslow: {error:#}\n"));
         OWN_FAILURE
     });
@@ -102,19 +108,7 @@ pub fn main(args: Args) -> ! {
 
 fn profile(args: Args) -> anyhow::Result<i32> {
     let program = elf::inspect(&args.command[0])?;
-    let name = args.machine.as_deref().map_or_else(|| Machine::default_for(program.isa), Ok)?;
-    let machine = Machine::load(name, &args.set)?;
-    if machine.isa != program.isa {
-        let (path, isa) = (program.path.display(), program.isa);
-        let only_width_differs = ![isa, machine.isa].contains(&whyslow_isa::Isa::X86_64);
-        let change = format!(", or change this one with --set isa=rv{}", isa.xlen().bits());
-        bail!(
-            "{path} is an {isa} program and {name} is an {} machine; choose another with -m \
-             (see `whyslow machine list`){}",
-            machine.isa,
-            if only_width_differs { &change } else { "" }
-        );
-    }
+    let machine = load_machine(args.machine.as_deref(), &args.set, program.isa, &program.path)?;
     let output = check_output(&args.output, &program.path, "profile", "-o")?;
     let save_windows = args.save_windows.map(|path| start_recording(&path, &program.path)).transpose()?;
     let env = if args.clean_env {
@@ -173,6 +167,24 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     }
     tell(&summary);
     Ok(outcome.status.shell_code())
+}
+
+/// The named machine, or else the default one, for the code that `program` runs.
+pub fn load_machine(name: Option<&str>, overrides: &[String], isa: Isa, program: &Path) -> anyhow::Result<Machine> {
+    let name = name.map_or_else(|| Machine::default_for(isa), Ok)?;
+    let machine = Machine::load(name, overrides)?;
+    if machine.isa != isa {
+        let only_width_differs = ![isa, machine.isa].contains(&Isa::X86_64);
+        let change = format!(", or change this one with --set isa=rv{}", isa.xlen().bits());
+        bail!(
+            "{} is an {isa} program and {name} is an {} machine; choose another with -m \
+             (see `whyslow machine list`){}",
+            program.display(),
+            machine.isa,
+            if only_width_differs { &change } else { "" }
+        );
+    }
+    Ok(machine)
 }
 
 /// Makes the empty file that the windows are added to.
