@@ -1,25 +1,34 @@
-//! Other tools' profile formats.
+//! Other tools' profile formats, in and out.
 //!
-//! Each function writes a [`Profile`](whyslow_profile::Profile) to a writer, which the caller buffers. Totals and
-//! function names are the ones that whyslow's own reports show, except for characters that a format cannot hold.
-//! `metric` is an index into the profile's metrics. Folded stacks hold that one alone; the other formats hold all,
-//! and their readers show that one first.
+//! [`load`] and [`from_bytes`] read any of them, or a whyslow profile, and tell which by its content. They take time and
+//! memory in proportion to the input, and refuse a damaged one with the position and the cause.
+//!
+//! Each `write_` function writes a [`Profile`](whyslow_profile::Profile) to a writer, which the caller buffers. Totals
+//! and function names are the ones that whyslow's own reports show, except for characters that a format cannot hold.
+//! `metric` is an index into the profile's metrics. pprof and Callgrind hold all metrics, and their readers show that
+//! one first; the other formats hold that one alone.
 
 #![warn(missing_docs)]
 
+mod binaries;
 mod callgrind;
+mod columns;
+mod error;
 mod folded;
+mod limits;
+mod lines;
+mod load;
+mod perf;
 mod pprof;
+mod recognise;
+mod tree;
+mod unpack;
 
 pub use callgrind::write_callgrind;
+pub use error::Error;
 pub use folded::write_folded;
+pub use load::{from_bytes, load};
 pub use pprof::write_pprof;
-pub use whyslow_profile::Error;
-
-/// Reads a profile.
-pub fn load(path: &std::path::Path) -> Result<whyslow_profile::Profile, Error> {
-    whyslow_profile::Profile::load(path)
-}
 
 /// `text` as a field of a line-based format: on one line, and never blank.
 fn single_line(text: &str) -> String {

@@ -3,7 +3,7 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// The name as the source spells it, with parameters for C++ and without the hash for Rust.
-pub(crate) fn full_name(symbol: &str) -> String {
+pub fn full_name(symbol: &str) -> String {
     demangle(symbol, &DemangleOptions::new().no_return_type(), "(…)")
 }
 

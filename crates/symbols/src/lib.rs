@@ -34,6 +34,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectSegment};
 
 pub use crate::debuginfod::Debuginfod;
+pub use crate::demangle::full_name as demangled;
 use crate::functions::FunctionTable;
 pub use crate::nearest::nearest_names;
 pub use crate::perf_map::PerfMap;
@@ -93,6 +94,16 @@ impl Image {
             functions: OnceLock::new(),
             source: OnceLock::new(),
         })
+    }
+
+    /// Calls its nameless code after `name`, as befits a copy that is kept under another.
+    pub fn called(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.elf.bytes
     }
 
     /// Asks `servers` for the debug files that this computer lacks, and returns warnings. It must come before any lookup.

@@ -25,6 +25,15 @@ struct Source {
 }
 
 impl PerfMap {
+    /// All of a finished map, if `path` is a readable file.
+    pub fn read(path: &Path) -> Option<Self> {
+        let mut map = Self::default();
+        map.follow(path).ok()?;
+        map.source.as_mut()?.offset = 0;
+        map.refresh();
+        Some(Self { source: None, ..map })
+    }
+
     /// Reads what is added to `path` from now on. What it holds already is from an earlier process with the same ID.
     /// The entries so far stay, since a forked child inherits their code.
     pub fn follow(&mut self, path: &Path) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! pprof's gzipped `profile.proto`. Ids count from 1, and strings are indices into a table.
+//! Writes pprof's format, gzipped.
 
 use std::io::{self, Write};
 
@@ -8,90 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use whyslow_profile::{FunctionId, LocationId, NodeId, Profile, StringId};
 
-#[derive(Message)]
-struct Pprof {
-    #[prost(message, repeated, tag = "1")]
-    sample_type: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    sample: Vec<Sample>,
-    #[prost(message, repeated, tag = "3")]
-    mapping: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    location: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    function: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    string_table: Vec<String>,
-    #[prost(int64, tag = "14")]
-    default_sample_type: i64,
-}
-
-#[derive(Message)]
-struct ValueType {
-    #[prost(int64, tag = "1")]
-    name: i64,
-    #[prost(int64, tag = "2")]
-    unit: i64,
-}
-
-#[derive(Message)]
-struct Sample {
-    /// Leaf first.
-    #[prost(uint64, repeated, tag = "1")]
-    location_id: Vec<u64>,
-    #[prost(int64, repeated, tag = "2")]
-    value: Vec<i64>,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "3")]
-    memory_limit: u64,
-    #[prost(int64, tag = "5")]
-    filename: i64,
-    #[prost(bool, tag = "7")]
-    has_functions: bool,
-    #[prost(bool, tag = "8")]
-    has_filenames: bool,
-    #[prost(bool, tag = "9")]
-    has_line_numbers: bool,
-    #[prost(bool, tag = "10")]
-    has_inline_frames: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    mapping_id: u64,
-    #[prost(uint64, tag = "3")]
-    address: u64,
-    /// Innermost first; all but the last were inlined.
-    #[prost(message, repeated, tag = "4")]
-    line: Vec<Line>,
-}
-
-#[derive(Clone, Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function_id: u64,
-    #[prost(int64, tag = "2")]
-    line: i64,
-}
-
-/// Has no `system_name`: pprof would shorten a name that equals it, and so merge overloads.
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(int64, tag = "2")]
-    name: i64,
-    #[prost(int64, tag = "4")]
-    filename: i64,
-}
+use super::schema::{Function, Line, Location, Mapping, Pprof, Sample, ValueType};
 
 /// Everything but the samples, interned.
 struct Tables<'a> {
@@ -117,7 +34,7 @@ impl<'a> Tables<'a> {
         };
         tables.string("");
         for metric in profile.metrics() {
-            let sample_type = ValueType { name: tables.string(&metric.name), unit: tables.string("count") };
+            let sample_type = ValueType { name: tables.string(&metric.name), unit: tables.string(metric.unit.name()) };
             tables.message.sample_type.push(sample_type);
         }
         tables.message.default_sample_type = tables.message.sample_type[metric].name;
@@ -151,6 +68,7 @@ impl<'a> Tables<'a> {
                 has_filenames: true,
                 has_line_numbers: true,
                 has_inline_frames: true,
+                ..Mapping::default()
             });
             id
         })
@@ -161,7 +79,8 @@ impl<'a> Tables<'a> {
         let filename = self.string(self.profile.string(file));
         *self.functions.entry((function, file)).or_insert_with(|| {
             let id = self.message.function.len() as u64 + 1;
-            self.message.function.push(Function { id, name, filename });
+            // With a `system_name` that equals the name, pprof would shorten it, and so merge overloads.
+            self.message.function.push(Function { id, name, filename, system_name: 0 });
             id
         })
     }
@@ -213,7 +132,8 @@ pub fn write_pprof(profile: &Profile, metric: usize, out: &mut dyn Write) -> io:
             (0..profile.metrics().len()).map(|metric| profile.self_costs(metric)[index] as i64).collect();
         if value.iter().any(|&cost| cost != 0) {
             let stack = std::iter::successors(Some(leaf), |frame| frame.caller.map(|caller| &frames[caller.index()]));
-            let sample = Sample { location_id: stack.map(|frame| frame.location_id).collect(), value };
+            let sample =
+                Sample { location_id: stack.map(|frame| frame.location_id).collect(), value, label: Vec::new() };
             out.write_all(&Pprof { sample: vec![sample], ..Pprof::default() }.encode_to_vec())?;
         }
     }

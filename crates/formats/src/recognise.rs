@@ -1,0 +1,87 @@
+//! Tells a file's format from its first bytes.
+
+use std::fmt;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::error::excerpt;
+use crate::{callgrind, folded, perf, pprof};
+
+/// How much of a file is looked at.
+pub const HEAD_BYTES: u64 = 64 << 10;
+pub const GZIP: &[u8] = b"\x1f\x8b";
+
+const UNPACK: &str = "it is compressed or an archive, so unpack it first";
+/// Files that get mistaken for profiles.
+const STRANGERS: [(&[u8], &str); 8] = [
+    (b"\x7fELF", "it is a program, so profile it with `whyslow run`"),
+    (b"PERFFILE", "it is from a perf older than 3.4, so convert it with `perf script`"),
+    (b"gmon", "it is gprof's"),
+    (GZIP, UNPACK),
+    (b"\x28\xb5\x2f\xfd", UNPACK),
+    (b"\xfd7zXZ", UNPACK),
+    (b"BZh9", UNPACK),
+    (b"PK\x03\x04", UNPACK),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Whyslow,
+    Pprof,
+    PerfData,
+    PerfScript,
+    Folded(folded::Counts),
+    Callgrind,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Whyslow => "a whyslow profile",
+            Self::Pprof => "pprof",
+            Self::PerfData => "perf.data",
+            Self::PerfScript => "`perf script` text",
+            Self::Folded(_) => "folded stacks",
+            Self::Callgrind => "Callgrind or Cachegrind output",
+        })
+    }
+}
+
+/// The text of `reader` without its byte-order mark, and as UTF-8 if that mark says UTF-16.
+pub fn decoded(reader: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+}
+
+/// The format of the file that begins with `head`, or else why it has none.
+pub fn recognise(head: &[u8]) -> Result<Format, String> {
+    if head.starts_with(b"WHYSLOW\0") {
+        return Ok(Format::Whyslow);
+    } else if perf::is_data(head) {
+        return Ok(Format::PerfData);
+    } else if let Some((_, what)) = STRANGERS.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Err(format!("by byte 0, {what}"));
+    } else if pprof::is_pprof(head) {
+        return Ok(Format::Pprof);
+    }
+    let mut text = Vec::new();
+    decoded(head).read_to_end(&mut text).map_err(|error| error.to_string())?;
+    if text.contains(&0) {
+        return Err(format!("byte 0 begins {}, as none of them does", excerpt(&head[..head.len().min(8)])));
+    }
+    let mut lines: Vec<_> = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).collect();
+    let Some(first) = lines.iter().position(|line| !line.is_empty()) else {
+        return Err("it is empty, so check that whatever wrote it succeeded".to_owned());
+    };
+    let opening = lines[first];
+    let cut_line = lines.pop_if(|_| head.len() as u64 == HEAD_BYTES);
+    lines.retain(|line| !line.is_empty());
+    if callgrind::is_callgrind(&lines) {
+        Ok(Format::Callgrind)
+    } else if perf::is_script(&lines) {
+        Ok(Format::PerfScript)
+    } else {
+        let foreign = || format!("line {} is {}, which begins none of them", first + 1, excerpt(opening));
+        folded::counts(&lines, cut_line).map(Format::Folded).ok_or_else(foreign)
+    }
+}
