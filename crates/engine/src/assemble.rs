@@ -12,10 +12,8 @@ use std::thread;
 use rustc_hash::FxHashMap;
 use whyslow_machine::Machine;
 use whyslow_profile::MetricKind::Estimated;
-use whyslow_profile::{
-    self as profile, Location, LocationId, Metric, NodeId, Profile, ProfileBuilder, RunDetails, StringId,
-};
-use whyslow_stacks::{Caller, ContextId, FunctionId, Stacks, Tally};
+use whyslow_profile::{self as profile, LocationId, Metric, NodeId, Profile, ProfileBuilder, RunDetails};
+use whyslow_stacks::{Caller, Compiled, ContextId, FunctionId, Namer, Stacks, Tally};
 use whyslow_symbols::SourceFrame;
 
 use self::cycles::Apportionment;
@@ -70,11 +68,10 @@ pub fn profile(
         own_cycles: FxHashMap::default(),
         is_estimated,
         columns,
-        names: FxHashMap::default(),
+        namer: Namer::default(),
         places: FxHashMap::default(),
         code: FxHashMap::default(),
         parents: FxHashMap::default(),
-        latest: Vec::new(),
         sampled_rows: SampledRows::new(sampler),
     };
     let rows = Rows::choose(blocks, stacks, functions);
@@ -136,14 +133,6 @@ fn frames(functions: &FunctionMap, function: FunctionId, pc: u64) -> Vec<SourceF
     functions.module_of(function).map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
 }
 
-/// A frame of a compiled function, with its names interned.
-struct Named {
-    compiled: FunctionId,
-    frame: SourceFrame,
-    function: profile::FunctionId,
-    file: StringId,
-}
-
 struct Assembler<'a, E: Executed> {
     blocks: &'a E,
     stacks: &'a Stacks,
@@ -154,12 +143,10 @@ struct Assembler<'a, E: Executed> {
     own_cycles: FxHashMap<(FunctionId, profile::FunctionId), u64>,
     /// If not, nothing needs `own_cycles`.
     is_estimated: bool,
-    names: FxHashMap<FunctionId, profile::FunctionId>,
+    namer: Namer,
     code: FxHashMap<FunctionId, Code>,
     /// Of the call sites and entries that have no row.
     places: FxHashMap<(FunctionId, u64), Place>,
-    /// The latest frame seen at each depth of inlining. The next instruction mostly has the same names.
-    latest: Vec<Named>,
     /// The node of the instruction that entered each context.
     parents: FxHashMap<ContextId, Option<NodeId>>,
     sampled_rows: SampledRows,
@@ -206,7 +193,8 @@ impl<'a, E: Executed> Assembler<'a, E> {
     fn add_code(&mut self, Lines { listing, entry, insns }: Lines<E::Insn>) {
         let function = listing.function;
         if !listing.insns.is_empty() {
-            self.name_from(function, entry);
+            let compiled = self.compiled(function);
+            self.namer.function_from(&mut self.builder, &compiled, entry);
         }
         let mut places = Vec::with_capacity(insns.len());
         for (&(pc, insn), frames) in listing.insns.iter().zip(insns) {
@@ -329,21 +317,16 @@ impl<'a, E: Executed> Assembler<'a, E> {
         self.functions.module_of(function).map_or(("", pc), |module| (&module.path, pc.wrapping_sub(module.bias)))
     }
 
-    fn name(&mut self, id: FunctionId) -> profile::FunctionId {
-        let known = self.names.get(&id).copied();
-        known.unwrap_or_else(|| self.name_from(id, frames(self.functions, id, self.functions.function(id).entry)))
+    fn compiled(&self, id: FunctionId) -> Compiled<'a> {
+        let function = self.functions.function(id);
+        let (module, entry) = self.in_file(id, function.entry);
+        let image = self.functions.module_of(id).map(|module| &*module.image);
+        Compiled { id, name: &function.name, module, entry, image }
     }
 
-    fn name_from(&mut self, id: FunctionId, entry: Vec<SourceFrame>) -> profile::FunctionId {
-        let function = self.functions.function(id);
-        let file = entry.into_iter().next().and_then(|frame| frame.file);
-        let name = self.builder.function(
-            &function.name,
-            self.in_file(id, function.entry).0,
-            file.as_deref().unwrap_or_default(),
-        );
-        self.names.insert(id, name);
-        name
+    fn name(&mut self, id: FunctionId) -> profile::FunctionId {
+        let compiled = self.compiled(id);
+        self.namer.function(&mut self.builder, &compiled)
     }
 
     fn place(&mut self, function: FunctionId, pc: u64) -> Place {
@@ -357,30 +340,8 @@ impl<'a, E: Executed> Assembler<'a, E> {
         place
     }
 
-    fn locate(&mut self, compiled: FunctionId, pc: u64, mut frames: Vec<SourceFrame>) -> Place {
-        let (module, address) = self.in_file(compiled, pc);
-        if frames.is_empty() {
-            frames.push(SourceFrame { function: None, file: None, line: 0 });
-        }
-        let locate = |(depth, frame): (usize, SourceFrame)| {
-            let (inlined, line) = (depth > 0, frame.line);
-            let is_same = |old: &Named| {
-                old.compiled == compiled && old.frame.function == frame.function && old.frame.file == frame.file
-            };
-            if !self.latest.get(depth).is_some_and(is_same) {
-                let file = frame.file.as_deref().unwrap_or_default();
-                let function = if inlined {
-                    self.builder.function(frame.function.as_deref().unwrap_or("[inlined]"), module, file)
-                } else {
-                    self.name(compiled)
-                };
-                let file = self.builder.string(file);
-                self.latest.truncate(depth);
-                self.latest.push(Named { compiled, frame, function, file });
-            }
-            let Named { function, file, .. } = self.latest[depth];
-            self.builder.location(Location { function, file, line, address, inlined })
-        };
-        frames.into_iter().enumerate().map(locate).collect()
+    fn locate(&mut self, function: FunctionId, pc: u64, frames: Vec<SourceFrame>) -> Place {
+        let (compiled, (_, address)) = (self.compiled(function), self.in_file(function, pc));
+        self.namer.locations(&mut self.builder, &compiled, address, frames).collect()
     }
 }

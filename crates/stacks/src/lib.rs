@@ -2,7 +2,8 @@
 //!
 //! The caller partitions code into functions, reports each transfer of control between them, and
 //! counts whatever it likes in the current *tally*: an array of counters that belongs to one
-//! function in one calling context. What the counters mean, and all naming, is the caller's job.
+//! function in one calling context. What the counters mean is the caller's job.
+//! A [`Namer`] then gives each instruction its locations in a profile.
 //!
 //! It is fast because translated code can do the common cases itself. A call site caches the tally
 //! it leads to in a *link slot* of the caller's tally, so a call is a load and a push onto
@@ -13,12 +14,14 @@
 //! - a tail call replaces the caller's frame;
 //! - once tallies fill their memory budget, new contexts lose their callers. [`Stacks::pack`] puts that off.
 
+mod naming;
 mod shadow;
 mod transfers;
 mod tree;
 mod trigger;
 mod unwind;
 
+pub use naming::{Compiled, Namer};
 pub use shadow::{Frame, Thread};
 pub use transfers::Stacks;
 pub use tree::{Caller, ContextId, Tally};

@@ -43,14 +43,31 @@ fn number<T: TryFrom<u64>>(text: &str) -> Result<T, TriggerError> {
     number.ok_or_else(|| TriggerError::Number { text: text.to_owned(), bits: size_of::<T>() * 8 })
 }
 
+/// The instructions that FireSim's guest commands run: `addi x0, x1, 0` and `addi x0, x2, 0`.
+const FIRESIM_MARKERS: [(&str, u32); 2] =
+    [("firesim-start-trigger", 0x0000_8013), ("firesim-end-trigger", 0x0001_0013)];
+
+fn sixteen_hex_digits(text: &str) -> Option<u64> {
+    let digits = text.strip_prefix("0x").unwrap_or(text);
+    u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16)
+}
+
 impl FromStr for Trigger {
     type Err = TriggerError;
 
     fn from_str(text: &str) -> Result<Self, TriggerError> {
+        if let Some(&(_, value)) = FIRESIM_MARKERS.iter().find(|(name, _)| *name == text) {
+            return Ok(Self::Instruction { value, mask: u32::MAX });
+        }
         match text.split_once(':').ok_or(TriggerError::Form)? {
             ("func", name) if !name.is_empty() => Ok(Self::Function(name.to_owned())),
             ("pc", address) => number(address).map(Self::Address),
             ("cycle", cycle) => number(cycle).map(Self::Cycle),
+            // FireSim writes the mask and the value as one number.
+            ("insn", pattern) if let Some(both) = sixteen_hex_digits(pattern) => {
+                let mask = (both >> 32) as u32;
+                Ok(Self::Instruction { value: both as u32 & mask, mask })
+            }
             ("insn", pattern) => {
                 let (value, mask) = pattern.split_once('/').ok_or(TriggerError::Form)?;
                 let (value, mask): (u32, u32) = (number(value)?, number(mask)?);
@@ -89,6 +106,17 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Trigger>().unwrap(), trigger);
             assert_eq!(trigger.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn firesim_spellings_are_masks_too() {
+        for (text, same) in [
+            ("firesim-start-trigger", "insn:0x8013/0xffffffff"),
+            ("firesim-end-trigger", "insn:ffffffff00010013"),
+            ("insn:0x0000007F00008013", "insn:0x13/0x7f"),
+        ] {
+            assert_eq!(text.parse::<Trigger>().unwrap(), same.parse().unwrap());
         }
     }
 

@@ -129,6 +129,8 @@ pub struct Options {
     pub pc_bits: Option<u32>,
     /// How the cycles were obtained. A trace without any gets no such metric, and its time is in instructions.
     pub cycles: Option<MetricKind>,
+    /// The cycles of blocks and stalls, and the times of their lanes, are in this many parts of a cycle. 0 means 1.
+    pub cycle_fractions: u32,
     /// The metrics that follow `cycles` and `instructions`.
     pub events: Vec<Metric>,
 }

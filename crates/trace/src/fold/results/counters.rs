@@ -1,0 +1,166 @@
+//! Counters that were read from time to time. Each interval's events are spread over its stacks, by their cycles.
+
+use rustc_hash::FxHashMap;
+use whyslow_profile::{Metric, MetricKind, Track};
+
+use super::Divider;
+use crate::fold::tree::ContextId;
+
+/// A track is thinned to at most so many points.
+const MAX_POINTS: usize = 4096;
+
+/// Accumulating counters that were read at the same times.
+struct Series {
+    lane: Option<u32>,
+    times: Vec<u64>,
+    /// Each one's metric, and its events in the interval that ends at each time.
+    columns: Vec<(usize, Vec<u64>)>,
+    /// Whether any lane ran in each interval.
+    is_covered: Vec<bool>,
+    /// Events by column. Those without a context came while triggers had counting off.
+    shares: FxHashMap<Option<ContextId>, Box<[f64]>>,
+}
+
+/// Where a lane is in a series.
+#[derive(Default)]
+pub struct Cursor {
+    series: usize,
+    interval: usize,
+    /// The time spent in the interval so far.
+    spent: FxHashMap<Option<ContextId>, u64>,
+}
+
+impl Cursor {
+    pub fn add(&mut self, context: Option<ContextId>, elapsed: u64) {
+        if elapsed > 0 {
+            *self.spent.entry(context).or_default() += elapsed;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub metrics: Vec<Metric>,
+    pub tracks: Vec<Track>,
+    pub warnings: Vec<String>,
+    /// By metric: the counter's own name, and its total.
+    sources: Vec<(String, u64)>,
+    series: Vec<Series>,
+}
+
+/// The events of each metric: by context, and in the intervals in which no lane ran.
+pub struct Spread {
+    pub contexts: FxHashMap<ContextId, Box<[u64]>>,
+    pub outside: Vec<u64>,
+}
+
+impl Counters {
+    /// `taken` are the metrics that the trace has of its own. A counter of one of those only becomes a track.
+    pub fn add(&mut self, lane: Option<u32>, tracks: Vec<Track>, taken: &[Metric]) {
+        for mut track in tracks {
+            track.points.sort_by_key(|&(time, _)| time);
+            let is_traced = taken.iter().any(|metric| metric.name == track.name);
+            if let Some(metric) = (track.accumulates && !is_traced).then(|| self.metric(&track, taken)).flatten() {
+                let (times, events): (Vec<_>, _) = track.points.iter().copied().unzip();
+                if !self.series.last().is_some_and(|last| last.lane == lane && last.times == times) {
+                    let (is_covered, columns, shares) = (vec![false; times.len()], Vec::new(), FxHashMap::default());
+                    self.series.push(Series { lane, times, columns, is_covered, shares });
+                }
+                self.series.last_mut().expect("it was just made").columns.push((metric, events));
+            }
+            self.tracks.push(thinned(track));
+        }
+    }
+
+    fn metric(&mut self, track: &Track, taken: &[Metric]) -> Option<usize> {
+        let known = self.sources.iter().position(|(name, _)| *name == track.name);
+        let before = known.map_or(0, |index| self.sources[index].1);
+        let total = track.points.iter().fold(before, |total, &(_, events)| total.saturating_add(events));
+        if total >= 1 << 63 {
+            let name = &track.name;
+            self.warnings.push(format!("the counter {name} goes down, or counts 2^63 events, so it is only a track"));
+            return None;
+        }
+        let index = known.unwrap_or_else(|| {
+            let legal: String =
+                track.name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' }).collect();
+            let stem =
+                if legal.starts_with(|it: char| it.is_ascii_alphabetic()) { legal } else { format!("counter_{legal}") };
+            let is_free = |name: &String| taken.iter().chain(&self.metrics).all(|metric| metric.name != *name);
+            let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
+            let name = names.find(is_free).expect("there is no end to the names");
+            let description = if track.description.is_empty() { &track.name } else { &track.description }.clone();
+            self.metrics.push(Metric { description, ..Metric::new(&name, MetricKind::Estimated) });
+            self.sources.push((track.name.clone(), 0));
+            self.sources.len() - 1
+        });
+        self.sources[index].1 = total;
+        Some(index)
+    }
+
+    /// Ends a lane's intervals up to `now`, and returns the time of its next reading.
+    pub fn advance(&mut self, lane: u32, cursors: &mut Vec<Cursor>, now: u64) -> u64 {
+        if cursors.is_empty() {
+            let own = (0..self.series.len()).filter(|&index| self.series[index].lane.is_none_or(|only| only == lane));
+            cursors.extend(own.map(|series| Cursor { series, ..Cursor::default() }));
+        }
+        let mut next = u64::MAX;
+        for cursor in cursors {
+            if self.series[cursor.series].times.get(cursor.interval).is_some_and(|&time| time <= now) {
+                self.close(cursor);
+                cursor.interval += self.series[cursor.series].times[cursor.interval..].partition_point(|&it| it <= now);
+            }
+            next = self.series[cursor.series].times.get(cursor.interval).map_or(next, |&time| time.min(next));
+        }
+        next
+    }
+
+    pub fn close(&mut self, cursor: &mut Cursor) {
+        let (series, spent) = (&mut self.series[cursor.series], std::mem::take(&mut cursor.spent));
+        let Some(is_covered) = series.is_covered.get_mut(cursor.interval).filter(|_| !spent.is_empty()) else { return };
+        *is_covered = true;
+        let whole: f64 = spent.values().map(|&elapsed| elapsed as f64).sum();
+        let rates: Vec<_> = series.columns.iter().map(|(_, events)| events[cursor.interval] as f64 / whole).collect();
+        for (context, elapsed) in spent {
+            let shares = series.shares.entry(context).or_insert_with(|| vec![0.0; rates.len()].into());
+            shares.iter_mut().zip(&rates).for_each(|(share, rate)| *share += rate * elapsed as f64);
+        }
+    }
+
+    /// Rounds the shares so that each counter keeps its total.
+    pub fn spread(&self) -> Spread {
+        const PRECISION: f64 = (1u64 << 62) as f64;
+        let mut spread = Spread { contexts: FxHashMap::default(), outside: vec![0; self.metrics.len()] };
+        for series in &self.series {
+            let mut shares: Vec<_> = series.shares.iter().collect();
+            shares.sort_unstable_by_key(|&(&context, _)| context);
+            for (column, (metric, events)) in series.columns.iter().enumerate() {
+                let sum =
+                    |covered| events.iter().zip(&series.is_covered).filter(move |it| *it.1 == covered).map(|it| it.0);
+                spread.outside[*metric] += sum(false).sum::<u64>();
+                let whole: f64 = shares.iter().map(|(_, shares)| shares[column]).sum();
+                let weight = |shares: &[f64]| (shares[column] / whole * PRECISION) as u64;
+                let mut divider = Divider::new(sum(true).sum(), shares.iter().map(|(_, it)| weight(it)).sum());
+                for &(context, shares) in &shares {
+                    if let (Some(context), part @ 1..) = (*context, divider.part(weight(shares))) {
+                        spread.contexts.entry(context).or_insert_with(|| vec![0; self.metrics.len()].into())
+                            [*metric] += part;
+                    }
+                }
+            }
+        }
+        spread
+    }
+}
+
+fn thinned(track: Track) -> Track {
+    let merged = |points: &[(u64, u64)]| {
+        let (time, level) = points[points.len() - 1];
+        (
+            time,
+            if track.accumulates { points.iter().fold(0u64, |sum, point| sum.saturating_add(point.1)) } else { level },
+        )
+    };
+    let points = track.points.chunks(track.points.len().div_ceil(MAX_POINTS).max(1)).map(merged).collect();
+    Track { points, ..track }
+}
