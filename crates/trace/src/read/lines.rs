@@ -1,8 +1,9 @@
 //! Splits an input into lines, which may end in LF, CRLF or CR.
 
-use memchr::{memchr2, memchr2_iter, memrchr2};
+use memchr::{memchr2, memrchr2};
 
 use super::input::Input;
+use super::vector::line_breaks;
 
 /// Spike prints whole vector registers, of up to 65,536 bits each.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -26,6 +27,8 @@ pub(super) enum End {
 
 enum Found {
     Break(usize),
+    /// So many bytes, which no line break ends.
+    Odd(usize, End),
     /// A line that is too long goes on, and the caller may want to give up.
     NoBreakYet,
     End,
@@ -63,21 +66,37 @@ impl<'a> Lines<'a> {
     /// Takes the lines that end within so many bytes, or else just one.
     #[inline]
     pub fn take_within(&mut self, bytes: usize, mut take: impl FnMut(Line)) -> bool {
-        let first_end = match self.read_a_line(&mut take) {
+        let first_end = match self.read_a_line() {
             Found::Break(at) => at,
             Found::NoBreakYet => return true,
+            Found::Odd(length, end) => {
+                take(Line { text: &self.input.buffered()[..length], number: self.number, end });
+                self.input.consume(length);
+                return end == End::Limit;
+            }
             Found::End => return false,
         };
         let text = self.input.buffered();
-        let mut start = 0;
-        self.is_in_long_line = false;
-        let (mut number, mut follows_return) = (self.number, self.follows_return);
-        for end in memchr2_iter(b'\n', b'\r', &text[..bytes.clamp(first_end + 1, text.len())]) {
-            if end > start {
-                take(Line { text: &text[start..end], number, end: End::Break });
+        // What follows a long line has not been sampled.
+        let bytes = if std::mem::take(&mut self.is_in_long_line) { 0 } else { bytes };
+        let text = &text[..bytes.clamp(first_end + 1, text.len())];
+        let (blocks, rest) = text.as_chunks::<64>();
+        let mut last_block = [0; 64];
+        last_block[..rest.len()].copy_from_slice(rest);
+        let (mut start, mut number, mut follows_return) = (0, self.number, self.follows_return);
+        for index in 0..blocks.len() + 1 {
+            let mut breaks = line_breaks(blocks.get(index).unwrap_or(&last_block));
+            while breaks != 0 {
+                let end = 64 * index + breaks.trailing_zeros() as usize;
+                breaks &= breaks - 1;
+                if end > start {
+                    take(Line { text: &text[start..end], number, end: End::Break });
+                    number += 1;
+                } else if !(follows_return && text[end] == b'\n') {
+                    number += 1;
+                }
+                (start, follows_return) = (end + 1, text[end] == b'\r');
             }
-            number += u64::from(!(follows_return && end == start && text[end] == b'\n'));
-            (start, follows_return) = (end + 1, text[end] == b'\r');
         }
         (self.number, self.follows_return) = (number, follows_return);
         self.input.consume(start);
@@ -86,15 +105,15 @@ impl<'a> Lines<'a> {
 
     /// Reads up to a line break.
     #[inline(never)]
-    fn read_a_line(&mut self, take: &mut dyn FnMut(Line)) -> Found {
+    fn read_a_line(&mut self) -> Found {
         let (mut searched, mut has_read) = (0, false);
         loop {
             let text = self.input.buffered();
             let end = memchr2(b'\n', b'\r', &text[searched..]).map(|at| searched + at);
             searched = end.unwrap_or(text.len());
             if searched > MAX_LINE_BYTES && !self.is_in_long_line {
-                take(Line { text: &text[..MAX_LINE_BYTES], number: self.number, end: End::Limit });
                 self.is_in_long_line = true;
+                return Found::Odd(MAX_LINE_BYTES, End::Limit);
             }
             if self.is_in_long_line {
                 self.input.consume(std::mem::take(&mut searched));
@@ -107,11 +126,7 @@ impl<'a> Lines<'a> {
                 return Found::NoBreakYet;
             }
             if !self.input.fill() {
-                if searched > 0 {
-                    take(Line { text: self.input.buffered(), number: self.number, end: End::Input });
-                    self.input.consume(searched);
-                }
-                return Found::End;
+                return if searched > 0 { Found::Odd(searched, End::Input) } else { Found::End };
             }
         }
     }

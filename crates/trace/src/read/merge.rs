@@ -205,6 +205,11 @@ impl Merger<'_> {
                     folder.commits_with_events(trace.lanes[core.0], &commits, &events);
                 }
             }
+            Message::Packed { core, commits } => {
+                self.instructions += commits.words.len() as u64;
+                trace.time = commits.cycles.end;
+                folder.commits(trace.lanes[core.0], commits.commits());
+            }
             Message::Repeat { core, times } => folder.repeat(trace.lanes[core.0], times),
             Message::Gap(core) => folder.gap(trace.lanes[core.0]),
             Message::Labels { core, labels, names } => {

@@ -13,6 +13,7 @@ mod merge;
 mod output;
 mod scan;
 mod tracerv;
+mod vector;
 mod wave;
 
 use std::path::PathBuf;

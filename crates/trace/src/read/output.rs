@@ -44,6 +44,27 @@ pub(super) struct Label {
     pub name: Range<usize>,
 }
 
+/// Commits that are no more than a cycle and a PC, in a third of the bytes for the other thread's cache to fetch.
+pub(super) struct Packed {
+    /// Of the commit before these, and of the last.
+    pub cycles: Range<u64>,
+    /// Each is a PC, above the cycles since the previous commit.
+    pub words: Vec<u64>,
+}
+
+impl Packed {
+    pub const DELAY_BITS: u32 = 15;
+
+    #[inline(always)]
+    pub fn commits(&self) -> impl Iterator<Item = Commit> {
+        let mut cycle = self.cycles.start;
+        self.words.iter().map(move |word| {
+            cycle += word & ((1 << Self::DELAY_BITS) - 1);
+            Commit::at(cycle, word >> Self::DELAY_BITS)
+        })
+    }
+}
+
 pub(super) enum Message {
     /// Comes first.
     Header(Header),
@@ -53,6 +74,10 @@ pub(super) enum Message {
         core: Core,
         commits: Vec<Commit>,
         events: Vec<Event>,
+    },
+    Packed {
+        core: Core,
+        commits: Packed,
     },
     /// The core's last commit ran so many more times.
     Repeat {
@@ -120,6 +145,18 @@ struct Pending {
 }
 
 impl Pending {
+    /// Returns how many commits this discards.
+    #[cold]
+    fn push_in_disorder(&mut self, commit: Commit) -> u64 {
+        if commit.cycle < self.cycle {
+            self.behind.push(commit);
+            return if self.behind.len() == CONVINCING { self.settle() } else { 0 };
+        }
+        self.cycle = commit.cycle;
+        self.commits.push(commit);
+        mem::take(&mut self.behind).len() as u64
+    }
+
     /// Decides why `behind` went back in time, and returns how many commits that discards.
     #[cold]
     fn settle(&mut self) -> u64 {
@@ -157,7 +194,8 @@ impl Output {
 
     /// Sends past the commits that [`Self::push`] holds.
     pub fn send(&mut self, message: Message) {
-        self.has_content |= matches!(message, Message::Commits { .. } | Message::Labels { .. });
+        self.has_content |=
+            matches!(message, Message::Commits { .. } | Message::Packed { .. } | Message::Labels { .. });
         // Whoever stops listening also interrupts the input.
         let _ = self.sender.send(message);
     }
@@ -174,22 +212,29 @@ impl Output {
     }
 
     /// Adds a commit. A 32-bit cycle count may wrap, and a few commits that are out of order are discarded.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, core: Core, mut commit: Commit) {
         let pending = &mut self.cores[core.0];
         commit.cycle = commit.cycle.saturating_add(pending.carry);
-        if commit.cycle < pending.cycle {
-            pending.behind.push(commit);
-            if pending.behind.len() == CONVINCING {
-                self.notes.out_of_order += pending.settle();
-            }
-            return;
+        if commit.cycle < pending.cycle || !pending.behind.is_empty() {
+            self.notes.out_of_order += pending.push_in_disorder(commit);
+        } else {
+            pending.cycle = commit.cycle;
+            pending.commits.push(commit);
         }
-        if !pending.behind.is_empty() {
-            self.notes.out_of_order += pending.behind.drain(..).len() as u64;
-        }
-        pending.cycle = commit.cycle;
-        pending.commits.push(commit);
+    }
+
+    /// The cycle of a core's latest commit, if what follows it needs no correction.
+    pub fn settled_cycle(&self, core: Core) -> Option<u64> {
+        let pending = &self.cores[core.0];
+        (pending.behind.is_empty() && pending.carry == 0).then_some(pending.cycle)
+    }
+
+    /// Sends commits that go on from [`Self::settled_cycle`].
+    pub fn send_packed(&mut self, core: Core, commits: Packed) {
+        self.flush_core(core, 0);
+        self.cores[core.0].cycle = commits.cycles.end;
+        self.send(Message::Packed { core, commits });
     }
 
     /// Adds something that the trace gives no cycle for, at the cycle of the commit before it.
@@ -261,15 +306,21 @@ pub(super) struct Harts<State = ()>(Vec<Option<(Core, State)>>);
 
 impl<State: Default> Harts<State> {
     /// `None` if the number is beyond belief.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, number: u64, output: &mut Output) -> Option<(Core, &mut State)> {
         let index = usize::try_from(number).ok().filter(|&index| index < MAX_CORES)?;
+        if !matches!(self.0.get(index), Some(Some(_))) {
+            self.add(index, output);
+        }
+        self.0[index].as_mut().map(|(core, state)| (*core, state))
+    }
+
+    #[cold]
+    fn add(&mut self, index: usize, output: &mut Output) {
         if self.0.len() <= index {
             self.0.resize_with(index + 1, || None);
         }
-        let (core, state) =
-            self.0[index].get_or_insert_with(|| (output.core(Some(format!("core {number}"))), State::default()));
-        Some((*core, state))
+        self.0[index] = Some((output.core(Some(format!("core {index}"))), State::default()));
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (Core, State)> {

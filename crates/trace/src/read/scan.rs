@@ -1,4 +1,6 @@
-//! A cursor over a line, which converts numbers eight digits at a time.
+//! A cursor over a line, which converts numbers many digits at a time.
+
+use super::vector::hex_prefix;
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const HIGH_BITS: u64 = ONES << 7;
@@ -9,13 +11,13 @@ const POWERS_OF_TEN: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 
 pub(super) struct Scan<'a>(pub &'a [u8]);
 
 impl<'a> Scan<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self) -> Option<u8> {
         self.0.first().copied()
     }
 
     /// Passes `text` in either letter case, if that comes next.
-    #[inline]
+    #[inline(always)]
     pub fn eat<const N: usize>(&mut self, text: &[u8; N]) -> bool {
         let Some((next, rest)) = self.0.split_first_chunk::<N>() else { return false };
         let case_bit = |byte: u8| if byte.is_ascii_alphabetic() { 0x20 } else { 0 };
@@ -26,13 +28,13 @@ impl<'a> Scan<'a> {
         differences == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect<const N: usize>(&mut self, text: &[u8; N]) -> Option<&mut Self> {
         self.eat(text).then_some(self)
     }
 
     /// Passes the bytes that fit, and returns them.
-    #[inline]
+    #[inline(always)]
     pub fn take_while(&mut self, fits: impl Fn(u8) -> bool) -> &'a [u8] {
         let (taken, rest) = self.0.split_at(self.0.iter().position(|&byte| !fits(byte)).unwrap_or(self.0.len()));
         self.0 = rest;
@@ -40,7 +42,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Passes any spaces and tabs.
-    #[inline]
+    #[inline(always)]
     pub fn blanks(&mut self) -> &mut Self {
         while let Some(next) = self.0.first_chunk() {
             let spaces = (u64::from_le_bytes(*next) ^ (ONES * u64::from(b' '))).trailing_zeros() as usize / 8;
@@ -49,19 +51,21 @@ impl<'a> Scan<'a> {
                 break;
             }
         }
-        self.take_while(is_blank);
+        if self.peek().is_some_and(is_blank) {
+            self.take_while(is_blank);
+        }
         self
     }
 
     /// Passes at least one space or tab.
-    #[inline]
+    #[inline(always)]
     pub fn gap(&mut self) -> Option<&mut Self> {
         self.0 = self.0.split_first().filter(|(first, _)| is_blank(**first))?.1;
         Some(if self.peek().is_some_and(is_blank) { self.blanks() } else { self })
     }
 
     /// Passes everything up to a blank, and returns it.
-    #[inline]
+    #[inline(always)]
     pub fn word(&mut self) -> &'a [u8] {
         self.take_while(|byte| !is_blank(byte))
     }
@@ -74,37 +78,54 @@ impl<'a> Scan<'a> {
     }
 
     /// The next eight bytes, with zeroes beyond the end.
-    #[inline]
+    #[inline(always)]
     fn next_eight(&self) -> u64 {
-        match self.0.first_chunk() {
-            Some(next) => u64::from_le_bytes(*next),
-            None => self.0.iter().rev().fold(0, |bytes, &byte| bytes << 8 | u64::from(byte)),
+        let load = |four: &[u8; 4]| u64::from(u32::from_le_bytes(*four));
+        match (self.0.first_chunk(), self.0.first_chunk().zip(self.0.last_chunk())) {
+            (Some(next), _) => u64::from_le_bytes(*next),
+            (None, Some((first, last))) => load(first) | load(last) << (8 * (self.0.len() - 4)),
+            (None, None) => self.0.iter().rev().fold(0, |bytes, &byte| bytes << 8 | u64::from(byte)),
         }
     }
 
+    #[inline(always)]
+    fn next_sixteen(&self) -> u128 {
+        if let Some(next) = self.0.first_chunk() {
+            return u128::from_le_bytes(*next);
+        }
+        let later =
+            self.0.last_chunk().map(|last| u64::from_le_bytes(*last).unbounded_shr(8 * (16 - self.0.len() as u32)));
+        u128::from(later.unwrap_or(0)) << 64 | u128::from(self.next_eight())
+    }
+
+    /// One to eight digits, which must come next, and how many they are.
+    #[inline(always)]
+    fn eight_decimal_digits(&mut self) -> (u64, usize) {
+        let bytes = self.next_eight() ^ (ONES * u64::from(b'0'));
+        let are_others = (((bytes & !HIGH_BITS) + ONES * (0x80 - 10)) | bytes) & HIGH_BITS;
+        let count = are_others.trailing_zeros() as usize / 8;
+        let mut digits = bytes << (64 - 8 * count);
+        digits = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        digits = (digits.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        self.0 = &self.0[count..];
+        (digits.wrapping_mul(10_000 << 32 | 1) >> 32, count)
+    }
+
     /// May have moved on failure.
-    #[inline]
+    #[inline(always)]
     pub fn decimal(&mut self) -> Option<u64> {
         self.peek().filter(u8::is_ascii_digit)?;
-        let mut value = 0u64;
-        loop {
-            let bytes = self.next_eight();
-            let count = leading(between(bytes, b'0', b'9'));
-            let mut digits = (bytes & (ONES * 0x0f)) << (64 - 8 * count);
-            digits = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-            digits = (digits.wrapping_mul(100) + (digits >> 16)) & 0x0000_ffff_0000_ffff;
-            digits = (digits.wrapping_mul(10_000) + (digits >> 32)) & 0xffff_ffff;
-            value = value.checked_mul(POWERS_OF_TEN[count])?.checked_add(digits)?;
-            self.0 = &self.0[count..];
-            if !self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
-                return Some(value);
-            }
+        let (mut value, _) = self.eight_decimal_digits();
+        while self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
+            let (more, count) = self.eight_decimal_digits();
+            value = value.checked_mul(POWERS_OF_TEN[count])?.checked_add(more)?;
         }
+        Some(value)
     }
 
     /// A whole number as a spreadsheet shows it, such as `1,234,567` or `12.0`. `marks` are what may group its digits.
     /// May have moved on failure.
-    #[inline]
+    #[inline(always)]
     pub fn shown_decimal(&mut self, marks: &[u8]) -> Option<u64> {
         let mut value = self.decimal()?;
         while let Some(mark) = self.peek().filter(|mark| marks.contains(mark)) {
@@ -121,69 +142,48 @@ impl<'a> Scan<'a> {
     }
 
     /// A hexadecimal number without a prefix, and how many digits it has. May have moved on failure.
-    #[inline]
+    #[inline(always)]
     pub fn hex_digits(&mut self) -> Option<(u64, usize)> {
-        let (mut value, mut total) = (0u64, 0);
-        loop {
-            let bytes = self.next_eight();
-            let count = leading(between(bytes, b'0', b'9') | between(bytes | (ONES * 0x20), b'a', b'f'));
-            if count == 0 || value >> (64 - 4 * count) != 0 {
-                return None;
-            }
-            let mut digits = (((bytes & (ONES * 0x0f)) + (bytes >> 6 & ONES) * 9) << (64 - 8 * count)).swap_bytes();
-            digits = (digits | digits >> 4) & 0x00ff_00ff_00ff_00ff;
-            digits = (digits | digits >> 8) & 0x0000_ffff_0000_ffff;
-            value = value << (4 * count) | (digits | digits >> 16) & 0xffff_ffff;
-            total += count;
-            self.0 = &self.0[count..];
-            if count < 8 || !self.peek().is_some_and(|byte| byte.is_ascii_hexdigit()) {
-                return Some((value, total));
-            }
+        let (mut value, mut count) = hex_prefix(self.next_sixteen());
+        self.0 = &self.0[count..];
+        // More than sixteen digits can be a number only if the first are zeroes.
+        while count >= 16
+            && let Some(digit) = self.peek().and_then(|byte| char::from(byte).to_digit(16))
+        {
+            (value, count, self.0) = (value.checked_mul(16)? | u64::from(digit), count + 1, &self.0[1..]);
         }
+        (count > 0).then_some((value, count))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hex(&mut self) -> Option<u64> {
         Some(self.hex_digits()?.0)
     }
 
     /// Just so many digits, which tells a whole number from one that was cut off.
-    #[inline]
+    #[inline(always)]
     pub fn hex_of(&mut self, digits: usize) -> Option<u64> {
         self.hex_digits().filter(|&(_, count)| count == digits).map(|(value, _)| value)
     }
 
     /// `0xPC (0xWORD)`, as many logs have it.
-    #[inline]
+    #[inline(always)]
     pub fn pc_and_word(&mut self) -> Option<(u64, u32)> {
         let pc = self.expect(b"0x")?.hex()?;
         Some((pc, self.gap()?.bracketed_word()?))
     }
 
     /// `(0xWORD)`
-    #[inline]
+    #[inline(always)]
     pub fn bracketed_word(&mut self) -> Option<u32> {
         let word = self.expect(b"(0x")?.hex()?;
         self.eat(b")").then_some(word as u32)
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn is_blank(byte: u8) -> bool {
     byte == b' ' || byte == b'\t'
-}
-
-/// Sets the high bit of each byte that is in a range of ASCII.
-#[inline]
-fn between(bytes: u64, low: u8, high: u8) -> u64 {
-    let at_least = |bound: u8| (bytes & !HIGH_BITS) + ONES * u64::from(0x80 - bound);
-    at_least(low) & !at_least(high + 1) & !bytes & HIGH_BITS
-}
-
-/// How many bytes in a row, from the first, have their high bit set.
-#[inline]
-fn leading(flags: u64) -> usize {
-    (!flags & HIGH_BITS).trailing_zeros() as usize / 8
 }
 
 #[cfg(test)]

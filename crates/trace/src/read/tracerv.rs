@@ -2,7 +2,7 @@
 
 use super::format::SAMPLE_BYTES;
 use super::input::Input;
-use super::output::{Core, Harts, Header, Output};
+use super::output::{Core, Harts, Header, Output, Packed};
 use super::{Options, Problem};
 use crate::fold::Commit;
 
@@ -17,6 +17,10 @@ const USUAL_PC_BITS: u32 = 40;
 const COMMON_MULTIPLE: usize = 840 * WORD;
 /// In more bytes than this, cycles do not ascend at a short stride by chance.
 const TELLING_BYTES: usize = 64;
+/// Passing a batch to the other thread costs microseconds.
+const COMMITS_IN_A_BATCH: usize = 32 << 10;
+/// So many records are packed at once, or else taken one by one.
+const STRIDE: usize = 64;
 
 /// Text has no zero bytes, and the top of every cycle is one.
 pub(super) fn is_binary(sample: &[u8]) -> bool {
@@ -47,14 +51,16 @@ impl Layout {
         (self.slots + 1) * WORD
     }
 
-    /// Each whole record's cycle and slots.
+    /// A record's cycle and slots.
     #[inline]
+    fn split(self, record: &[[u8; WORD]]) -> (u64, impl Iterator<Item = u64> + Clone) {
+        let (cycle, slots) =
+            if self.is_by_core { (record[self.slots], &record[..self.slots]) } else { (record[0], &record[1..]) };
+        (u64::from_le_bytes(cycle), slots.iter().map(|slot| u64::from_le_bytes(*slot)))
+    }
+
     fn records(self, bytes: &[u8]) -> impl Iterator<Item = (u64, impl Iterator<Item = u64>)> {
-        bytes.as_chunks::<WORD>().0.chunks_exact(self.slots + 1).map(move |words| {
-            let (cycle, slots) =
-                if self.is_by_core { (words[self.slots], &words[..self.slots]) } else { (words[0], &words[1..]) };
-            (u64::from_le_bytes(cycle), slots.iter().map(|slot| u64::from_le_bytes(*slot)))
-        })
+        bytes.as_chunks::<WORD>().0.chunks_exact(self.slots + 1).map(move |record| self.split(record))
     }
 
     /// Could a cycle and its slots be a record?
@@ -70,14 +76,39 @@ impl Layout {
             && self.records(bytes).take(2).count() > 0
     }
 
-    /// Each commit with the number of its core.
-    fn commits(self, bytes: &[u8]) -> impl Iterator<Item = (u64, Commit)> {
-        self.records(bytes).flat_map(move |(cycle, slots)| {
-            let valid = slots.enumerate().filter(move |(_, slot)| slot & self.flag != 0);
-            valid.map(move |(index, slot)| {
-                (if self.is_by_core { index as u64 } else { 0 }, Commit::at(cycle, slot & (self.flag - 1)))
-            })
-        })
+    /// The cycle and the content of each valid slot.
+    fn commits(self, bytes: &[u8]) -> impl Iterator<Item = (u64, u64)> {
+        let slots = self.records(bytes).flat_map(|(cycle, slots)| slots.map(move |slot| (cycle, slot)));
+        slots.filter(move |(_, slot)| slot & self.flag != 0)
+    }
+
+    /// Adds records to the batch for as long as they are plainly right and fit it, and returns how many.
+    #[inline(always)]
+    fn pack(self, bytes: &[u8], batch: &mut Packed) -> usize {
+        let beyond_pc = !(self.flag - 1) | u64::MAX << (64 - Packed::DELAY_BITS);
+        let mut words = [0; STRIDE * MAX_SLOTS];
+        let mut taken = 0;
+        for part in bytes.chunks(STRIDE * self.size()) {
+            let (mut count, mut cycle, mut odd_bits) = (0, batch.cycles.end, 0);
+            for record in part.as_chunks::<WORD>().0.chunks_exact(self.slots + 1) {
+                let now = u64::from_le_bytes(record[0]);
+                for slot in &record[1..] {
+                    let (slot, delay) = (u64::from_le_bytes(*slot) ^ self.flag, now.wrapping_sub(cycle));
+                    words[count] = slot << Packed::DELAY_BITS | delay;
+                    // One-wide cores write no empty records, so there an empty slot can count as odd.
+                    let is_valid = self.slots == 1 || slot & self.flag == 0;
+                    odd_bits |= if is_valid { slot & beyond_pc | delay >> Packed::DELAY_BITS } else { 0 };
+                    (count, cycle) = (count + usize::from(is_valid), if is_valid { now } else { cycle });
+                }
+            }
+            if odd_bits != 0 {
+                break;
+            }
+            batch.words.extend_from_slice(&words[..count]);
+            batch.cycles.end = cycle;
+            taken += part.len() / self.size();
+        }
+        taken
     }
 
     fn describe(self) -> String {
@@ -155,15 +186,16 @@ pub(super) fn read(input: &mut Input, options: &Options, output: &mut Output) ->
     output.begin(Header::with_cycles(FORMAT));
     output.notes.detail = Some(layout.describe());
     let only_core = (!layout.is_by_core).then(|| output.core(None));
-    let mut reader = Reader { layout, only_core, harts: Harts::default(), damaged: 0 };
+    let mut reader = Reader { layout, only_core, harts: Harts::default(), damaged: 0, batch: None };
     while input.fill_to(layout.size()) {
         let length = input.buffered().len() - input.buffered().len() % layout.size();
         reader.take(&input.buffered()[..length], output);
         input.consume(length);
         output.flush();
     }
+    reader.send_batch(output);
     if reader.damaged > 0 {
-        output.notes.warnings.push(format!("skipped {} damaged records", reader.damaged));
+        output.notes.warnings.push(format!("skipped damaged records: {}", reader.damaged));
     }
     if !input.buffered().is_empty() && !input.is_interrupted() {
         output.notes.warnings.push("skipped its last record, which is cut off".to_owned());
@@ -176,19 +208,55 @@ struct Reader {
     only_core: Option<Core>,
     harts: Harts,
     damaged: u64,
+    batch: Option<Packed>,
 }
 
 impl Reader {
-    fn take(&mut self, bytes: &[u8], output: &mut Output) {
+    fn take(&mut self, mut bytes: &[u8], output: &mut Output) {
+        let (layout, size) = (self.layout, self.layout.size());
+        let Some(core) = self.only_core else { return self.take_carefully(bytes, output) };
+        while !bytes.is_empty() {
+            if let Some(cycle) = output.settled_cycle(core) {
+                let batch = self.batch.get_or_insert_with(|| Packed {
+                    cycles: cycle..cycle,
+                    words: Vec::with_capacity(COMMITS_IN_A_BATCH * 3 / 2),
+                });
+                // The commonest layout gets a loop of its own.
+                let packed = match layout.slots {
+                    1 => Layout { slots: 1, ..layout }.pack(bytes, batch),
+                    _ => layout.pack(bytes, batch),
+                };
+                bytes = &bytes[packed * size..];
+                if batch.words.len() < COMMITS_IN_A_BATCH && bytes.is_empty() {
+                    return;
+                }
+                self.send_batch(output);
+            }
+            let (careful, rest) = bytes.split_at(bytes.len().min(STRIDE * size));
+            self.take_carefully(careful, output);
+            bytes = rest;
+        }
+    }
+
+    fn send_batch(&mut self, output: &mut Output) {
+        if let Some((core, batch)) = self.only_core.zip(self.batch.take()).filter(|(_, batch)| !batch.words.is_empty())
+        {
+            output.send_packed(core, batch);
+        }
+    }
+
+    #[inline(never)]
+    fn take_carefully(&mut self, bytes: &[u8], output: &mut Output) {
         let layout = self.layout;
-        for record in bytes.chunks_exact(layout.size()) {
-            if !layout.records(record).all(|(cycle, slots)| layout.allows(cycle, slots)) {
+        for record in bytes.as_chunks::<WORD>().0.chunks_exact(layout.slots + 1) {
+            let (cycle, slots) = layout.split(record);
+            if !layout.allows(cycle, slots.clone()) {
                 self.damaged += 1;
                 continue;
             }
-            for (hart, commit) in layout.commits(record) {
+            for (hart, slot) in (0..).zip(slots).filter(|(_, slot)| slot & layout.flag != 0) {
                 if let Some(core) = self.only_core.or_else(|| Some(self.harts.get(hart, output)?.0)) {
-                    output.push(core, commit);
+                    output.push(core, Commit::at(cycle, slot ^ layout.flag));
                 }
             }
         }

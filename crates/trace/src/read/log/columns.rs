@@ -7,7 +7,7 @@ use crate::read::scan::{Scan, is_blank};
 
 /// So many rows show that a long file is columns, and not other output with a few numbers in it.
 const CONVINCING_ROWS: usize = 32;
-/// Layouts are tried on so many rows before the best is scored on all.
+/// Layouts are tried on about so many rows before the best is scored on all.
 const TRIAL_ROWS: usize = 256;
 const MAX_COLUMNS: usize = 1024;
 const SEPARATORS: [Separator; 5] =
@@ -201,10 +201,19 @@ impl Layout {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn hexadecimal(scan: &mut Scan) -> Option<(u64, usize)> {
     scan.eat(b"0x");
     scan.hex_digits()
+}
+
+#[inline(always)]
+fn next_hexadecimal(scan: &mut Scan, separator: Separator) -> Option<(u64, usize)> {
+    scan.0 = scan.0.split_first().filter(|(byte, _)| separator.is(**byte))?.1;
+    if scan.peek() == Some(b' ') {
+        scan.blanks();
+    }
+    hexadecimal(scan)
 }
 
 #[inline]
@@ -214,7 +223,7 @@ fn is_empty(cells: &[u8]) -> bool {
 
 /// The layout that reads the most lines of a sample, and how many those are.
 pub(super) fn find_layout(sample: &[&[u8]], is_all: bool) -> Option<(Layout, usize)> {
-    let trial = &sample[sample.len().saturating_sub(TRIAL_ROWS)..];
+    let trial = &sample.iter().copied().step_by((sample.len() / TRIAL_ROWS) | 1).collect::<Vec<_>>()[..];
     let best = |roles: &[Role]| {
         let layouts = SEPARATORS.iter().map(|&separator| Layout::new(separator, roles).checked_for_words(trial));
         let scored = layouts.map(|layout| (layout.rows(trial).len(), layout.roles.len(), layout));
@@ -250,6 +259,8 @@ pub(super) struct Columns {
     only_core: Option<Core>,
     harts: Harts,
     has_words: bool,
+    /// The headings are past, and the columns are the usual ones in their usual order.
+    is_plain: bool,
     /// Of the latest row.
     pc_digits: usize,
     cycle: u64,
@@ -261,7 +272,48 @@ impl Columns {
         output.begin(Header::with_cycles("plain columns"));
         let only_core = (!layout.roles.contains(&Role::Core)).then(|| output.core(None));
         let has_words = layout.roles.contains(&Role::Word);
-        Self { layout, only_core, harts: Harts::default(), has_words, pc_digits: 0, cycle: 0, most_pc_digits: 0 }
+        Self {
+            layout,
+            only_core,
+            harts: Harts::default(),
+            has_words,
+            is_plain: false,
+            pc_digits: 0,
+            cycle: 0,
+            most_pc_digits: 0,
+        }
+    }
+
+    /// A shortcut for rows with nothing but their numbers and single separators.
+    #[inline(always)]
+    fn parse_plain(&self, line: &[u8]) -> Option<(Commit, usize)> {
+        let (mut scan, separator) = (Scan(line), self.layout.separator);
+        if scan.peek() == Some(b' ') {
+            scan.blanks();
+        }
+        let cycle = scan.decimal()?;
+        let (pc, pc_digits) = next_hexadecimal(&mut scan, separator)?;
+        let word = if self.has_words { next_hexadecimal(&mut scan, separator)?.0.try_into().ok()? } else { 0 };
+        let has_ended = scan.peek().is_none_or(|byte| self.layout.has_more && separator.is(byte));
+        has_ended.then_some((Commit { word, ..Commit::at(cycle, pc) }, pc_digits))
+    }
+
+    #[inline(always)]
+    fn note(&mut self, cycle: u64, pc_digits: usize) {
+        (self.cycle, self.pc_digits, self.most_pc_digits) = (cycle, pc_digits, self.most_pc_digits.max(pc_digits));
+    }
+
+    #[inline(never)]
+    fn any_line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
+        if self.layout.heading_lines > 0 {
+            self.layout.heading_lines -= 1;
+            return Some(());
+        }
+        self.is_plain = [Role::Cycle, Role::Pc, Role::Word].starts_with(&self.layout.roles);
+        match self.layout.parse(line) {
+            Some(row) => self.take(&row, output),
+            None => (is_empty(line) || line.trim_ascii_start().starts_with(b"#")).then_some(()),
+        }
     }
 
     #[inline]
@@ -269,8 +321,7 @@ impl Columns {
         if self.has_words && row.open_ended == Some(Role::Pc) && row.pc_digits < self.pc_digits {
             return None;
         }
-        (self.pc_digits, self.cycle) = (row.pc_digits, row.commit.cycle);
-        self.most_pc_digits = self.most_pc_digits.max(row.pc_digits);
+        self.note(row.commit.cycle, row.pc_digits);
         if !row.is_invalid {
             let core = self.only_core.or_else(|| Some(self.harts.get(row.core, output)?.0))?;
             output.push(core, row.commit);
@@ -280,16 +331,17 @@ impl Columns {
 }
 
 impl Log for Columns {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
-        if self.layout.heading_lines > 0 {
-            self.layout.heading_lines -= 1;
+        if self.is_plain
+            && let Some(core) = self.only_core
+            && let Some((commit, pc_digits)) = self.parse_plain(line)
+        {
+            self.note(commit.cycle, pc_digits);
+            output.push(core, commit);
             return Some(());
         }
-        match self.layout.parse(line) {
-            Some(row) => self.take(&row, output),
-            None => (is_empty(line) || line.trim_ascii_start().starts_with(b"#")).then_some(()),
-        }
+        self.any_line(line, output)
     }
 
     fn could_start(&self, _: &[u8]) -> bool {

@@ -17,7 +17,7 @@ use crate::read::scan::Scan;
 const INTERRUPT_CAUSES: u64 = 1 << 31;
 const DEBUG_REQUEST: u64 = 24;
 
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<Commit> {
     let mut scan = Scan(line);
     let first = scan.blanks().decimal()?;
@@ -34,7 +34,7 @@ fn parse(line: &[u8]) -> Option<Commit> {
     Some(Commit { word: scan.gap()?.hex_of(8)? as u32, privilege, ..Commit::at(cycle, pc) })
 }
 
-#[inline]
+#[inline(always)]
 fn mode(scan: &mut Scan) -> Option<Privilege> {
     let &[letter] = scan.word() else { return None };
     scan.gap()?;
@@ -73,7 +73,7 @@ impl Recognisable for Cva6 {
 }
 
 impl Log for Cva6 {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         if let Some(commit) = parse(line) {
             output.push(self.0, commit);

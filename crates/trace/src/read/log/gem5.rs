@@ -49,7 +49,7 @@ fn parse_who(scan: &mut Scan) -> Option<Who> {
     Some(who).filter(|who| !who.cpu.is_empty())
 }
 
-#[inline]
+#[inline(always)]
 fn is_address(rest: &[u8]) -> bool {
     matches!(rest, [b'0', b'x' | b'X', ..] | [b'@', ..])
 }
@@ -60,7 +60,7 @@ enum Address<'a> {
 }
 
 /// The address, and the index of the micro-operation if it is one.
-#[inline]
+#[inline(always)]
 fn parse_where(mut scan: Scan<'_>) -> Option<(Address<'_>, Option<u64>)> {
     let number = if scan.eat(b"0x") { Some(scan.hex()?) } else { None };
     let text = scan.0;
@@ -82,7 +82,7 @@ fn parse_where(mut scan: Scan<'_>) -> Option<(Address<'_>, Option<u64>)> {
     Some((Address::Symbol(&symbol[..end], offset), micro))
 }
 
-#[inline]
+#[inline(always)]
 fn parse_tick(scan: &mut Scan) -> Option<u64> {
     scan.blanks().decimal().filter(|_| scan.eat(b": "))
 }
@@ -183,7 +183,7 @@ impl Recognisable for Gem5 {
 }
 
 impl Log for Gem5 {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         let mut scan = Scan(line);
         let tick = parse_tick(&mut scan)?;

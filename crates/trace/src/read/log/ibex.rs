@@ -10,7 +10,7 @@ pub(super) fn is_header(line: &[u8]) -> bool {
     Scan(line).expect(b"Time").is_some_and(|scan| scan.blanks().eat(b"Cycle"))
 }
 
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<Commit> {
     let mut scan = Scan(line);
     // The time follows the simulator's `$timeformat`, which can add a fraction and a unit.
@@ -44,7 +44,7 @@ impl Recognisable for Ibex {
 }
 
 impl Log for Ibex {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         let Some(commit) = parse(line) else { return is_header(line).then_some(()) };
         // A push or pop of Zcmp has a line for each instruction that it expands to.

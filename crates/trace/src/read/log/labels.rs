@@ -24,7 +24,7 @@ struct Parsed<'a> {
     ends_in_cycle: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<Parsed<'_>> {
     let mut scan = Scan(line.trim_ascii_end());
     let is_numbered = scan.eat(b"Indent: ");
@@ -68,7 +68,7 @@ impl Recognisable for Labels {
 }
 
 impl Log for Labels {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], _: &mut Output) -> Option<()> {
         let Some(Parsed { enters, cycle, depth, name, .. }) = parse(line) else {
             self.stacks_lost += u64::from(line.starts_with(b"WARN: STACK ZEROED"));

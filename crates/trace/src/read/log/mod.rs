@@ -109,11 +109,14 @@ fn start<L: Recognisable>(mut lines: Lines, options: &Options, output: &mut Outp
 }
 
 fn take_lines(mut lines: Lines, mut log: impl Log, output: &mut Output) {
-    while lines.take_some(|line| {
-        if line.end != End::Break || log.line(line.text, output).is_none() {
-            take_odd_line(&mut log, line, output);
-        }
-    }) {
+    while lines.take_some(
+        #[inline(always)]
+        |line| {
+            if line.end != End::Break || log.line(line.text, output).is_none() {
+                take_odd_line(&mut log, line, output);
+            }
+        },
+    ) {
         log.flush(false, output);
         output.flush();
     }

@@ -11,7 +11,7 @@ use crate::read::output::{Harts, Header, Output};
 use crate::read::scan::Scan;
 
 /// The hart and its commit.
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<(u64, Commit)> {
     let mut scan = Scan(line);
     let hart = scan.expect(b"C")?.blanks().decimal()?;
@@ -22,9 +22,12 @@ fn parse(line: &[u8]) -> Option<(u64, Commit)> {
     scan.eat(b"]").then_some((hart, Commit { word, mark, ..Commit::at(cycle, pc) }))
 }
 
-/// Holds each hart's last line, if that did not retire.
 #[derive(Default)]
-pub(super) struct Rocket(Harts<Option<Commit>>);
+pub(super) struct Rocket {
+    /// Holds each one's last line, if that did not retire.
+    harts: Harts<Option<Commit>>,
+    has_bubbles: bool,
+}
 
 impl Recognisable for Rocket {
     fn recognises(line: &[u8]) -> bool {
@@ -38,14 +41,15 @@ impl Recognisable for Rocket {
 }
 
 impl Log for Rocket {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         let (hart, commit) = parse(line)?;
-        let (core, unretired) = self.0.get(hart, output)?;
+        let (core, unretired) = self.harts.get(hart, output)?;
         // Old versions print every cycle, and `[0]` for a bubble. After a trap the pipeline takes cycles to refill.
         let is_trap = |unretired: &Commit| (commit.cycle as u32).wrapping_sub(unretired.cycle as u32) > 1;
-        if let Some(trapped) = unretired.take().filter(is_trap) {
-            output.push(core, trapped);
+        match unretired.take() {
+            Some(trapped) if is_trap(&trapped) => output.push(core, trapped),
+            other => self.has_bubbles |= other.is_some(),
         }
         if commit.mark == Mark::None {
             output.push(core, commit);
@@ -57,5 +61,11 @@ impl Log for Rocket {
 
     fn could_start(&self, rest: &[u8]) -> bool {
         matches!(rest, [b'C', b' ' | b'0'..=b'9', ..])
+    }
+
+    fn flush(&mut self, is_last: bool, output: &mut Output) {
+        for (core, unretired) in self.harts.iter_mut().filter(|_| is_last && !self.has_bubbles) {
+            unretired.take().into_iter().for_each(|trapped| output.push(*core, trapped));
+        }
     }
 }

@@ -22,7 +22,7 @@ enum Record {
 }
 
 /// The record, and its hart if it names one.
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<(Option<u64>, Record)> {
     let mut scan = Scan(line);
     while scan.eat(b"(spike) ") {}
@@ -39,7 +39,7 @@ fn parse(line: &[u8]) -> Option<(Option<u64>, Record)> {
     Some((Some(hart), record))
 }
 
-#[inline]
+#[inline(always)]
 fn retired(scan: Scan) -> Option<Record> {
     let [level @ b'0'..=b'3', b' ', rest @ ..] = scan.0 else { return None };
     let (pc, word) = Scan(rest).pc_and_word()?;
@@ -82,7 +82,7 @@ struct Hart {
 }
 
 impl Hart {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, core: Core, commit: Commit, output: &mut Output) {
         if let Some(trap) = self.trap.take() {
             output.push(core, trap);
@@ -90,7 +90,7 @@ impl Hart {
         output.push(core, commit);
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, core: Core, record: Record, output: &mut Output) {
         let started = |output: &'_ mut Output, pc| output.last(core).is_some_and(|last| last.pc == pc);
         match record {
@@ -148,7 +148,7 @@ impl Recognisable for Spike {
 }
 
 impl Log for Spike {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         let (hart, record) = parse(line)?;
         if !matches!(record, Record::Remark) {

@@ -21,7 +21,7 @@ pub(super) fn is_header(line: &[u8]) -> bool {
     Scan(line).eat(b"# Clock Domain:")
 }
 
-#[inline]
+#[inline(always)]
 fn parse(line: &[u8]) -> Option<Commit> {
     let mut scan = Scan(line);
     let cycle = scan.expect(b"Cycle: ")?.decimal()?;
@@ -72,7 +72,7 @@ impl Recognisable for Tracerv {
 }
 
 impl Log for Tracerv {
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         if let Some(commit) = parse(line) {
             let core = self.only_core(output);

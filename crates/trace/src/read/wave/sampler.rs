@@ -54,9 +54,14 @@ impl Sampler {
     }
 
     /// A tap's signal takes a value in digits, the highest first. Leading zeroes, and repeats of a leading x or z, may be left out.
-    #[inline]
+    #[inline(always)]
     pub fn set_digits(&mut self, tap: usize, digits: &[u8]) {
         let probe = &mut self.probes[tap];
+        self.has_changed = true;
+        if let (&[digit], 0) = (digits, probe.bits.start) {
+            probe.now = bit(digit);
+            return;
+        }
         let from_left = |bit: usize| digits.len().saturating_sub(bit);
         // Bits that are all left out are as the leading digit says.
         let end = from_left(probe.bits.start);
@@ -64,7 +69,6 @@ impl Sampler {
             0 => binary(digits.get(..1).unwrap_or(b"x")).map(|_| 0),
             _ => binary(&digits[from_left(probe.bits.end)..end]),
         };
-        self.has_changed = true;
     }
 
     /// A tap's signal takes a value of `width` bits, packed from the top of the first byte.
@@ -78,7 +82,7 @@ impl Sampler {
     }
 
     /// The changes that follow are at `time`.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, time: u64, output: &mut Output) {
         if self.time.replace(time) != Some(time) && self.has_changed {
             self.end_moment(output);

@@ -41,7 +41,10 @@ pub(in crate::read) fn read(input: &mut Input, signals: &Signals, output: &mut O
     ids.iter().filter_map(|id| id.last()).for_each(|&last| ends_an_id[usize::from(last)] = true);
     let mut changes = Changes { sampler, ids, ends_an_id, is_in_comment: false, is_line_a_change: true };
     output.notes.skipped_lines = Some(0);
-    while lines.take_some(|line| changes.take(line, output)) {
+    while lines.take_some(
+        #[inline(always)]
+        |line| changes.take(line, output),
+    ) {
         output.flush();
     }
     changes.sampler.finish(output).map(|()| true)
@@ -98,20 +101,41 @@ struct Changes {
 }
 
 impl Changes {
-    #[inline]
+    /// A shortcut for a line that is one time or one change.
+    #[inline(always)]
+    fn take_plain(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
+        let (&first, rest) = line.split_first()?;
+        let last = *rest.last().filter(|last| last.is_ascii_graphic())?;
+        let (digits, id) = match first {
+            b'#' => {
+                let mut scan = Scan(rest);
+                self.sampler.advance(scan.decimal().filter(|_| scan.0.is_empty())?, output);
+                return Some(());
+            }
+            b'b' | b'0' | b'1' if !self.ends_an_id[usize::from(last)] => return Some(()),
+            b'b' => {
+                let space = rest.iter().rposition(|&byte| byte == b' ')?;
+                (&rest[..space], &rest[space + 1..])
+            }
+            b'0' | b'1' => (&line[..1], rest),
+            _ => return None,
+        };
+        self.change(id, digits)
+    }
+
+    #[inline(always)]
     fn take(&mut self, line: Line, output: &mut Output) {
         let text = line.text;
-        if self.is_line_a_change && line.end == End::Break && !self.is_in_comment {
-            let last = text[text.len() - 1];
-            if matches!(text[0], b'b' | b'0' | b'1') && last > b' ' && !self.ends_an_id[usize::from(last)] {
-                return;
-            }
+        let may_be_plain = self.is_line_a_change && line.end == End::Break && !self.is_in_comment;
+        if may_be_plain && self.take_plain(text, output).is_some() {
+            return;
         }
         if line.end == End::Limit || self.take_words(text, output).is_none() {
             output.notes.skip(line.number, text);
         }
     }
 
+    #[inline(never)]
     fn take_words(&mut self, line: &[u8], output: &mut Output) -> Option<()> {
         let mut scan = Scan(line);
         let mut count = 0;
@@ -138,7 +162,7 @@ impl Changes {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(&mut self, id: &[u8], digits: &[u8]) -> Option<()> {
         if self.ends_an_id[usize::from(*id.last()?)] {
             let is_same = |other: &[u8]| other.len() == id.len() && other.iter().zip(id).all(|(a, b)| a == b);

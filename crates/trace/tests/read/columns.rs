@@ -1,0 +1,58 @@
+use whyslow_trace::fold::Commit;
+
+use crate::run::{MEMORY, Run};
+use crate::writers::lines;
+
+#[test]
+fn columns_read_alike_however_they_are_saved() {
+    let run = Run::short();
+    let styles: [(&str, fn(Commit) -> String); 16] = [
+        ("", |it| format!("{:>12}   {:X}  \n", it.cycle, it.pc)),
+        ("", |it| format!("{}, {:#x}, {:x}\n", it.cycle, it.pc, it.word)),
+        ("", |it| format!("{}: {:x} {:08x} addi a0, a0, 1\n", it.cycle, it.pc, it.word)),
+        ("", |it| format!("{} {:x} addi a0, a0, 1\n", it.cycle, it.pc)),
+        ("# cycle pc\n", |it| format!("{},{:x}\n", it.cycle, it.pc)),
+        ("when;where\n", |it| format!("{};{:x};;\n;;;\n", it.cycle, it.pc)),
+        ("Cycle count, PC trace\n\nCycle;PC (hex);Instruction\n", |it| {
+            format!("{};{:x};{:x}\n", it.cycle, it.pc, it.word)
+        }),
+        ("\"cycle\",\"pc\"\n", |it| format!("\"{}\",\"{:x}\"\n", it.cycle, it.pc)),
+        ("sep=,\nINSN,PC,CYCLE\n", |it| format!("{:x},{:x},{}\n", it.word, it.pc, it.cycle)),
+        ("time cycle priv pc\n", |it| format!("{}ns {} M {:x}\n", 10 * it.cycle, it.cycle, it.pc)),
+        (",note,pc,cycle\n", |it| format!("7,\"a, \"\"b\"\"\",{:x},{}\n", it.pc, it.cycle)),
+        (",,cycle,,pc\n", |it| format!(",,{},,{:x}\n", it.cycle, it.pc)),
+        ("cycle\tpc\tinstruction\n", |it| format!("{}\t{:x}\tadd\x20a0, a0, a1\n", it.cycle, it.pc)),
+        ("cycle,pc\n", |it| format!("{}.0,{:x}\n", it.cycle, it.pc)),
+        ("cycle,pc\n", |it| match it.cycle {
+            ..1000 => format!("{},{:x}\n", it.cycle, it.pc),
+            _ => format!("\"{},{:03}\",{:x}\n", it.cycle / 1000, it.cycle % 1000, it.pc),
+        }),
+        ("cycle valid pc\n", |it| format!("{0} 0 0\n{0} 1 {1:x}\n", it.cycle, it.pc)),
+    ];
+    for (header, row) in styles {
+        run.expect(header.to_owned() + &lines(&run.commits, row), &run.unmarked());
+    }
+}
+
+#[test]
+fn a_column_can_name_the_core() {
+    let run = Run::short();
+    let commits = run.unmarked();
+    let text = lines(&commits, |it| format!("0,{0},{1:x}\n1,{0},{1:x}\n", it.cycle, it.pc));
+    assert_eq!(run.check(&run.read(format!("hart,cycle,pc\n{text}")), &[&commits, &commits]), "");
+}
+
+#[test]
+fn a_few_rows_are_enough() {
+    let run = Run::new(MEMORY, 1, 1);
+    let commits = &run.unmarked()[..2];
+    run.expect(lines(commits, crate::writers::columns), commits);
+}
+
+#[test]
+fn an_address_that_a_spreadsheet_took_for_a_number_is_skipped() {
+    let run = Run::short();
+    let commits = run.unmarked();
+    let text = lines(&commits, |it| format!("{},{:x}\n", it.cycle, it.pc)) + "999999,8.00E+09\n";
+    assert!(run.check(&run.read(text), &[&commits]).contains("`999999,8.00E+09`"));
+}
