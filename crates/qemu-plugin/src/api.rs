@@ -36,6 +36,7 @@ pub const NO_REGISTERS: c_int = 0;
 pub const READS_AND_WRITES: c_int = 3;
 
 unsafe extern "C" {
+    pub safe fn qemu_plugin_register_vcpu_init_cb(id: u64, callback: extern "C" fn(id: u64, cpu: c_uint));
     pub safe fn qemu_plugin_register_vcpu_tb_trans_cb(id: u64, callback: extern "C" fn(id: u64, block: &Block));
     pub safe fn qemu_plugin_register_vcpu_tb_exec_cb(block: &Block, callback: OnRun, flags: c_int, word: u64);
     pub safe fn qemu_plugin_register_vcpu_insn_exec_cb(at: &Instruction, callback: OnRun, flags: c_int, word: u64);

@@ -6,6 +6,7 @@
 mod api;
 mod roles;
 mod running;
+mod turns;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int};
@@ -16,10 +17,11 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use whyslow_qemu_stream::{MAX_CPUS, PAGE_BYTES, PROTOCOL, Record, Shared, Translation};
+use whyslow_qemu_stream::{MAX_CPUS, PAGE_BYTES, PROTOCOL, Record, Shared, StackUse, Translation};
 
 use api::{Block, Info, Instruction, NO_REGISTERS, READS_AND_WRITES};
 use roles::Role;
+use running::Callbacks;
 
 /// CPUs may translate side by side.
 static TRANSLATOR: OnceLock<Mutex<Translator>> = OnceLock::new();
@@ -47,6 +49,9 @@ unsafe extern "C" fn qemu_plugin_install(id: u64, info: &Info, count: c_int, arg
             running::start(translator.shared);
             translator.shared.cpu_count.store(info.most_cpus as u64, Release);
             TRANSLATOR.get_or_init(|| Mutex::new(translator));
+            if info.version >= turns::FIRST_VERSION {
+                api::qemu_plugin_register_vcpu_init_cb(id, turns::on_cpu_start);
+            }
             api::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
             0
         }
@@ -89,6 +94,15 @@ extern "C" fn on_translation(_id: u64, block: &Block) {
 
 impl Translator {
     fn instrument(&mut self, block: &Block) {
+        let Some(callbacks) = Callbacks::choose() else {
+            if self.shared.refused.swap(1, Release) == 0 {
+                eprintln!(
+                    "whyslow: this build of QEMU does not say which CPU is running when they share a thread; \
+                     use -smp 1, or -accel tcg,thread=multi without -icount"
+                );
+            }
+            return;
+        };
         let count = api::qemu_plugin_tb_n_insns(block);
         let mut translation = Translation { pc: api::qemu_plugin_tb_vaddr(block), ..Translation::default() };
         for (instruction, index) in (0..count).map_while(|at| api::qemu_plugin_tb_get_insn(block, at)).zip(0..) {
@@ -97,13 +111,13 @@ impl Translator {
             let bytes = &translation.bytes[start..];
             translation.lengths.push(bytes.len() as u8);
             let role = if self.is_x86 { roles::of_x86(bytes) } else { roles::of_riscv(bytes) };
-            watch(instruction, index, role, if count == 1 { Record::ALONE } else { 0 });
+            watch(instruction, index, role, if count == 1 { Record::ALONE } else { 0 }, &callbacks);
             if index == 0 {
                 self.locate(api::qemu_plugin_insn_haddr(instruction), &mut translation);
             }
         }
         translation.send(&self.shared.translations);
-        api::qemu_plugin_register_vcpu_tb_exec_cb(block, running::on_block, NO_REGISTERS, Record::block(self.sent).0);
+        api::qemu_plugin_register_vcpu_tb_exec_cb(block, callbacks.block, NO_REGISTERS, Record::block(self.sent).0);
         self.sent += 1;
     }
 
@@ -124,14 +138,18 @@ impl Translator {
     }
 }
 
-fn watch(instruction: &Instruction, index: u16, role: Role, alone: u64) {
+fn watch(instruction: &Instruction, index: u16, role: Role, alone: u64, callbacks: &Callbacks) {
     match role {
         Role::None => {}
-        Role::Remaps => api::qemu_plugin_register_vcpu_insn_exec_cb(instruction, running::on_remap, NO_REGISTERS, 0),
+        Role::Remaps => api::qemu_plugin_register_vcpu_insn_exec_cb(instruction, callbacks.remap, NO_REGISTERS, 0),
         Role::Accesses { stores, stack, repeats } => {
             let flags = alone | if repeats { Record::REPEATED } else { 0 };
             let word = Record::access(index, stack).0 | flags | if stores == Some(true) { Record::STORE } else { 0 };
-            let callback = running::for_access(stores.is_none(), stack);
+            let callback = match (stack, stores) {
+                (StackUse::Loads, _) => callbacks.stack_load,
+                (_, None) => callbacks.either,
+                (_, Some(_)) => callbacks.access,
+            };
             api::qemu_plugin_register_vcpu_mem_cb(instruction, callback, NO_REGISTERS, READS_AND_WRITES, word);
         }
     }

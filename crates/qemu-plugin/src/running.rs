@@ -5,9 +5,10 @@ use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use whyslow_qemu_stream::{MAX_CPUS, PAGE_BYTES, Record, Ring, Shared, StackUse};
+use whyslow_qemu_stream::{MAX_CPUS, PAGE_BYTES, Record, Ring, Shared};
 
-use crate::api::{self, Access, OnAccess};
+use crate::api::{self, Access, OnAccess, OnRun};
+use crate::turns;
 
 const REMEMBERED_PAGES: usize = 512;
 
@@ -44,24 +45,49 @@ fn page(cpu: c_uint, address: u64) -> &'static Page {
     &PAGES[cpu as usize % MAX_CPUS][(address / PAGE_BYTES) as usize % REMEMBERED_PAGES]
 }
 
-pub extern "C" fn on_block(cpu: c_uint, record: u64) {
-    ring(cpu).push(record);
+pub struct Callbacks {
+    pub block: OnRun,
+    pub remap: OnRun,
+    /// For an instruction that is known either to load or to store.
+    pub access: OnAccess,
+    pub either: OnAccess,
+    pub stack_load: OnAccess,
 }
 
-pub extern "C" fn on_remap(cpu: c_uint, _: u64) {
-    PAGES[cpu as usize % MAX_CPUS].iter().for_each(|page| page.last.store(0, Relaxed));
-}
+impl Callbacks {
+    /// Nothing, if there is no telling which CPU runs.
+    pub fn choose() -> Option<Self> {
+        Some(if turns::must_ask()? { Self::new::<true>() } else { Self::new::<false>() })
+    }
 
-/// The callback for an instruction's accesses, which `asks` QEMU if the instruction may both load and store.
-pub fn for_access(asks: bool, stack: StackUse) -> OnAccess {
-    match stack {
-        StackUse::Loads => on_stack_load,
-        _ if asks => on_either,
-        _ => on_access,
+    fn new<const ASKS: bool>() -> Self {
+        Self {
+            block: on_block::<ASKS>,
+            remap: on_remap::<ASKS>,
+            access: on_access::<ASKS>,
+            either: on_either::<ASKS>,
+            stack_load: on_stack_load::<ASKS>,
+        }
     }
 }
 
-extern "C" fn on_access(cpu: c_uint, access: Access, address: u64, record: u64) {
+#[inline(always)]
+fn running<const ASKS: bool>(named: c_uint) -> c_uint {
+    // SAFETY: `choose` has checked, and callbacks run on the CPUs' thread.
+    if ASKS { unsafe { turns::running_cpu() } } else { named }
+}
+
+extern "C" fn on_block<const ASKS: bool>(cpu: c_uint, record: u64) {
+    ring(running::<ASKS>(cpu)).push(record);
+}
+
+extern "C" fn on_remap<const ASKS: bool>(cpu: c_uint, _: u64) {
+    PAGES[running::<ASKS>(cpu) as usize % MAX_CPUS].iter().for_each(|page| page.last.store(0, Relaxed));
+}
+
+#[inline(always)]
+extern "C" fn on_access<const ASKS: bool>(cpu: c_uint, access: Access, address: u64, record: u64) {
+    let cpu = running::<ASKS>(cpu);
     let page = page(cpu, address);
     if page.last.load(Relaxed) != address | (PAGE_BYTES - 1) {
         return on_new_page(cpu, access, address, record);
@@ -69,13 +95,14 @@ extern "C" fn on_access(cpu: c_uint, access: Access, address: u64, record: u64) 
     ring(cpu).push(address.wrapping_add(page.shift.load(Relaxed)) | record);
 }
 
-extern "C" fn on_either(cpu: c_uint, access: Access, address: u64, record: u64) {
-    on_access(cpu, access, address, record | (u64::from(api::qemu_plugin_mem_is_store(access)) * Record::STORE));
+extern "C" fn on_either<const ASKS: bool>(cpu: c_uint, access: Access, address: u64, record: u64) {
+    let stores = u64::from(api::qemu_plugin_mem_is_store(access));
+    on_access::<ASKS>(cpu, access, address, record | (stores * Record::STORE));
 }
 
-extern "C" fn on_stack_load(cpu: c_uint, access: Access, address: u64, record: u64) {
-    ring(cpu).push(Record::ticket(shared().tickets.fetch_add(1, AcqRel)).0);
-    on_access(cpu, access, address, record);
+extern "C" fn on_stack_load<const ASKS: bool>(cpu: c_uint, access: Access, address: u64, record: u64) {
+    ring(running::<ASKS>(cpu)).push(Record::ticket(shared().tickets.fetch_add(1, AcqRel)).0);
+    on_access::<ASKS>(cpu, access, address, record);
 }
 
 #[cold]

@@ -32,7 +32,7 @@ pub struct Shared {
     pub tickets: AtomicU64,
     /// How many CPUs the machine can have. The plugin sets it once it is installed.
     pub cpu_count: AtomicU64,
-    /// Set, instead, if the plugin has found itself in the wrong QEMU and said so.
+    /// Set if the plugin has found itself in the wrong QEMU and said so.
     pub refused: AtomicU64,
 }
 

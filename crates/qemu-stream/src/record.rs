@@ -19,16 +19,16 @@ pub enum StackUse {
 impl Record {
     /// Physical addresses are taken modulo this.
     pub const SPACE: u64 = 1 << 37;
-    pub const STORE: u64 = 1 << 40;
     /// The virtual address was the physical one.
-    pub const UNTRANSLATED: u64 = 1 << 41;
+    pub const UNTRANSLATED: u64 = 1 << 46;
+    pub const STORE: u64 = 1 << 47;
     /// It has no address.
     pub const DEVICE: u64 = 1 << 42;
     /// Its instruction is a whole block. QEMU makes such a block, unannounced, to repeat an access to a device.
     pub const ALONE: u64 = 1 << 43;
     /// One element of a repeated string instruction.
     pub const REPEATED: u64 = 1 << 44;
-    const STACK_SHIFT: u32 = 45;
+    const STACK_SHIFT: u32 = 40;
     const INSTRUCTION_SHIFT: u32 = 48;
     const TICKET: u64 = 1 << 62;
     const BLOCK: u64 = 1 << 63;
@@ -77,6 +77,18 @@ impl Record {
     #[inline(always)]
     pub fn instruction(self) -> u16 {
         (self.0 >> Self::INSTRUCTION_SHIFT) as u16
+    }
+
+    /// Orders the accesses of a block: by instruction, and a load before a store.
+    #[inline(always)]
+    pub fn rank(self) -> u32 {
+        (self.0 / Self::STORE) as u32
+    }
+
+    /// From 0 to 3: [`Record::UNTRANSLATED`] and [`Record::STORE`], as the low and the high bit.
+    #[inline(always)]
+    pub fn variety(self) -> usize {
+        (self.0 / Self::UNTRANSLATED % 4) as usize
     }
 
     pub fn stack_use(self) -> StackUse {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use whyslow_isa::Control;
 use whyslow_machine::runtime::{BtbIndex, FrontEnd};
 use whyslow_machine::{Carry, Machine};
+use whyslow_qemu_stream::PAGE_BYTES;
 use whyslow_trace::fold::{self, Folder, Instruction};
 
 use crate::code::{CodeId, Codes, NONE};
@@ -34,6 +35,9 @@ pub struct Version {
     /// How far its last byte and its last instruction are from its first.
     pub last_byte: u16,
     pub last: u16,
+    /// The instruction in which its second cache line begins.
+    pub second_line: u16,
+    pub has_inner_lines: bool,
     /// A run that has not come this far was cut short.
     pub last_access: Progress,
     pub ending: Ending,
@@ -87,13 +91,7 @@ impl Blocks {
 
     /// The instruction of a version that holds the byte at this offset.
     pub fn instruction_at(&self, version: u32, offset: u64) -> u16 {
-        let mut end = 0;
-        let lengths = self.codes.all[self.details[version as usize].code as usize].lengths.iter();
-        let before = lengths.take_while(|&&length| {
-            end += u64::from(length);
-            end <= offset
-        });
-        before.count() as u16
+        instruction_at(&self.codes.all[self.details[version as usize].code as usize].lengths, offset)
     }
 
     /// Links a way out of `from` to `code`, which is at `pc`.
@@ -125,6 +123,8 @@ impl Blocks {
             self.planner.plan(pc, &code.lengths, &code.bytes, &entry);
         code.is_handler |= is_handler;
         code.versions.push(self.versions.len() as u32);
+        let line = self.planner.machine.l1i.map_or(PAGE_BYTES, |cache| cache.line.into());
+        let last_byte = costs.iter().map(|cost| u16::from(cost.length)).sum::<u16>().saturating_sub(1);
         let fresh = BtbIndex(self.jumps.len() as u32);
         self.versions.push(Version {
             links: edges.each_ref().map(|edge| Link { code: NONE, version: NONE, cycles: edge.cycles }),
@@ -135,7 +135,9 @@ impl Blocks {
                 *self.jumps.entry(front_end.end).or_insert(fresh)
             },
             physical: code.physical,
-            last_byte: costs.iter().map(|cost| u16::from(cost.length)).sum::<u16>().saturating_sub(1),
+            last_byte,
+            second_line: instruction_at(&code.lengths, line - code.physical % line),
+            has_inner_lines: code.physical % line + u64::from(last_byte) >= 2 * line,
             last: costs.len() as u16 - 1,
             last_access: accesses.last().copied().unwrap_or_default(),
             ending,
@@ -164,4 +166,13 @@ fn announce(pc: u64, mut bytes: &[u8], costs: &[Cost], control: Control, folder:
         Instruction { bytes, cycles: cost.cycles, events }
     };
     folder.block(pc, &costs.iter().zip(1..).map(describe).collect::<Vec<_>>())
+}
+
+fn instruction_at(lengths: &[u8], offset: u64) -> u16 {
+    let mut end = 0;
+    let before = lengths.iter().take_while(|&&length| {
+        end += u64::from(length);
+        end <= offset
+    });
+    before.count() as u16
 }

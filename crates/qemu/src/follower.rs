@@ -22,6 +22,10 @@ impl Follower {
         Self { shared, system, cpus: Vec::new() }
     }
 
+    pub fn is_refused(&self) -> bool {
+        self.shared.refused.load(Acquire) != 0
+    }
+
     pub fn instructions(&self) -> u64 {
         self.cpus.iter().flatten().map(|cpu| cpu.instructions).sum()
     }

@@ -21,7 +21,6 @@ use std::hash::BuildHasher;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
-use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -111,7 +110,7 @@ pub fn profile(options: Options, watch: &mut dyn FnMut(u64) -> bool) -> Result<O
     let mut child = emulator.start(isa, &stream)?;
     let started = Instant::now();
     let status = follow(&mut child, &mut follower, watch).inspect_err(|_| drop(child.kill()))?;
-    if shared.refused.load(Acquire) != 0 {
+    if follower.is_refused() {
         return Err(Error::Refused(emulator.version));
     }
     if follower.instructions() == 0 {
@@ -140,7 +139,7 @@ fn follow(child: &mut Child, follower: &mut Follower, watch: &mut dyn FnMut(u64)
         }
         match asked_to_end {
             Some(when) if when.elapsed() > PATIENCE => child.kill().map_err(Error::Wait)?,
-            None if watch(follower.instructions()) => {
+            None if watch(follower.instructions()) || follower.is_refused() => {
                 // SAFETY: the child has not been waited for, so the number is still its own.
                 unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
                 asked_to_end = Some(Instant::now());

@@ -35,6 +35,8 @@ pub struct FrontEnd {
     pub is_backward: bool,
     /// Indexed by whether the branch is really taken.
     pub wrong_paths: Box<[WrongPath; 2]>,
+    /// Whether each of those does anything, so that most need not be read.
+    pub strays: [bool; 2],
     pub shared_entry: Option<Half>,
     /// Whether this is the lower of two conditional branches in a word, which gets only one prediction.
     pub shares_prediction: bool,
@@ -56,6 +58,7 @@ impl FrontEnd {
         if control == Control::Branch {
             *front_end.wrong_paths =
                 [(target, end), (end, target)].map(|(wrong, right)| code.wrong_path(start..end, wrong, right, machine));
+            front_end.strays = front_end.wrong_paths.each_ref().map(|path| *path != WrongPath::default());
         }
         if machine.predictor.btb_by_word && control != Control::None {
             let is_upper_half = last.len == 2 && !pc.is_multiple_of(FETCH_WORD);
@@ -83,11 +86,18 @@ impl FrontEnd {
             end,
             is_backward: false,
             wrong_paths: Box::default(),
+            strays: [false; 2],
             shared_entry: None,
             shares_prediction: false,
             hidden_from_btb: false,
             race_period: None,
         }
+    }
+
+    /// What follows if the branch is really `taken` but was not predicted so, unless that is nothing.
+    #[inline]
+    pub fn wrong_path(&self, taken: bool) -> Option<&WrongPath> {
+        self.strays[usize::from(taken)].then(|| &self.wrong_paths[usize::from(taken)])
     }
 
     pub fn fetches_wrong_lines(&self) -> bool {
@@ -223,10 +233,11 @@ impl Predictor {
             return if target_known { Foresight::Right } else { Foresight::TargetMiss };
         }
         self.mispredicted = true;
-        let path = &block.wrong_paths[usize::from(taken)];
-        path.calls.iter().for_each(|&address| self.push_return(address));
-        if path.returns {
-            self.pop_return();
+        if let Some(path) = block.wrong_path(taken) {
+            path.calls.iter().for_each(|&address| self.push_return(address));
+            if path.returns {
+                self.pop_return();
+            }
         }
         Foresight::Wrong
     }

@@ -55,6 +55,7 @@ impl Mapping {
         unsafe { libc::madvise(self.start.cast(), length.min(self.length), libc::MADV_HUGEPAGE) };
     }
 
+    #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start
     }

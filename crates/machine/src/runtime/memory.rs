@@ -129,13 +129,6 @@ impl MemoryModel {
             .is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
     }
 
-    /// The byte of the line that an access of this kind would use.
-    #[inline(always)]
-    pub fn line_state(&self, address: u64, kind: u64) -> u8 {
-        let side = if kind == Record::FETCH { &self.fetch } else { &self.data };
-        side.as_ref().and_then(|side| Some(side.map.get(side.map.line(address)?))).unwrap_or(u8::MAX)
-    }
-
     pub fn load_threshold(&self) -> u8 {
         self.data.as_ref().map_or(0, |side| side.threshold(SETTLED))
     }

@@ -185,11 +185,13 @@ impl Predictor {
     }
 
     /// The record of the word that holds `address`. It stays where it is as long as the predictor.
+    #[inline]
     pub fn shared_word(&self, address: u64) -> *mut SharedWord {
         let words = self.mapping.start().wrapping_add(WORDS_AT).cast::<SharedWord>();
         words.wrapping_add((address / FETCH_WORD) as usize % SHARED_WORDS)
     }
 
+    #[inline]
     fn word_mut(&mut self, address: u64) -> &mut SharedWord {
         // SAFETY: the record lies in our mapping, where zeros are a valid value, and `&mut self` excludes other users.
         unsafe { &mut *self.shared_word(address) }
@@ -197,6 +199,7 @@ impl Predictor {
 
     /// Gives a word's BTB entry to its `upper` or its lower jump. Returns false if the front end ran past the lower
     /// one, because the entry pointed at the upper.
+    #[inline]
     pub fn claim_word(&mut self, address: u64, upper: bool) -> bool {
         let word = self.word_mut(address);
         word.upper_owns |= upper;
@@ -204,6 +207,7 @@ impl Predictor {
     }
 
     /// Whether the prediction for the word that holds `address` is meant for its upper jump.
+    #[inline]
     pub fn upper_owns(&mut self, address: u64) -> bool {
         self.word_mut(address).upper_owns
     }
@@ -230,6 +234,7 @@ impl Predictor {
     }
 
     /// Branches that are fetched a second time enter the history twice. One "not taken" stands for them.
+    #[inline]
     pub fn replay(&mut self) {
         self.history = self.history << 1 & 0xff;
     }

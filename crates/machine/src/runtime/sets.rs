@@ -11,6 +11,7 @@ const LARGE_BYTES: usize = 128 << 10;
 /// A line or page number above one bit that is set for instructions.
 pub type Key = u32;
 
+#[inline]
 pub fn key(number: u64, is_fetch: bool) -> Key {
     (number as u32) << 1 | u32::from(is_fetch)
 }

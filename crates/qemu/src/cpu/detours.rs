@@ -146,13 +146,12 @@ impl Cpu {
             return may_use;
         }
         let Some(block) = system.blocks.versions.get(self.version as usize) else { return true };
-        let stores = record.has(Record::STORE);
         if record.has(Record::REPEATED) {
             self.take_element(record, block.last, system);
         } else if record.has(Record::DEVICE) && record.has(Record::ALONE) && block.last > 0 {
             self.note_repetition(system);
         } else {
-            self.progress = self.progress.max(Progress::after(record.instruction(), stores));
+            self.progress = self.progress.max(Progress::of(record));
             if !record.has(Record::DEVICE) {
                 self.access(record, record.instruction(), &system.blocks);
             }
@@ -177,7 +176,7 @@ impl Cpu {
     /// A repeated string instruction counts one access for each line that it covers.
     fn take_element(&mut self, record: Record, instruction: u16, system: &System) {
         let stores = record.has(Record::STORE);
-        let line = record.address() >> self.memory.line_shift();
+        let line = record.address() >> self.filter.line_shift;
         if record.has(Record::DEVICE) || std::mem::replace(&mut self.string_lines[usize::from(stores)], line) == line {
             return;
         }

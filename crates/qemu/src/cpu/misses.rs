@@ -1,6 +1,7 @@
 //! The accesses that reach the model of the caches and TLBs.
 
 use whyslow_machine::runtime::{Misses, Record};
+use whyslow_qemu_stream::Record as Access;
 use whyslow_trace::fold::Step;
 
 use super::Cpu;
@@ -12,7 +13,7 @@ impl Cpu {
     fn serve(&mut self, address: u64, kind: u64) -> Misses {
         let mut misses = Misses::default();
         // A 64-bit x86 always translates, even where that changes nothing.
-        if self.is_untranslated && !self.is_x86 {
+        if self.variety % 2 == 1 && !self.is_x86 {
             self.memory.serve_untranslated(address, kind, &mut misses);
         } else {
             self.memory.serve(address, kind, &mut misses);
@@ -31,7 +32,8 @@ impl Cpu {
     }
 
     #[inline(never)]
-    pub(super) fn load_or_store(&mut self, address: u64, kind: u64, instruction: u16, blocks: &Blocks) {
+    pub(super) fn load_or_store(&mut self, access: Access, instruction: u16, blocks: &Blocks) {
+        let (address, kind) = (access.address(), if access.has(Access::STORE) { Record::STORE } else { Record::LOAD });
         if self.predictor.description.data_miss_replays && !self.memory.holds_data(address) {
             self.predictor.replay();
         }
@@ -50,9 +52,12 @@ impl Cpu {
     #[inline(never)]
     pub(super) fn fetch(&mut self, blocks: &Blocks) {
         let block = &blocks.versions[self.version as usize];
-        let (start, shift) = (block.physical, self.memory.line_shift());
+        let (start, shift) = (block.physical, self.filter.line_shift);
         for line in start >> shift..=(start + u64::from(block.last_byte)) >> shift {
             let address = start.max(line << shift);
+            if self.filter.passes_fetch(address, 0, self.variety) {
+                continue;
+            }
             let misses = self.serve(address, Record::FETCH);
             if misses == Misses::default() {
                 continue;
@@ -65,7 +70,11 @@ impl Cpu {
                 (self.columns.llc, misses.last_level),
                 (BRANCH_MISSES, misses.first_level * u64::from(redirects)),
             ];
-            let instruction = if address == start { 0 } else { blocks.instruction_at(self.version, address - start) };
+            let instruction = match line - (start >> shift) {
+                0 => 0,
+                1 => block.second_line,
+                _ => blocks.instruction_at(self.version, address - start),
+            };
             self.charge(instruction, misses.cycles, events);
         }
     }

@@ -1,6 +1,7 @@
 //! One modelled core, which follows one of QEMU's CPUs. This file has what nearly every record takes.
 
 mod detours;
+mod filter;
 mod misses;
 
 use std::io;
@@ -9,18 +10,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use whyslow_isa::Isa;
 use whyslow_machine::Direction;
-use whyslow_machine::runtime::{self, Foresight, MemoryModel, Predictor};
+use whyslow_machine::runtime::{Foresight, MemoryModel, Predictor};
 use whyslow_qemu_stream::Record;
 use whyslow_trace::fold::{Folder, Lane, Step};
 
+use self::filter::Filter;
 use crate::blocks::{Blocks, Version};
 use crate::code::NONE;
 use crate::decode::{Ending, Progress, cycle_fractions};
 use crate::history::History;
 use crate::metrics::{self, BRANCH_MISSES, MissColumns};
 use crate::tasks::{Parked, Watch};
-
-const KINDS: [u64; 3] = [runtime::Record::LOAD, runtime::Record::STORE, runtime::Record::FETCH];
 
 /// What the CPUs share.
 pub struct System {
@@ -45,10 +45,9 @@ pub struct Cpu {
     repeated_for_device: Option<u16>,
     /// Calls and returns so far.
     transfers: u64,
-    /// Whether its latest access to data bypassed the TLBs. Fetches are taken to do likewise.
-    is_untranslated: bool,
-    /// By that and by the kind of access: the bits that a line has if the access changes nothing.
-    settled: [[u8; 3]; 2],
+    /// That of its latest access to data. If that bypassed the TLBs, fetches are taken to do likewise.
+    variety: usize,
+    filter: Filter,
     /// The lines that a repeated string instruction last loaded from and stored to.
     string_lines: [u64; 2],
     fractions: u32,
@@ -76,8 +75,8 @@ impl Cpu {
             progress: Progress::default(),
             repeated_for_device: None,
             transfers: 0,
-            is_untranslated: !is_x86,
-            settled: [true, is_x86].map(|is_translated| KINDS.map(|kind| memory.settled_bits(kind, is_translated))),
+            variety: Record(Record::UNTRANSLATED).variety(),
+            filter: Filter::new(&memory, is_x86),
             string_lines: [u64::MAX; 2],
             fractions: cycle_fractions(machine.isa),
             columns: metrics::of(machine).1,
@@ -104,7 +103,8 @@ impl Cpu {
                     self.find_way(translation, system);
                 }
             } else if record.is_plain_access() {
-                self.progress = self.progress.max(Progress::after(record.instruction(), record.has(Record::STORE)));
+                // An x86 instruction may load after it has stored.
+                self.progress = if X86 { self.progress.max(Progress::of(record)) } else { Progress::of(record) };
                 self.access(record, record.instruction(), &system.blocks);
             } else if !self.take_unusual(record, system) {
                 return taken;
@@ -154,6 +154,7 @@ impl Cpu {
         let from = &mut blocks.versions[self.version as usize];
         self.transfers += u64::from(from.calls_or_returns);
         let foresight = if X86 {
+            self.string_lines = [u64::MAX; 2];
             if from.ending == Ending::Indirect {
                 let before = std::mem::replace(&mut from.links[1].version, next);
                 from.bias |= before != next && before != NONE;
@@ -170,7 +171,7 @@ impl Cpu {
             Foresight::Wrong => {
                 cycles += from.mispredict_penalties[usize::from(taken)] * self.fractions;
                 self.steps.push(Step::Event { instruction, metric: BRANCH_MISSES, amount: 1 });
-                if !X86 && let Some(address) = from.front_end.wrong_paths[usize::from(taken)].line {
+                if !X86 && let Some(address) = from.front_end.wrong_path(taken).and_then(|path| path.line) {
                     self.fetch_wrong_line(address, from);
                 }
             }
@@ -184,26 +185,18 @@ impl Cpu {
     fn enter(&mut self, version: u32, blocks: &Blocks) {
         let block: &Version = &blocks.versions[version as usize];
         (self.version, self.progress) = (version, Progress::default());
-        if self.is_x86 {
-            self.string_lines = [u64::MAX; 2];
-        }
         self.instructions += u64::from(block.last) + 1;
         self.steps.push(Step::Run(block.folded));
-        let settled = self.settled[usize::from(self.is_untranslated)][runtime::Record::FETCH as usize];
-        let state = |offset: u16| self.memory.line_state(block.physical + u64::from(offset), runtime::Record::FETCH);
-        let has_inner_lines = block.last_byte >> self.memory.line_shift() > 0;
-        if state(0) & state(block.last_byte) & settled != settled || has_inner_lines {
+        if block.has_inner_lines || !self.filter.passes_fetch(block.physical, block.last_byte, self.variety) {
             self.fetch(blocks);
         }
     }
 
     #[inline(always)]
     fn access(&mut self, record: Record, instruction: u16, blocks: &Blocks) {
-        let kind = KINDS[usize::from(record.has(Record::STORE))];
-        self.is_untranslated = record.has(Record::UNTRANSLATED);
-        let settled = self.settled[usize::from(self.is_untranslated)][kind as usize];
-        if self.memory.line_state(record.address(), kind) & settled != settled {
-            self.load_or_store(record.address(), kind, instruction, blocks);
+        self.variety = record.variety();
+        if !self.filter.passes(record) {
+            self.load_or_store(record, instruction, blocks);
         }
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use whyslow_isa::{Control, Isa};
 use whyslow_machine::runtime::FrontEnd;
 use whyslow_machine::{CYCLE_FRACTIONS, Carry, Edge, Machine};
+use whyslow_qemu_stream::Record;
 
 /// How a block leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,16 +35,20 @@ impl Ending {
 
 /// Orders the accesses of a block: by instruction, and a load before a store. 0 is before them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Progress(u16);
+pub struct Progress(u32);
 
 impl Progress {
     #[inline(always)]
+    pub fn of(access: Record) -> Self {
+        Self(access.rank() + 1)
+    }
+
     pub fn after(instruction: u16, stores: bool) -> Self {
-        Self(2 * instruction + u16::from(stores) + 1)
+        Self(2 * u32::from(instruction) + u32::from(stores) + 1)
     }
 
     pub fn instruction(self) -> u16 {
-        (self.0 - 1) / 2
+        ((self.0 - 1) / 2) as u16
     }
 }
 
