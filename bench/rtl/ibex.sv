@@ -1,6 +1,6 @@
 // Ibex in its "small" configuration, with every request granted at once, and probes.
 // Ports left out read as zero: no interrupts, debugger or bus errors.
-module ibex (
+module testbench (
     output logic        fetch_request,
     output logic [31:0] fetch_address,
     input  logic        fetch_valid,

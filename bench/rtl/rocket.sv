@@ -1,6 +1,6 @@
 // Rocket with its memory port, the read half of its MMIO port (for booting) and probes.
 // Ports left out read as zero: no interrupts, debugger or other bus masters.
-module rocket (
+module testbench (
     output logic        ar_valid,
     output logic [3:0]  ar_id,
     output logic [31:0] ar_address,

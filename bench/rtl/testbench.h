@@ -1,4 +1,4 @@
-// What the two testbenches share: the program's memory, the event counts and the command line.
+// What the testbenches share: the program's memory, the event counts and the command line.
 //
 //     SIMULATOR PROGRAM.elf [TRACE]
 //
@@ -18,7 +18,9 @@
 #include <string>
 #include <vector>
 
-constexpr uint32_t RAM_BASE = 0x8000'0000;
+#ifndef RAM_BASE
+#define RAM_BASE 0x8000'0000u
+#endif
 constexpr uint32_t RAM_SIZE = 256 << 20;
 constexpr uint32_t BOOT_BASE = 0x1000'0000;
 constexpr uint64_t CYCLE_LIMIT = 200'000'000;
@@ -96,7 +98,7 @@ class Memory {
             if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
             uint64_t offset = uint64_t{segment.p_paddr} - RAM_BASE;
             if (offset > RAM_SIZE || segment.p_filesz > RAM_SIZE - offset) {
-                fail("a segment lies outside RAM; link the program at 0x80000000");
+                fail("a segment lies outside RAM; link the program at the core's RAM_BASE");
             }
             std::memcpy(ram + offset, bytes_at(segment.p_offset, segment.p_filesz), segment.p_filesz);
         }
@@ -182,17 +184,20 @@ int simulate(int argc, char** argv, uint32_t boot_address) {
     Monitor monitor(memory, argv[2]);
     Ports ports(memory);
     Top top;
-    for (uint64_t cycle = 0;; cycle++) {
+    bool goes_on = true;
+    for (uint64_t cycle = 0; goes_on; cycle++) {
         // Reset starts low, because asynchronously reset registers wait for its edge.
         top.reset = cycle > 0 && cycle < RESET_CYCLES;
         top.clock = 0;
         top.eval();
         if (cycle >= RESET_CYCLES) {
-            if (!monitor.observe(top)) return 0;
+            goes_on = monitor.observe(top);
             ports.sample(top);
         }
         top.clock = 1;
         top.eval();
         ports.drive(top);
     }
+    top.final();
+    return 0;
 }

@@ -1,7 +1,7 @@
 ENTRY(_start)
 
 SECTIONS {
-    . = 0x80000000;
+    . = DEFINED(__ram) ? __ram : 0x80000000;
     .text : { *(.text.start) *(.text .text.*) }
     .rodata : { *(.rodata .rodata.*) }
     . = ALIGN(4096);
@@ -18,6 +18,6 @@ SECTIONS {
     .tbss : { *(.tbss .tbss.*) }
     .bss : { . += SIZEOF(.tbss) + 16; *(.sbss .sbss.* .bss .bss.* COMMON) }
     __heap_start = ALIGN(64);
-    __heap_end = 0x80f00000;
-    __stack = 0x81000000;
+    __heap_end = ADDR(.text) + 0xf00000;
+    __stack = ADDR(.text) + 0x1000000;
 }

@@ -20,6 +20,9 @@ const SHORTEST_SPACING: u64 = 256;
 const RUN_PER_INSTRUCTION_READ: u64 = 1500;
 /// Tallies are read no more often than this while the run doubles in length.
 const READINGS: u64 = 64;
+/// A context that has run so little is priced half at the usual rates, or one cold miss would stand for thousands.
+const HALF_TRUSTED_INSTRUCTIONS: u64 = 256;
+const INSTRUCTIONS: usize = 1;
 /// Threads beyond these share the last lane.
 const MAX_LANES: usize = 256;
 
@@ -53,7 +56,7 @@ struct Sample {
 #[derive(Default)]
 struct Reading {
     costs: [u64; METRICS.len()],
-    per_instruction: [f64; METRICS.len()],
+    grown: [u64; METRICS.len()],
     at: u64,
 }
 
@@ -64,6 +67,8 @@ pub struct Sampler {
     readings: FxHashMap<ContextId, Reading>,
     next_reading: u64,
     now: u64,
+    /// Per instruction, over all the contexts of a recent reading.
+    usual_rates: [f64; METRICS.len()],
     /// What rounding has held back of each metric.
     remainders: [f64; METRICS.len()],
     random: fastrand::Rng,
@@ -80,6 +85,7 @@ impl Sampler {
             readings: FxHashMap::default(),
             next_reading: 0,
             now: 0,
+            usual_rates: std::array::from_fn(|metric| f64::from(metric <= INSTRUCTIONS)),
             remainders: [0.5; METRICS.len()],
             random: fastrand::Rng::with_seed(0),
             lanes: Vec::new(),
@@ -139,8 +145,8 @@ impl Sampler {
 
     /// Prices the samples since the last reading. Every miss must have reached its tally.
     pub fn read(&mut self, blocks: &impl Executed, stacks: &Stacks) {
-        let mut instructions_read = 0;
-        for Sample { lane, spot, stretches } in std::mem::take(&mut self.samples) {
+        let (mut instructions_read, mut pooled) = (0, [0; METRICS.len()]);
+        for &Sample { spot, .. } in &self.samples {
             let reading = self.readings.entry(spot.context).or_default();
             if std::mem::replace(&mut reading.at, self.now) != self.now {
                 let (function, mut sums) = (stacks.context(spot.context).1, Costs::default());
@@ -151,8 +157,18 @@ impl Sampler {
                     });
                 }
                 reading.update(&sums);
+                pooled.iter_mut().zip(reading.grown).for_each(|(sum, grown)| *sum += grown);
             }
-            let rates = reading.per_instruction;
+        }
+        if pooled[INSTRUCTIONS] >= HALF_TRUSTED_INSTRUCTIONS {
+            self.usual_rates = pooled.map(|sum| sum as f64 / pooled[INSTRUCTIONS] as f64);
+        }
+        for Sample { lane, spot, stretches } in std::mem::take(&mut self.samples) {
+            let (grown, usual) = (self.readings[&spot.context].grown, HALF_TRUSTED_INSTRUCTIONS as f64);
+            let rate = |metric: usize| {
+                (grown[metric] as f64 + usual * self.usual_rates[metric]) / (grown[INSTRUCTIONS] as f64 + usual)
+            };
+            let rates = std::array::from_fn(rate);
             stretches.into_iter().for_each(|stretch| self.spread(lane, spot, stretch, &rates));
         }
         self.next_reading = self.now + (self.now / READINGS).max(instructions_read * RUN_PER_INSTRUCTION_READ);
@@ -177,17 +193,9 @@ impl Sampler {
 
 impl Reading {
     fn update(&mut self, sums: &Costs) {
-        const INSTRUCTIONS: usize = 1;
         let costs = METRICS.map(|(_, _, of)| of(sums));
         // A tally shrinks if it loses its callers.
-        let grown: [u64; METRICS.len()] =
-            std::array::from_fn(|metric| costs[metric].saturating_sub(self.costs[metric]));
-        if grown[INSTRUCTIONS] > 0 {
-            self.per_instruction = grown.map(|grown_by| grown_by as f64 / grown[INSTRUCTIONS] as f64);
-        } else if self.per_instruction[INSTRUCTIONS] == 0.0 {
-            // The context has only just been entered.
-            self.per_instruction[..=INSTRUCTIONS].fill(1.0);
-        }
+        self.grown = std::array::from_fn(|metric| costs[metric].saturating_sub(self.costs[metric]));
         self.costs = costs;
     }
 }

@@ -10,6 +10,7 @@ mod page;
 mod progress;
 mod qemu;
 mod report;
+mod rtl;
 mod run;
 mod trace;
 mod view;
@@ -42,6 +43,8 @@ enum Command {
     Export(export::Args),
     /// Profile a whole system in QEMU on a described machine: firmware, kernel and user space
     Qemu(qemu::Args),
+    /// Add out-of-band counters and a trace port to a Verilog design
+    Rtl(rtl::Args),
     /// List the machines, print one, or calibrate this computer
     Machine(machine::Args),
     /// Profile a simulator's trace: a commit log, a FireSim trace or a waveform
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::View(args) => view::main(args),
         Command::Export(args) => export::main(args),
         Command::Qemu(args) => qemu::main(args),
+        Command::Rtl(args) => rtl::main(args),
         Command::Machine(args) => machine::main(args),
         Command::Trace(args) => trace::main(args),
     };

@@ -41,6 +41,9 @@ fn phases_threads_and_changing_miss_rates_show_where_they_happened() {
             let error = sum as f64 / profile.total(metric) as f64 - 1.0;
             assert!(error.abs() < 0.05, "{compiler}: metric {metric} is off by {error}");
         }
+        let dearest =
+            timeline.slices.entries().filter(|entry| entry.time > worker.start).map(|entry| entry.weights[0]).max();
+        assert!(dearest.unwrap() < 8 * timeline.slices.length(), "the cold code at the exit stands for much more");
         let early =
             entries(&profile, 0, "walk").filter(|entry| entry.time < walk.start + (walk.end - walk.start) * 2 / 5);
         let early_misses: u64 = early.map(|entry| entry.weights[misses]).sum();

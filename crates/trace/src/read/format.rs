@@ -5,7 +5,7 @@ use std::path::Path;
 use super::error::excerpt;
 use super::input::Input;
 use super::output::{Notes, Output};
-use super::{Options, Problem, counters, log, tracerv, wave};
+use super::{Options, Problem, counters, log, probe, tracerv, wave};
 
 /// How much of a trace its format is told from.
 pub(super) const SAMPLE_BYTES: usize = 64 << 10;
@@ -24,6 +24,7 @@ pub enum Format {
     Columns,
     Vcd,
     Fst,
+    Probe,
 }
 
 impl Format {
@@ -40,6 +41,7 @@ impl Format {
         (Self::Columns, "columns", "cycle pc [instruction], with a decimal cycle and the rest in hexadecimal"),
         (Self::Vcd, "vcd", "A waveform, with --clock, --valid and --pc"),
         (Self::Fst, "fst", "A waveform, with --clock, --valid and --pc"),
+        (Self::Probe, "probe", "What the probes of `whyslow rtl probe` write"),
     ];
 
     fn name(self) -> &'static str {
@@ -48,7 +50,9 @@ impl Format {
 
     /// The format whose start these bytes are, unless that is a log.
     fn by_signature(sample: &[u8]) -> Option<Self> {
-        if wave::is_fst(sample) {
+        if sample.starts_with(probe::MAGIC) {
+            Some(Self::Probe)
+        } else if wave::is_fst(sample) {
             Some(Self::Fst)
         } else if wave::is_vcd(sample) {
             Some(Self::Vcd)
@@ -90,6 +94,7 @@ fn read_input(input: &mut Input, options: &Options, output: &mut Output) -> Resu
         Some(Format::TracervBinary) => tracerv::read(input, options, output)? || log::read(input, options, output)?,
         Some(Format::Vcd) => wave::read_vcd(input, &options.signals, output)?,
         Some(Format::Fst) => wave::read_fst(input, &options.signals, output)?,
+        Some(Format::Probe) => probe::read(input, output)?,
         Some(_) | None => log::read(input, options, output)?,
     };
     match options.format {

@@ -11,6 +11,7 @@ mod lines;
 mod log;
 mod merge;
 mod output;
+mod probe;
 mod scan;
 mod tracerv;
 mod vector;
