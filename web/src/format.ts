@@ -1,7 +1,7 @@
 // Numbers as people read them, in the forms that the terminal uses.
 
 import type { Figure, Unit } from "./data/payload";
-import { fraction } from "./data/util";
+import { clamp, fraction } from "./data/util";
 
 const SUFFIXES: Record<Unit, string[]> = {
   count: ["", "k", "M", "G", "T", "P", "E"],
@@ -50,7 +50,9 @@ export function growth(old: number, now: number): string {
   if (old === now) return "0%";
   if (old === 0) return "from zero";
   const size = Math.abs(now - old) / old;
-  return (now > old ? "+" : "−") + percent(size, 1, size < 0.01 ? 2 : size < 10 ? 1 : 0);
+  // Enough digits that a small change never reads as none.
+  const decimals = clamp(Math.ceil(-1 - Math.log10(size)), 1, 12);
+  return (now > old ? "+" : "−") + percent(size, 1, size < 10 ? decimals : 0);
 }
 
 export const times = (ratio: number) => (ratio < 1000 ? `${ratio.toFixed(ratio < 9.995 ? 2 : 1)}×` : "over 1,000×");

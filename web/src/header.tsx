@@ -30,6 +30,13 @@ export function Header({ panels, current, theme }: { panels: Panel[]; current: P
   const switchTheme = () => update({ theme: theme === "dark" ? "light" : "dark" }, "replace");
   const showHelp = () => help.current?.showModal();
 
+  const search = () => {
+    const field = () => document.querySelector<HTMLElement>("input[type=search]");
+    if (!field()) update({ tab: "functions" });
+    // By then the panel has been rendered.
+    queueMicrotask(() => field()?.focus());
+  };
+
   const switchSide = () => {
     const [here, there] = [side, 1 - side].map((it) => contents.reader.indices(contents.changes!.pairing[it]!));
     const counterpart = (text: string | undefined) => {
@@ -47,7 +54,7 @@ export function Header({ panels, current, theme }: { panels: Panel[]; current: P
     o: hasSides ? switchSide : undefined,
     t: switchTheme,
     x: () => update({ range: "", lanes: "" }),
-    "/": () => document.querySelector<HTMLElement>("input[type=search]")?.focus(),
+    "/": search,
     "?": showHelp,
   });
 

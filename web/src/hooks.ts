@@ -16,11 +16,11 @@ export function useSize<T extends HTMLElement>(): [RefObject<T>, number, number]
   return [ref, width, height];
 }
 
-/** Handles keys pressed anywhere but in a field. */
+/** Handles keys pressed anywhere but in a field or a dialog. */
 export function useKeys(actions: Record<string, (() => void) | undefined>) {
   useLayoutEffect(() => {
     const handle = (event: KeyboardEvent) => {
-      const isTyping = (event.target as Element).matches("input[type=search], select");
+      const isTyping = (event.target as Element).matches("input[type=search], select, dialog, dialog *");
       if (!isTyping && !event.defaultPrevented) onKey(event, actions);
     };
     addEventListener("keydown", handle);
@@ -42,5 +42,7 @@ export function prepare(canvas: HTMLCanvasElement, width: number, height: number
   canvas.height = Math.round(height * devicePixelRatio);
   const context = canvas.getContext("2d")!;
   context.scale(devicePixelRatio, devicePixelRatio);
+  // Any spacing turns off ligatures, with which some fonts would set `0x10` as a product.
+  context.letterSpacing = "0.01px";
   return context;
 }

@@ -5,11 +5,41 @@ import { clamp, fraction, largest, sum, upTo } from "./util";
 
 /** Top-Down's first level, with the back end split in two. The first is useful work, and the rest are losses. */
 export const BOTTLENECKS = [
-  { key: "retiring", label: "Retiring", colour: "--retiring", meaning: "doing useful work" },
-  { key: "frontend_bound", label: "Front end", colour: "--front-end", meaning: "waiting for instructions" },
-  { key: "bad_speculation", label: "Speculation", colour: "--speculation", meaning: "lost to wrong guesses" },
-  { key: "memory_bound", label: "Memory", colour: "--memory", meaning: "waiting for loads and stores" },
-  { key: "core_bound", label: "Core", colour: "--core", meaning: "waiting for arithmetic" },
+  {
+    key: "retiring",
+    label: "Retiring",
+    colour: "--retiring",
+    meaning: "doing useful work",
+    verdict: "spent on useful work",
+  },
+  {
+    key: "frontend_bound",
+    label: "Front end",
+    colour: "--front-end",
+    meaning: "waiting for instructions",
+    verdict: "lost in fetching instructions",
+  },
+  {
+    key: "bad_speculation",
+    label: "Speculation",
+    colour: "--speculation",
+    meaning: "lost to wrong guesses",
+    verdict: "lost to wrong guesses",
+  },
+  {
+    key: "memory_bound",
+    label: "Memory",
+    colour: "--memory",
+    meaning: "waiting for loads and stores",
+    verdict: "lost waiting for memory",
+  },
+  {
+    key: "core_bound",
+    label: "Core",
+    colour: "--core",
+    meaning: "waiting for arithmetic",
+    verdict: "lost waiting for arithmetic",
+  },
 ] as const;
 
 /** Code that loses less than this share of its slots to any one cause has no bottleneck. */

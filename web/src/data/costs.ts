@@ -114,8 +114,4 @@ export class Costs {
       profile.stacks.tree.measure(cycles.map((cost, stack) => cost * share[owners[stack]!]!)),
     );
   });
-
-  readonly bottlenecksOfFunctions = cached(() =>
-    this.bottlenecks()?.map(({ own }) => gather(own, this.profile.stacks.function, this.profile.functions.length)),
-  );
 }

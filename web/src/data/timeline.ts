@@ -1,6 +1,6 @@
 import { amount } from "../format";
 import type { Pair, Reader, TimelineData } from "./payload";
-import { cached } from "./util";
+import { add, cached } from "./util";
 
 /** What the user picked on the timeline. Null stands for all. */
 export interface Selection {
@@ -15,17 +15,24 @@ export interface Track {
   accumulates: boolean;
   times: Float64Array;
   values: Float64Array;
+  /** Set if it was made from the weights of the entries. */
+  metric?: number;
 }
 
 /** Times are counted from the start of the first slice. */
 export class Timeline {
   readonly slices: number;
+  /** Their names. Threads often share one, and then get numbers. */
+  readonly lanes: string[];
 
   constructor(
     readonly data: TimelineData,
     private readonly reader: Reader,
   ) {
     this.slices = Math.max(1, Math.ceil(data.span[1] / data.step));
+    const namesakes = new Map<string, number>();
+    data.lanes.forEach((name) => add(namesakes, name, 1));
+    this.lanes = data.lanes.map((name, lane) => (namesakes.get(name)! > 1 || !name ? `${name} #${lane + 1}` : name));
   }
 
   /** Whether it divides the tree, which tracks alone do not. */

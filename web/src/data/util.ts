@@ -27,6 +27,12 @@ export function largest(values: Iterable<number>): number {
   return most;
 }
 
+/** The largest value but for a few spikes, or 0. */
+export function nearlyLargest(values: number[]): number {
+  const positive = values.filter((value) => value > 0).sort((first, second) => second - first);
+  return positive[Math.floor(positive.length / 50)] ?? 0;
+}
+
 /** The sum of `values` for each of `count` groups. */
 export function gather(values: Float64Array, groups: ArrayLike<number>, count: number): Float64Array {
   const sums = new Float64Array(count);

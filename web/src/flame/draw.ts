@@ -94,7 +94,7 @@ export function paint(context: CanvasRenderingContext2D, rows: Placed[][], zoom:
 }
 
 /** The end of a name says the most, so its scopes go first. */
-function fit(context: CanvasRenderingContext2D, name: string, room: number): string {
+export function fit(context: CanvasRenderingContext2D, name: string, room: number): string {
   const widthOf = (text: string) => context.measureText(text).width;
   if (widthOf(name) <= room) return name;
   const unscoped = name.replace(/^.*(::|\/)(?=.{4})/, "");

@@ -3,7 +3,7 @@ import { cost, interaction, members, predict, speedup } from "../data/breakdown"
 import type { Findings, Part } from "../data/payload";
 import { fraction, largest, upTo } from "../data/util";
 import { amount, capitalised, percent, points, share, times } from "../format";
-import { Bar, Card, Legend, Note, Prose } from "../parts/basics";
+import { Bar, Card, Facts, Legend, Note, Prose } from "../parts/basics";
 import { Table } from "../parts/table";
 import { WeightedNote } from "../parts/topdown";
 import { indexIn } from "../state";
@@ -62,6 +62,11 @@ function Causes() {
       <Card title="What if these delays were gone?" aside={picker}>
         <Outcome {...props} scope={scope} />
         <Ticks {...props} />
+        <Facts
+          facts={members(props.set)
+            .map((cause) => findings.categories[cause]!)
+            .map(({ key, remedy }) => [`For ${key}`, <Prose key={key} text={remedy} />])}
+        />
         <WeightedNote />
       </Card>
       <div class="stack">
@@ -149,7 +154,7 @@ function Ticks({ findings, part, cycles, set, tick }: Props) {
   return (
     <div class="ticks">
       {known.map((cause) => {
-        const { key, name, meaning, remedy, hardware } = findings.categories[cause]!;
+        const { key, name, meaning, hardware } = findings.categories[cause]!;
         const [isTicked, [saving, margin]] = [((set >> cause) & 1) === 1, alone(cause)];
         return (
           <label key={key}>
@@ -161,9 +166,7 @@ function Ticks({ findings, part, cycles, set, tick }: Props) {
               {percent(saving, cycles)} <small>{points(margin, cycles)}</small>
             </span>
             <Bar value={saving} whole={most} />
-            <small class="meaning">
-              {meaning} {isTicked && <Prose text={remedy} />}
-            </small>
+            <small class="meaning">{meaning}</small>
           </label>
         );
       })}

@@ -75,7 +75,7 @@ export function ChangedFlame({ changes, metric, unit }: Compared) {
       <div class="toolbar">
         <Choice
           label="Direction"
-          options={{ down: "Top down", up: "Inverted" }}
+          options={{ down: "Call tree", up: "Inverted" }}
           value={isInverted ? "up" : "down"}
           onChange={invert}
         />

@@ -6,11 +6,12 @@ import { BOTTLENECKS, bottleneckShares } from "../data/breakdown";
 import type { ChangedMetric, Changes, Pair, Unit } from "../data/payload";
 import { search } from "../data/search";
 import { fraction, largest, upTo } from "../data/util";
-import { amount, baseName, counted, growth, signed, times } from "../format";
+import { amount, baseName, counted, growth, points, signed, times } from "../format";
 import { Card, Legend, Link, Note, Warnings } from "../parts/basics";
 import { Table, type TableColumn } from "../parts/table";
 import { TopDownBar } from "../parts/topdown";
 import { ChangedFlame } from "./changed-flame";
+import { isDenominator } from "./functions";
 
 export const changes: Panel = {
   id: "changes",
@@ -48,27 +49,25 @@ function Comparison() {
             : "."}
       </p>
       <Warnings warnings={changes.warnings} />
-      <div class="columns even">
-        <Card title="Totals">
-          <Table
-            rows={changes.metrics}
-            selected={metric}
-            columns={[
-              { title: "Metric", class: "main", cell: ({ name }) => <Link to={{ metric: name }}>{name}</Link> },
-              ...SIDES.map((title, side): TableColumn<ChangedMetric> => {
-                return { title, cell: (it) => amount(it.totals[side]!, unitOf(it)) };
-              }),
-              { title: "Change", class: "minor", cell: (it) => signed(it.totals[1] - it.totals[0], unitOf(it)) },
-              { title: "", class: "margin", cell: (it) => it.margin > 0 && `±${amount(it.margin, unitOf(it))}` },
-              {
-                title: "",
-                cell: ({ totals, margin }) => <b class={mood(totals[1] - totals[0], margin)}>{growth(...totals)}</b>,
-              },
-            ]}
-          />
-        </Card>
-        <Runs />
+      <div class="tiles">
+        {changes.metrics
+          .filter((it) => it === metric || !isDenominator(profile, it.name))
+          .map((it) => {
+            const [{ name, totals, margin }, unit] = [it, unitOf(it)];
+            return (
+              <Link key={name} to={{ metric: name }} class="tile" current={it === metric}>
+                <span class="label">{name}</span>
+                <span class={`value ${mood(totals[1] - totals[0], margin)}`}>
+                  {growth(...totals)} <small>{points(margin, totals[0])}</small>
+                </span>
+                <small>
+                  {amount(totals[0], unit)} → {amount(totals[1], unit)}
+                </small>
+              </Link>
+            );
+          })}
       </div>
+      <Runs />
       <ChangedFlame {...compared} />
       <ChangedFunctions {...compared} />
     </>
@@ -81,7 +80,7 @@ function Runs() {
   const { profiles } = usePage().contents;
   const longest = largest(profiles.map(({ findings }) => findings?.whole.cycles[0] ?? 0));
   return (
-    <Card title="The runs" aside={longest > 0 && "Top-Down, to scale"}>
+    <Card title="The runs" aside={longest > 0 && <Legend items={BOTTLENECKS} />}>
       {profiles.map(({ overview, findings }, side) => (
         <div key={side} class="run">
           <p>
@@ -99,7 +98,6 @@ function Runs() {
           )}
         </div>
       ))}
-      {longest > 0 && <Legend items={BOTTLENECKS} />}
     </Card>
   );
 }
@@ -161,7 +159,7 @@ function ChangedFunctions({ changes, metric, unit }: Compared) {
       <Table
         rows={rows}
         sortKey="order"
-        limit={50}
+        limit={25}
         columns={[
           { title: "Function", class: "main", cell: name, sortBy: (id) => changes.functions[id]!.name.toLowerCase() },
           ...SIDES.map((title, side): TableColumn<number> => {

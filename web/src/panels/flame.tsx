@@ -6,7 +6,7 @@ import { sum } from "../data/util";
 import { Box } from "../flame/boxes";
 import { colouring, colourings } from "../flame/colouring";
 import { FlameGraph } from "../flame/graph";
-import { amount, counted, percent } from "../format";
+import { amount, counted, percent, relativeMargin } from "../format";
 import { useKeys } from "../hooks";
 import { Card, Choice, Facts, Legend, Link, SearchField } from "../parts/basics";
 import { TopDownBar } from "../parts/topdown";
@@ -47,7 +47,8 @@ export function Flame() {
         <b class="name">{label(box)}</b>
         <span class="figure">
           {percent(box.width, costs.total(metric))} · {costs.isScaled(metric) && "≈"}
-          {amount(box.width, unit)} {profile.metrics[metric]!.name}
+          {amount(box.width, unit)} {profile.metrics[metric]!.name}{" "}
+          {box.id < 0 && relativeMargin(costs.margin(metric), box.width)}
         </span>
         {source && <Link to={source}>Source</Link>}
         {neighbours && <Link to={neighbours}>Callers and callees</Link>}
@@ -62,7 +63,7 @@ export function Flame() {
       <div class="toolbar">
         <Choice
           label="Direction"
-          options={{ down: "Top down", up: "Inverted" }}
+          options={{ down: "Call tree", up: "Inverted" }}
           value={isInverted ? "up" : "down"}
           onChange={invert}
         />
@@ -96,10 +97,15 @@ function Tip({ box }: { box: Box }) {
   const ipc = costs.ipc((metric) => box.total(costs.ofStacks(metric)));
   const cycles = costs.bottlenecks()?.map((measure) => box.total(measure));
   const worst = cycles && bottleneck(cycles);
+  const isBorrowed = about?.mark === "inlined" && !profile.parts.has(box.id);
   const facts: [string, string][] = [[own === undefined ? "Width" : "Total", part(box.width)]];
   if (own !== undefined) facts.push(["Self", part(own)]);
   if (ipc !== undefined) facts.push(["IPC", ipc.toFixed(2)]);
-  if (worst) facts.push([BOTTLENECKS[worst[0]]!.label, `${percent(worst[1], 1, 0)} of slots`]);
+  if (worst)
+    facts.push([
+      BOTTLENECKS[worst[0]]!.label,
+      `${percent(worst[1], 1, 0)} of slots${isBorrowed ? ", by its host's figures" : ""}`,
+    ]);
   return (
     <>
       <b class="name">{about?.name ?? "all"}</b>

@@ -1,11 +1,12 @@
 import { useMemo } from "preact/hooks";
 import { type Panel, usePage } from "../context";
-import { bottleneck } from "../data/breakdown";
+import { bottleneck, BOTTLENECKS, bottleneckShares } from "../data/breakdown";
 import type { Costs } from "../data/costs";
+import type { Profile } from "../data/profile";
 import { search } from "../data/search";
 import { add, ranked, upTo } from "../data/util";
 import { amount, baseName, counted, percent, points, relativeMargin } from "../format";
-import { Bar, Card, Facts, FunctionLink, Link, Note, SearchField } from "../parts/basics";
+import { Bar, Card, Facts, FunctionLink, Legend, Link, Note, SearchField } from "../parts/basics";
 import { Table, type TableColumn } from "../parts/table";
 import { TopDownBar } from "../parts/topdown";
 import { indexIn } from "../state";
@@ -21,6 +22,12 @@ export function useChosenFunction(): number | undefined {
   return indexIn(state.fn, profile.functions.length) ?? hottest;
 }
 
+/** Whether a metric matters mostly as what misses are a share of. */
+export function isDenominator(profile: Profile, name: string): boolean {
+  const misses = name === "branches" ? "branch_misses" : ["loads", "stores"].includes(name) ? "l1d_misses" : undefined;
+  return profile.metric(misses) !== undefined;
+}
+
 /** The metrics that help to explain the chosen one, with their headings: the misses if there are any. */
 export function otherMetrics({ profile }: Costs, chosen: number): [metric: number, heading: string][] {
   const others = profile.metrics
@@ -30,15 +37,17 @@ export function otherMetrics({ profile }: Costs, chosen: number): [metric: numbe
   return misses.length > 0 ? misses.map(([metric, name]) => [metric, name.replace(/_misses$/, "")]) : others;
 }
 
+/** Empty for a function that the graph did not see, or counted as part of the one that it was inlined into. */
+function ownBottlenecks({ profile: { findings, parts } }: Costs, id: number): number[] {
+  const part = parts.get(id);
+  return findings && part ? bottleneckShares(findings, part) : [];
+}
+
 export function useFunctionColumns(isLinked: boolean) {
   const { profile, costs, metric } = usePage();
-  const [{ own, total }, whole, slots] = [
-    costs.ofFunctions(metric),
-    costs.total(metric),
-    costs.bottlenecksOfFunctions(),
-  ];
+  const [{ own, total }, whole] = [costs.ofFunctions(metric), costs.total(metric)];
   const ipc = (id: number) => costs.ipc((metric) => costs.ofFunctions(metric).own[id]!);
-  const cycles = (id: number) => slots!.map((column) => column[id]!);
+  const cycles = (id: number) => ownBottlenecks(costs, id);
   const about = costs.isScaled(metric) ? "≈" : "";
   const column = (column: TableColumn<number>) => column;
   return {
@@ -85,7 +94,7 @@ export function useFunctionColumns(isLinked: boolean) {
         cell: (id) => ipc(id)?.toFixed(2),
       }),
     bottlenecks:
-      slots &&
+      profile.findings !== null &&
       column({
         title: "Top-Down",
         class: "graphic",
@@ -105,10 +114,16 @@ function Functions() {
     return ids.sort((first, second) => own[second]! - own[first]! || total[second]! - total[first]!);
   }, [profile, costs, metric, state.search]);
 
-  const amountColumn = ([metric, title]: [number, string]): TableColumn<number> => {
+  const amountColumn = (metric: number): TableColumn<number> => {
     const [{ own }, { name, unit }] = [costs.ofFunctions(metric), profile.metrics[metric]!];
     const cell = (id: number) => own[id]! >= 0.5 && amount(Math.round(own[id]!), unit);
-    return { title, hint: `Self ${name}`, class: "minor", sortBy: (id) => own[id]!, cell };
+    return {
+      title: name.replace(/_(?=[^_]+$)/, "\n"),
+      hint: `Self ${name}`,
+      class: "minor",
+      sortBy: (id) => own[id]!,
+      cell,
+    };
   };
   const calls = (id: number) => profile.functions[id]!.calls;
   const hasModules = profile.functions.some(({ module }) => module !== profile.functions[0]!.module);
@@ -118,6 +133,7 @@ function Functions() {
       <Card>
         <div class="toolbar">
           <span role="status">{counted(rows.length, "function")}</span>
+          {bottlenecks && <Legend items={BOTTLENECKS} />}
           <span class="matched" />
           <SearchField />
         </div>
@@ -140,10 +156,12 @@ function Functions() {
             margin,
             !bottlenecks && bar,
             total,
-            { ...amountColumn([metric, profile.metrics[metric]!.name]), class: unit === "count" ? "minor" : undefined },
+            { ...amountColumn(metric), class: unit === "count" ? "minor" : undefined },
             ipc,
             bottlenecks,
-            ...otherMetrics(costs, metric).slice(0, MOST_OTHER_METRICS).map(amountColumn),
+            ...otherMetrics(costs, metric)
+              .slice(0, MOST_OTHER_METRICS)
+              .map(([other]) => amountColumn(other)),
             !costs.isFiltered &&
               profile.calls().count.length > 0 && {
                 title: "Calls",
@@ -185,7 +203,7 @@ function Neighbourhood({ id }: { id: number }) {
   const { name, mark, module, file, calls } = profile.functions[id]!;
   const [{ own, total }, whole] = [costs.ofFunctions(metric), costs.total(metric)];
   const [callers, callees] = useMemo(() => neighbours(costs, metric, id), [costs, metric, id]);
-  const slots = costs.bottlenecksOfFunctions()?.map((column) => column[id]!);
+
   const figure = (cost: number) =>
     `${percent(cost, whole)} · ${costs.isScaled(metric) ? "≈" : ""}${amount(cost, unit)}`;
   const facts: [string, string][] = [
@@ -213,7 +231,7 @@ function Neighbourhood({ id }: { id: number }) {
       <h2 class="name">{name}</h2>
       <Note>{[...origin, mark].filter(Boolean).join(" · ")}</Note>
       <Facts facts={facts} />
-      {slots && <TopDownBar large cycles={slots} />}
+      <TopDownBar large cycles={ownBottlenecks(costs, id)} />
       <div class="actions">
         {(profile.hasLines || profile.hasAssembly) && <Link to={{ tab: "source", fn: id, at: "" }}>Source</Link>}
         <Link to={{ tab: "flame", focus: id, invert: 1, zoom: "" }}>Graph of callers</Link>

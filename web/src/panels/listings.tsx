@@ -14,8 +14,10 @@ import { otherMetrics } from "./functions";
 
 /** Lines shown around each that ran. */
 const CONTEXT = 8;
+const LINES_COLOURED_AT_ONCE = 500;
 /** Beside the other pane there is room for only the metrics that this function has the largest part of. */
-const METRICS_IN_HALF = 2;
+const METRICS_IN_HALF = 3;
+const LEAST_PART_IN_HALF = 0.01;
 const METRICS_IN_WHOLE = 6;
 
 interface PaneProps {
@@ -29,7 +31,7 @@ interface PaneProps {
 
 interface Row {
   spot?: Spot | undefined;
-  /** A line's number or an address. Without one, the row is a remark. */
+  /** A line's number or an address. Without one, the row is an interlude. */
   gutter?: string;
   text: () => ComponentChildren;
 }
@@ -58,10 +60,14 @@ function rowsOfFile(profile: Profile, file: number, spots: Map<number, Spot>): R
     }
   }
   const excerpts = profile.sources?.get(file)?.excerpts ?? [];
-  const coloured = cached((lines: string[]) => highlight(lines, path));
+  const coloured = cached((lines: string[]) =>
+    cached((start: number) => highlight(lines.slice(start, start + LINES_COLOURED_AT_ONCE), path)),
+  );
   const text = (line: number) => {
     const excerpt = excerpts.findLast(([first]) => first <= line);
-    return excerpt && coloured(excerpt[1])[line - excerpt[0]];
+    const index = line - (excerpt?.[0] ?? 0);
+    const offset = index % LINES_COLOURED_AT_ONCE;
+    return excerpt && coloured(excerpt[1])(index - offset)[offset];
   };
   const rows = [...shown]
     .sort((first, second) => first - second)
@@ -115,16 +121,18 @@ function Pane(
   const { others, hottest, hasTotals, gutter } = useMemo(() => {
     const spots = [...annotation.instructions.values()];
     const part = (other: number) => fraction(sum(spots.map(({ own }) => own[other]!)), costs.total(other));
-    const others = otherMetrics(costs, metric).filter(([other]) => part(other) > 0);
+    const others = otherMetrics(costs, metric).filter(([other]) => part(other) > (isWide ? 0 : LEAST_PART_IN_HALF));
     others.sort(([first], [second]) => part(second) - part(first));
     return {
       others: others.slice(0, isWide ? METRICS_IN_WHOLE : METRICS_IN_HALF),
       hottest: largest(heat.map((cost) => cost ?? 0)),
-      hasTotals: rows.some(({ spot }) => spot && spot.total - spot.own[metric]! >= whole / 2000),
+      hasTotals: rows.some(({ spot }) => spot && spot.total - spot.own[metric]! >= whole / (isWide ? 2000 : 200)),
       gutter: `${largest(rows.map(({ gutter }) => gutter?.length ?? 0)) + 2}ch`,
     };
   }, [annotation, costs, metric, isWide, rows, heat, whole]);
-  const timing = profile.criticality() ? (isWide ? ["critical", "local", "global"] : ["critical", "slack"]) : [];
+  // Means over a line say less than those of its instructions, and source text needs the room.
+  const timingInHalf = props.label === "Assembly" ? ["critical", "slack"] : [];
+  const timing = profile.criticality() ? (isWide ? ["critical", "local", "global"] : timingInHalf) : [];
   const shown = (cost: number) => cost >= whole / 2000 && percent(cost, whole);
   const room = (heading: string) => ({ minWidth: `${heading.length + 1}ch` });
 
@@ -135,7 +143,7 @@ function Pane(
     const slacks = slack.slice(isWide ? 0 : 1).map((cycles) => cycles.toFixed(cycles < 9.95 ? 1 : 0));
     const mood = spot && spot === chosen ? "chosen" : spot && props.isRelated?.(spot) ? "related" : "";
     return (
-      <div class={`row ${mood} ${spot ? "ran" : number ? "idle" : "remark"}`}>
+      <div class={`row ${mood} ${spot ? "ran" : number ? "idle" : "interlude"}`}>
         <span class="cell heat" style={{ "--share": `${Math.round(75 * Math.sqrt(fraction(own, hottest)))}%` }}>
           {shown(own)}
         </span>

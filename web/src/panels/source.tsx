@@ -48,6 +48,7 @@ function Annotated({ id }: { id: number }) {
   const fixes = [...(profile.findings?.fixes.entries() ?? [])].filter(
     ([, { location, leading }]) => leading && locations.function[location] === id,
   );
+  const misses = profile.metrics.flatMap(({ name }) => /^(.*)_misses$/.exec(name)?.[1] ?? []);
   const notes = new Set([...annotation.files.keys()].flatMap((file) => profile.sources?.get(file)?.note ?? []));
   if (!profile.sources) notes.add("This page was made with `--no-source`.");
   return (
@@ -107,8 +108,8 @@ function Annotated({ id }: { id: number }) {
         ))}
       {profile.criticality() && (
         <Note>
-          Critical: how often any delay here would lengthen the run. Slack: the cycles that could be lost before holding
-          up another instruction (local) or the run (global).
+          {misses.length > 0 && `${misses.join(", ")}: misses. `} Critical: how often any delay here would lengthen the
+          run. Slack: the cycles that could be lost before holding up another instruction (local) or the run (global).
           {costs.isFiltered && <b> Both, and calls, are of the whole run, not the selection.</b>}
         </Note>
       )}

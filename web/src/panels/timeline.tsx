@@ -1,7 +1,7 @@
 import { useMemo, useState } from "preact/hooks";
 import { type Panel, usePage } from "../context";
 import type { Pair } from "../data/payload";
-import { summarise } from "../data/timeline";
+import { summarise, type Track } from "../data/timeline";
 import { gather, ranked, sum } from "../data/util";
 import { amount, counted, percent } from "../format";
 import { useSize } from "../hooks";
@@ -10,8 +10,9 @@ import { rangeIn } from "../state";
 import { ceiling, columns, Lane, slicesPerColumn } from "../timeline/lane";
 import { Scrubber } from "../timeline/scrubber";
 import { SelectionBar, SliceTip, usePhases } from "../timeline/strip";
-import { metricTracks, TRACK_HEIGHT, TrackPlot, TrackTip } from "../timeline/track";
+import { metricTrack, TRACK_HEIGHT, TrackPlot, TrackTip } from "../timeline/track";
 import { Flame } from "./flame";
+import { isDenominator } from "./functions";
 
 export const timeline: Panel = {
   id: "timeline",
@@ -30,7 +31,7 @@ export const timeline: Panel = {
 const ROWS_AT_FIRST = 12;
 
 function Rows() {
-  const { profile, selection, metric, state, update } = usePage();
+  const { profile, costs, selection, metric, state, update } = usePage();
   const [timeline, phases] = [profile.timeline!, usePhases()];
   const [ref, width] = useSize<HTMLDivElement>();
   const [limit, setLimit] = useState(ROWS_AT_FIRST);
@@ -41,7 +42,7 @@ function Rows() {
   const size = slicesPerColumn(window, width);
 
   const weights = useMemo(
-    () => gather(timeline.weights(metric), timeline.entries().lane, timeline.data.lanes.length),
+    () => gather(timeline.weights(metric), timeline.entries().lane, timeline.lanes.length),
     [timeline, metric],
   );
   const lanes = useMemo(() => {
@@ -52,13 +53,17 @@ function Rows() {
   }, [timeline, phases, weights, limit, window, size]);
   const top = useMemo(() => ceiling(lanes.map(({ shown }) => shown)), [lanes]);
   const allTracks = useMemo(() => {
-    const names = profile.metrics.map(({ name }) => name);
-    const own = timeline.data.metrics.length > 1 ? metricTracks(timeline, names, selection.lanes) : [];
-    return [...timeline.tracks(), ...own.filter(({ name }) => !timeline.data.tracks.some((it) => it.name === name))];
-  }, [profile, timeline, selection.lanes]);
+    const { axis, metrics, tracks } = timeline.data;
+    // The lanes show the chosen metric already, and that of the axis would be flat.
+    const names = [axis, profile.metrics[metric]!.name, ...tracks.map(({ name }) => name)];
+    const others = metrics
+      .map((it) => [it, profile.metrics[it]!.name] as const)
+      .filter(([, name]) => !names.includes(name) && !isDenominator(profile, name));
+    return [...timeline.tracks(), ...others.map(([it, name]) => metricTrack(timeline, it, name, selection.lanes))];
+  }, [profile, timeline, metric, selection.lanes]);
   const tracks = allTracks.slice(0, limit);
   const hidden = ranked(weights).length - lanes.length + allTracks.length - tracks.length;
-  const height = lanes.length > 4 ? 32 : lanes.length > 1 ? 56 : 110;
+  const height = lanes.length > 4 ? 38 : lanes.length > 1 ? 60 : 110;
 
   const toggle = (lane: number) => {
     const chosen = selection.lanes ?? [];
@@ -69,6 +74,11 @@ function Rows() {
     const lane = lanes[Number(row)]?.lane;
     if (lane === undefined) return <TrackTip track={tracks[Number(row) - lanes.length]!} time={time} />;
     return <SliceTip lanes={[lane]} {...{ phases, time, window, size }} />;
+  };
+  const summary = (track: Track) => {
+    if (track.metric !== undefined)
+      return `${costs.isScaled(track.metric) ? "≈" : ""}${amount(costs.total(track.metric), profile.metrics[track.metric]!.unit)} in all`;
+    return `${amount(summarise(track, timeline.data.span[0], timeline.times(selection.range)))} ${track.accumulates ? "in all" : "on average"}`;
   };
   const range = selection.range?.join("-");
 
@@ -97,21 +107,18 @@ function Rows() {
             <button
               key={lane}
               style={{ height }}
-              title={`${timeline.data.lanes[lane]!}: click to select`}
+              title={`${timeline.lanes[lane]!}: click to select`}
               aria-pressed={selection.lanes?.includes(lane) ?? false}
               onClick={() => toggle(lane)}
             >
-              <span>{timeline.data.lanes[lane]}</span>
+              <span>{timeline.lanes[lane]}</span>
               <small>{percent(weights[lane]!, sum(weights))}</small>
             </button>
           ))}
           {tracks.map((track, index) => (
             <div key={index} style={{ height: TRACK_HEIGHT }} title={`${track.name}\n${track.description}`}>
               <span>{track.name}</span>
-              <small>
-                {amount(summarise(track, timeline.data.span[0], timeline.times(selection.range)))}{" "}
-                {track.accumulates ? "in all" : "on average"}
-              </small>
+              <small>{summary(track)}</small>
             </div>
           ))}
         </div>
@@ -119,7 +126,7 @@ function Rows() {
           <Scrubber {...{ timeline, window, tooltip }}>
             {lanes.map(({ lane, shown }, row) => (
               <div key={lane} data-row={row} class={selection.lanes?.includes(lane) === false ? "unchosen" : ""}>
-                <Lane columns={shown} ceiling={top} legend={phases.legend} height={height} />
+                <Lane columns={shown} ceiling={top} phases={phases} height={height} />
               </div>
             ))}
             {tracks.map((track, index) => (

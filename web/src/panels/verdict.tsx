@@ -10,11 +10,9 @@ import { TopDown, WeightedNote } from "../parts/topdown";
 import { KINDS } from "./details";
 import { BestGain, Fixes } from "./fixes";
 import { Flame } from "./flame";
-import { useFunctionColumns } from "./functions";
+import { isDenominator, useFunctionColumns } from "./functions";
 
 const HOTTEST = 8;
-/** They appear in the rates of the misses. */
-const DENOMINATORS = ["loads", "stores", "branches"];
 
 export function verdict(others: Panel[]): Panel {
   return { id: "verdict", title: "Verdict", appears: () => true, View: () => <Verdict others={others} /> };
@@ -73,14 +71,14 @@ function Headline() {
   const worst = bottleneck(findings && part ? bottleneckShares(findings, part) : []);
   const where = costs.isFiltered ? "In the selection, " : "";
   if (findings && part && worst) {
-    const { colour, meaning } = BOTTLENECKS[worst[0]]!;
+    const { colour, verdict } = BOTTLENECKS[worst[0]]!;
     return (
       <p class="headline">
         {where}
         <mark style={{ color: `var(${colour})` }}>
           <span>{percent(worst[1], 1, 0)}</span>
         </mark>{" "}
-        of the core&apos;s capacity is {meaning}. <BestGain findings={findings} cycles={part.cycles[0]} />
+        of the core&apos;s capacity is {verdict}. <BestGain findings={findings} cycles={part.cycles[0]} />
       </p>
     );
   }
@@ -95,16 +93,16 @@ function Headline() {
   return (
     <p class="headline">
       {where}
-      <FunctionLink id={hottest} /> has the most {name}: {percent(own[hottest]!, costs.total(metric), 0)} of the total.
+      <FunctionLink id={hottest} /> accounts for <b>{percent(own[hottest]!, costs.total(metric), 0)}</b> of {name}.
     </p>
   );
 }
 
 function Totals() {
   const { profile, costs, metric: chosen } = usePage();
-  const hasRates = profile.metric("l1d_misses") !== undefined && profile.metric("branch_misses") !== undefined;
+
   const shown = [...profile.metrics.entries()].filter(
-    ([metric, { name }]) => metric === chosen || !(hasRates && DENOMINATORS.includes(name)),
+    ([metric, { name }]) => metric === chosen || !isDenominator(profile, name),
   );
   shown.sort(([first], [second]) => Number(second === profile.defaultMetric) - Number(first === profile.defaultMetric));
   const ipc = costs.ipc(costs.total);
@@ -139,7 +137,7 @@ function HottestFunctions() {
   const aside = <Link to={{ tab: "functions" }}>All functions</Link>;
   return (
     <Card title={`Hottest functions by ${profile.metrics[metric]!.name}`} aside={aside}>
-      <Table rows={rows} columns={[name, self, margin, bottlenecks ? undefined : bar, total, ipc, bottlenecks]} />
+      <Table rows={rows} columns={[name, self, margin, !bottlenecks && bar, total, ipc, bottlenecks]} />
     </Card>
   );
 }

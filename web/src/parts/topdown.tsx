@@ -8,8 +8,8 @@ import { Note, Swatch } from "./basics";
 /** `cycles` are in the order of `BOTTLENECKS`. */
 export function TopDownBar({ cycles, large }: { cycles: number[]; large?: boolean }) {
   const total = sum(cycles);
-  const words = BOTTLENECKS.map(({ label }, kind) => `${label} ${percent(cycles[kind]!, total, 0)}`);
   if (total <= 0) return null;
+  const words = BOTTLENECKS.map(({ label }, kind) => `${label} ${percent(cycles[kind]!, total, 0)}`);
   return (
     <span class={large ? "topdown large" : "topdown"} role="img" aria-label={words.join(", ")} title={words.join("\n")}>
       {BOTTLENECKS.map(

@@ -36,7 +36,7 @@ export function Strip() {
       <SelectionBar />
       <div ref={ref}>
         <Scrubber {...{ timeline, window, tooltip }}>
-          <Lane columns={shown} ceiling={ceiling([shown])} legend={found.legend} height={30} />
+          <Lane columns={shown} ceiling={ceiling([shown])} phases={found} height={42} />
         </Scrubber>
       </div>
     </section>
@@ -47,13 +47,17 @@ export function Strip() {
 export function SelectionBar() {
   const { profile, costs, selection, metric } = usePage();
   const [timeline, { range, lanes }] = [profile.timeline!, selection];
-  const { axis, resolution, lanes: names } = timeline.data;
+  const { axis, resolution } = timeline.data;
+  const standIn = profile.metrics[timeline.standIn(metric)]!.name;
   if (!range && !lanes) {
     const effect = timeline.hasEntries ? "to filter every panel" : "to add up the counters";
     return (
       <p class="selection">
-        <span>{timeline.length(timeline.times(null)[1] - timeline.times(null)[0])}</span>
-        <small>Drag over a range {effect}</small>
+        <span>
+          {timeline.hasEntries && standIn !== axis && `${standIn} over `}
+          {timeline.length(timeline.times(null)[1] - timeline.times(null)[0])}
+        </span>
+        <small class="minor">Drag over a range {effect}</small>
       </p>
     );
   }
@@ -61,10 +65,9 @@ export function SelectionBar() {
   const parts = [
     range &&
       `${timeline.moment(from, to - from)} to ${timeline.moment(to, to - from)}${axis === "nanoseconds" ? "" : ` ${axis}`}`,
-    lanes && (lanes.length === 1 ? names[lanes[0]!] : counted(lanes.length, "lane")),
+    lanes && (lanes.length === 1 ? timeline.lanes[lanes[0]!] : counted(lanes.length, "lane")),
   ];
-  const standIn = profile.metrics[timeline.standIn(metric)]?.name;
-  const basis = `${resolution === "sampled" ? "samples" : "share"} of ${standIn ?? ""}`;
+  const basis = `${resolution === "sampled" ? "samples" : "share"} of ${standIn}`;
   return (
     <p class="selection active">
       <b>{parts.filter(Boolean).join(", ")}</b>

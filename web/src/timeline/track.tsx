@@ -3,22 +3,23 @@ import uPlot from "uplot";
 import { usePage } from "../context";
 import type { Pair } from "../data/payload";
 import type { Timeline, Track } from "../data/timeline";
-import { fraction, gather, largest } from "../data/util";
+import { fraction, gather, largest, nearlyLargest } from "../data/util";
 import { amount } from "../format";
 import { Plot, type PlotOptions } from "../parts/plot";
 
 export const TRACK_HEIGHT = 44;
 
-/** The weights of each metric in the selected lanes, as tracks. That of the axis would be flat. */
-export function metricTracks(timeline: Timeline, names: string[], lanes: number[] | null): Track[] {
+/** A track's top is at most this many times the height that nearly all its points stay under. */
+const HEADROOM = 3;
+
+/** The weights of a metric in some lanes, or in all. */
+export function metricTrack(timeline: Timeline, metric: number, name: string, lanes: number[] | null): Track {
   const mask = timeline.mask({ range: null, lanes });
   const times = Float64Array.from({ length: timeline.slices }, (_, slice) => timeline.times([slice, slice + 1])[1]);
-  const metrics = timeline.data.metrics.filter((metric) => names[metric] !== timeline.data.axis);
-  return metrics.map((metric) => {
-    const weights = timeline.weights(metric).map((weight, entry) => weight * mask[entry]!);
-    const values = gather(weights, timeline.entries().slice, timeline.slices);
-    return { name: names[metric]!, description: "", accumulates: true, times, values };
-  });
+  const weights = timeline.weights(metric).map((weight, entry) => weight * mask[entry]!);
+  const values = gather(weights, timeline.entries().slice, timeline.slices);
+  const description = timeline.data.resolution === "sampled" ? "Estimated from samples" : "";
+  return { name, description, accumulates: true, times, values, metric };
 }
 
 /** The height of a track at one of its points: a level, or events per unit of time since the point before. */
@@ -53,7 +54,7 @@ export function TrackTip({ track, time }: { track: Track; time: number }) {
 export function TrackPlot({ track, window: [from, to] }: { track: Track; window: Pair<number> }) {
   const { profile, colour } = usePage();
   const timeline = profile.timeline!;
-  const [options, data, peak] = useMemo(() => {
+  const [options, data, top] = useMemo(() => {
     const [times, heights] = [[...track.times], [...track.values].map((_, point) => heightAt(track, point, timeline))];
     // A step needs both its ends.
     if (track.accumulates) {
@@ -64,7 +65,8 @@ export function TrackPlot({ track, window: [from, to] }: { track: Track; window:
       heights.push(heights.at(-1) ?? 0);
     }
     const [start, end] = timeline.times([from, to]);
-    const peak = largest(heights.filter((_, at) => (times[at + 1] ?? Infinity) > start && (times[at - 1] ?? 0) < end));
+    const seen = heights.filter((_, at) => (times[at + 1] ?? Infinity) > start && (times[at - 1] ?? 0) < end);
+    const top = Math.min(largest(seen), HEADROOM * nearlyLargest(seen));
     const paths = uPlot.paths.stepped!({ align: track.accumulates ? -1 : 1 });
     const options: PlotOptions = {
       height: TRACK_HEIGHT,
@@ -72,15 +74,15 @@ export function TrackPlot({ track, window: [from, to] }: { track: Track; window:
       legend: { show: false },
       cursor: { show: false },
       axes: [{ show: false }, { show: false }],
-      scales: { x: { time: false, range: [start, end] }, y: { range: [0, peak || 1] } },
+      scales: { x: { time: false, range: [start, end] }, y: { range: [0, top || 1] } },
       series: [{}, { paths, stroke: colour("--accent"), fill: colour("--tint"), width: 1.25, points: { show: false } }],
     };
-    return [options, [times, heights] as uPlot.AlignedData, peak] as const;
+    return [options, [times, heights] as uPlot.AlignedData, top] as const;
   }, [track, timeline, from, to, colour]);
   return (
     <>
       <Plot options={options} data={data} />
-      <small class="peak">peak {inWords(track, peak, timeline)}</small>
+      <small class="scale">{inWords(track, top, timeline)}</small>
     </>
   );
 }

@@ -31,7 +31,9 @@ const PRIVATE_FOLDERS: [&str; 9] =
     [".aws", ".azure", ".config", ".docker", ".git", ".gnupg", ".kube", ".password-store", ".ssh"];
 
 #[derive(Serialize)]
-pub(super) struct Source {
+pub(super) struct Source<'a> {
+    #[serde(skip)]
+    path: &'a str,
     /// The id of its path.
     file: usize,
     /// Stretches of lines, each with the number of its first.
@@ -40,9 +42,9 @@ pub(super) struct Source {
     note: Option<&'static str>,
 }
 
-impl Source {
-    pub fn is_embedded(&self) -> bool {
-        !self.excerpts.is_empty()
+impl Source<'_> {
+    pub fn quoted_path(&self) -> Option<&str> {
+        (!self.excerpts.is_empty()).then_some(self.path)
     }
 }
 
@@ -63,14 +65,15 @@ fn is_source_code(path: &Path) -> bool {
     is_known && !is_hidden && !has_part(&PRIVATE_FOLDERS) && !SYSTEM_FOLDERS.iter().any(|it| path.starts_with(it))
 }
 
-pub(super) fn embed<'a>(profile: &'a Profile, sources: Sources<'a>) -> Vec<Source> {
+pub(super) fn embed<'a>(profile: &'a Profile, sources: Sources) -> Vec<Source<'a>> {
     let (mut quoted, mut read) = (0, 0);
     let source = |(file, lines): (StringId, BTreeSet<u32>)| {
-        let missing = |note| Source { file: file.index(), excerpts: Vec::new(), note: Some(note) };
+        let path = profile.string(file);
+        let missing = |note| Source { path, file: file.index(), excerpts: Vec::new(), note: Some(note) };
         if quoted > MOST_BYTES_QUOTED || read > MOST_BYTES_READ {
             return missing("The page has no room for this file's text; `whyslow report --annotate` shows it.");
         }
-        let text = sources.load(profile.string(file));
+        let text = sources.load(path);
         read += text.iter().flatten().map(|line| line.len() + 1).sum::<usize>();
         let Some(text) = text.filter(|text| !text.iter().any(|line| line.contains('\0'))) else {
             return missing("This file is missing, or is not source code. If it has moved, give `--source-dir DIR`.");
@@ -79,7 +82,7 @@ pub(super) fn embed<'a>(profile: &'a Profile, sources: Sources<'a>) -> Vec<Sourc
         quoted += excerpts.iter().flat_map(|(_, lines)| lines).map(|line| line.len() + 1).sum::<usize>();
         let is_stale = lines.last().is_some_and(|&last| last as usize > text.len());
         let note = is_stale.then_some("This file has changed since it was compiled; rebuild.");
-        Source { file: file.index(), excerpts, note }
+        Source { path, file: file.index(), excerpts, note }
     };
     lines_with_costs(profile).into_iter().map(source).collect()
 }

@@ -20,6 +20,7 @@ use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use whyslow_profile::Profile;
 use whyslow_profile::diff::Diff;
@@ -63,7 +64,7 @@ struct Data<'a> {
     timeline: Option<timeline::Timeline<'a>>,
     findings: Option<Findings>,
     /// `None` if the user left source out.
-    sources: Option<Vec<excerpts::Source>>,
+    sources: Option<Vec<excerpts::Source<'a>>>,
     sections: Sections,
 }
 
@@ -90,7 +91,7 @@ impl<'a> Page<'a> {
     /// The number of source files that it quotes.
     pub fn source_files(&self) -> usize {
         let sources = self.payload.profiles.iter().flat_map(|data| data.sources.iter().flatten());
-        sources.filter(|source| source.is_embedded()).count()
+        sources.filter_map(excerpts::Source::quoted_path).collect::<FxHashSet<_>>().len()
     }
 
     /// Writes the HTML. Nothing from a profile appears in it but as Base64, so no name can end its element.
