@@ -14,20 +14,26 @@ mod binaries;
 mod callgrind;
 mod columns;
 mod error;
+mod firefox;
 mod folded;
+mod layout;
 mod limits;
 mod lines;
 mod load;
 mod perf;
+mod perfetto;
 mod pprof;
 mod recognise;
+mod table;
 mod tree;
 mod unpack;
 
 pub use callgrind::write_callgrind;
 pub use error::Error;
+pub use firefox::write_firefox;
 pub use folded::write_folded;
 pub use load::{from_bytes, load};
+pub use perfetto::write_perfetto;
 pub use pprof::write_pprof;
 
 /// `text` as a field of a line-based format: on one line, and never blank.

@@ -17,7 +17,7 @@ const UNPACK: &str = "it is compressed or an archive, so unpack it first";
 const STRANGERS: [(&[u8], &str); 8] = [
     (b"\x7fELF", "it is a program, so profile it with `whyslow run`"),
     (b"PERFFILE", "it is from a perf older than 3.4, so convert it with `perf script`"),
-    (b"gmon", "it is gprof's"),
+    (b"# started on", "it is from `perf stat`, which takes no samples, so use `perf record`"),
     (GZIP, UNPACK),
     (b"\x28\xb5\x2f\xfd", UNPACK),
     (b"\xfd7zXZ", UNPACK),
@@ -60,7 +60,7 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
     } else if perf::is_data(head) {
         return Ok(Format::PerfData);
     } else if let Some((_, what)) = STRANGERS.iter().find(|(magic, _)| head.starts_with(magic)) {
-        return Err(format!("by byte 0, {what}"));
+        return Err(format!("from byte 0, {what}"));
     } else if pprof::is_pprof(head) {
         return Ok(Format::Pprof);
     }

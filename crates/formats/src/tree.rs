@@ -115,6 +115,10 @@ pub fn stand_in(path: &str) -> String {
     }
 }
 
+pub fn duration(nanoseconds: u64) -> String {
+    format!("{:.3?}", std::time::Duration::from_nanos(nanoseconds))
+}
+
 /// `a 60%, b 30%, and 2 more`
 pub fn shares<'a>(parts: impl IntoIterator<Item = (&'a str, u128)>, whole: u128) -> String {
     let mut parts: Vec<_> = parts.into_iter().collect();

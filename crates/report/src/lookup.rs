@@ -17,6 +17,11 @@ pub enum Error {
     NoSuchFunction { name: String, nearest: Vec<String> },
     #[error("this profile has no dependence graph to explain; make one with `{command}`")]
     NoGraph { command: String },
+    #[error(
+        "this profile is from {origin}, and has no dependence graph to explain; `whyslow report` and `whyslow view` \
+         show where its costs are, and `{command}` makes a profile that says why"
+    )]
+    NoGraphFromSource { origin: String, command: String },
 }
 
 fn advice(nearest: &[String]) -> String {

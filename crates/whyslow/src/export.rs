@@ -40,6 +40,10 @@ enum Format {
     Pprof,
     /// For callgrind_annotate and KCachegrind
     Callgrind,
+    /// For the Firefox Profiler
+    Firefox,
+    /// For the Perfetto UI and its trace processor
+    Perfetto,
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
@@ -54,9 +58,11 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Format::Folded => whyslow_formats::write_folded,
         Format::Pprof => whyslow_formats::write_pprof,
         Format::Callgrind => whyslow_formats::write_callgrind,
+        Format::Firefox => whyslow_formats::write_firefox,
+        Format::Perfetto => whyslow_formats::write_perfetto,
     };
     let on_stdout = args.output.as_deref().is_none_or(|path| path == Path::new("-"));
-    let garbles = args.format == Format::Pprof && on_stdout && io::stdout().is_terminal();
-    ensure!(!garbles, "the pprof format is binary; name a file with -o, or redirect the output");
+    let garbles = matches!(args.format, Format::Pprof | Format::Perfetto) && on_stdout && io::stdout().is_terminal();
+    ensure!(!garbles, "this format is binary; name a file with -o, or redirect the output");
     to_file_or_stdout(args.output.as_deref(), &[&args.file], |out| write(&profile, metric, out))
 }

@@ -19,16 +19,16 @@ const METRICS: [(&str, &[&str]); 8] = [
 /// The others of Valgrind's events come from its simulators.
 const COUNTED: [&str; 8] = ["Ir", "Dr", "Dw", "Bc", "Bi", "Ge", "sysCount", "Instructions"];
 
-/// An empty column for an event.
-pub fn column(event: &str, is_valgrinds: bool) -> Column {
+/// An empty column for an event, whose long name may end in its unit.
+pub fn column(event: &str, long_name: &str, is_valgrinds: bool) -> Column {
     let kind = match event {
         _ if COUNTED.contains(&event) => MetricKind::Counted,
         _ if is_valgrinds && !event.starts_with("sys") => MetricKind::Modelled,
         _ => MetricKind::Measured,
     };
-    let unit = match event.rsplit_once('(').map(|(_, unit)| unit) {
+    let unit = match long_name.rsplit_once('(').map(|(_, unit)| unit) {
         Some("bytes)") => Unit::Bytes,
-        Some("ns)") => Unit::Nanoseconds,
+        Some("ns)" | "nanoseconds)") => Unit::Nanoseconds,
         _ => Unit::Count,
     };
     Column::new(if event == "Instructions" { "instructions" } else { event }, event, kind, unit)

@@ -1,7 +1,5 @@
 //! The names in a file, their compression, and the functions that they make.
 
-use std::hash::Hash;
-
 use rustc_hash::FxHashMap;
 use whyslow_profile::StringId;
 
@@ -59,24 +57,5 @@ impl<T: Copy> Compression<T> {
                 .ok_or_else(|| Cause::Malformed(format!("the name ({id}) has not been defined"))),
             Some((id, name)) => Ok(*self.0.entry(id).insert_entry(intern(name)).get()),
         }
-    }
-}
-
-/// Numbers its distinct rows.
-pub struct Table<Row> {
-    pub rows: Vec<Row>,
-    indices: FxHashMap<Row, u32>,
-}
-
-impl<Row: Copy + Eq + Hash> Table<Row> {
-    pub fn new() -> Self {
-        Self { rows: Vec::new(), indices: FxHashMap::default() }
-    }
-
-    pub fn index(&mut self, row: Row) -> u32 {
-        *self.indices.entry(row).or_insert_with(|| {
-            self.rows.push(row);
-            self.rows.len() as u32 - 1
-        })
     }
 }

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 use whyslow_profile::StringId;
 
-use super::names::{Compression, Name, Table, path};
+use super::names::{Compression, Name, path};
 use crate::error::{Cause, excerpt};
 use crate::limits;
 use crate::lines::{Line, number, words};
+use crate::table::Table;
 use crate::tree::Tree;
 
 /// Whether a file with these first lines, none of them blank, has this format.
@@ -67,6 +68,8 @@ pub struct Parser {
     /// By site.
     pub calls: FxHashMap<u32, u64>,
     pub events: Vec<Event>,
+    /// By event.
+    pub long_names: FxHashMap<String, String>,
     pub parts: usize,
     /// It has the header that only Cachegrind writes.
     pub is_cachegrinds: bool,
@@ -101,6 +104,7 @@ impl Parser {
             sites: Table::new(),
             calls: FxHashMap::default(),
             events: Vec::new(),
+            long_names: FxHashMap::default(),
             parts: 0,
             is_cachegrinds: false,
             all_calls: 0,
@@ -168,6 +172,10 @@ impl Parser {
                 if let Some((label, value)) = fact.filter(|_| self.tree.run.facts.len() < 8) {
                     self.tree.fact(label, value.trim());
                 }
+            }
+            b"event" if self.long_names.len() < limits::EVENTS => {
+                let names = text.split_once(':').map(|(name, long)| (name.trim().to_owned(), long.trim().to_owned()));
+                self.long_names.extend(names);
             }
             b"positions" => {
                 let kind = |word: &[u8]| match word {

@@ -20,12 +20,12 @@ pub fn read(text: impl Read) -> Result<Profile, Fault> {
 
 fn profile(mut parser: Parser, bytes: u64) -> Result<Profile, Cause> {
     let (graph, is_valgrinds) = (graph(&mut parser), parser.is_valgrinds());
-    let Parser { mut tree, events, creator, parts, is_cachegrinds, .. } = parser;
+    let Parser { mut tree, events, long_names, creator, parts, is_cachegrinds, .. } = parser;
     tree.bound(bytes, events.len())?;
     let mut deriver = Deriver::new(&graph, &mut tree);
     let mut columns = Vec::new();
     for mut event in events {
-        let mut column = events::column(&event.name, is_valgrinds);
+        let mut column = events::column(&event.name, long_names.get(&event.name).unwrap_or(&event.name), is_valgrinds);
         event.costs.resize(graph.items.len(), 0);
         for sign in [1, -1] {
             let has_sign = |cost: &i64| cost.signum() == sign;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use whyslow_profile::{FunctionId, Location, Profile, StringId};
+use whyslow_profile::{FunctionId, Location, Profile, StringId, Unit};
 
 use crate::single_line;
 
@@ -106,8 +106,14 @@ pub fn write_callgrind(profile: &Profile, metric: usize, out: &mut dyn Write) ->
     let event_names: Vec<_> = events.iter().map(|&metric| profile.metrics()[metric].name.as_str()).collect();
     writeln!(out, "# callgrind format\nversion: 1\ncreator: whyslow {}", env!("CARGO_PKG_VERSION"))?;
     if let Some(run) = profile.run() {
-        writeln!(out, "cmd: {}", single_line(&run.command.join(" ")))?;
-        writeln!(out, "desc: Machine: {}", single_line(&run.machine))?;
+        for (key, value) in [("cmd", &run.command.join(" ")), ("desc: Machine", &run.machine)] {
+            if !value.is_empty() {
+                writeln!(out, "{key}: {}", single_line(value))?;
+            }
+        }
+    }
+    for metric in profile.metrics().iter().filter(|metric| metric.unit != Unit::Count) {
+        writeln!(out, "event: {0} : {0} ({1})", metric.name, metric.unit.name())?;
     }
     writeln!(out, "positions: instr line\nevents: {}\nsummary: {totals}", event_names.join(" "))?;
 

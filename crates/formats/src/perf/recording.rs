@@ -8,7 +8,7 @@ use whyslow_profile::{Axis, MetricKind, NodeId, Profile, Resolution, Timeline, U
 use super::events;
 use crate::columns::Column;
 use crate::error::Cause;
-use crate::tree::{Tree, shares};
+use crate::tree::{Tree, duration, shares};
 
 /// Each of the timeline's entries holds this many weights at most.
 const TIMELINE_METRICS: usize = 16;
@@ -195,7 +195,7 @@ impl Recording {
     {
         let times = || self.samples.iter().map(|sample| sample.time);
         let (first, last) = times().min().zip(times().max()).filter(|_| !self.is_untimed)?;
-        self.tree.fact("duration", format!("{:.3} s", (last - first) as f64 / 1e9));
+        self.tree.fact("duration", duration(last - first));
         let mut timeline = Timeline::new(Axis::Nanoseconds, Resolution::Nodes, (0..metrics).collect());
         let name = |(id, name): &(Option<i32>, Vec<u8>)| match (String::from_utf8_lossy(name), id) {
             (name, None) if name.is_empty() => "all threads".to_owned(),

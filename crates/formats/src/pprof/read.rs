@@ -13,7 +13,7 @@ use crate::binaries::Binaries;
 use crate::columns::Column;
 use crate::error::{Cause, Fault, Position};
 use crate::limits;
-use crate::tree::{Tree, shares};
+use crate::tree::{Tree, duration, shares};
 
 /// Comments and label keys beyond this many are not shown.
 const MOST_FACTS: usize = 20;
@@ -112,7 +112,7 @@ impl Header {
 
     fn describe(&self, strings: &Strings, tree: &mut Tree) -> Result<(), Cause> {
         if self.duration > 0 {
-            tree.fact("duration", format!("{:.3} s", self.duration as f64 / 1e9));
+            tree.fact("duration", duration(self.duration.unsigned_abs()));
         }
         if self.period > 0 {
             let (unit, name) = (strings.short(self.period_type.unit)?, strings.short(self.period_type.name)?);

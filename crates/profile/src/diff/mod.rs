@@ -13,7 +13,7 @@ pub use gate::{BadThreshold, Threshold, Verdict};
 pub use warnings::Warning;
 
 use self::pairing::Pairing;
-use crate::{Error, Estimate, Metric, Profile};
+use crate::{Error, Estimate, Metric, Profile, Unit};
 
 /// One number, before and after.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -97,7 +97,7 @@ pub struct Diff<'a> {
 impl<'a> Diff<'a> {
     /// Compares two profiles, which must have a metric in common.
     pub fn new(old: &'a Profile, new: &'a Profile) -> Result<Self, Error> {
-        let in_both = |(index, metric): (usize, &'a Metric)| Some((metric, [old.metric(&metric.name)?, index]));
+        let in_both = |(index, metric): (usize, &'a Metric)| Some((metric, [old.counterpart(metric)?, index]));
         let (metrics, columns): (Vec<_>, Vec<_>) = new.metrics.iter().enumerate().filter_map(in_both).unzip();
         if metrics.is_empty() {
             return Err(Error::NoCommonMetric { old: old.metric_names(), new: new.metric_names() });
@@ -153,6 +153,15 @@ impl<'a> Diff<'a> {
 
 impl Profile {
     fn metric_names(&self) -> String {
-        self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", ")
+        let name = |metric: &Metric| match metric.unit {
+            Unit::Count => metric.name.clone(),
+            unit => format!("{} in {}", metric.name, unit.name()),
+        };
+        self.metrics.iter().map(name).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The metric with the same name and unit as another profile's.
+    fn counterpart(&self, metric: &Metric) -> Option<usize> {
+        self.metric(&metric.name).filter(|&own| self.metrics[own].unit == metric.unit)
     }
 }

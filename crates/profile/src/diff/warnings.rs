@@ -9,6 +9,8 @@ const SIDES: [&str; 2] = ["old", "new"];
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages document the variants")]
 pub enum Warning {
+    #[error("the profiles come from different tools ({old}, then {new}), which count and name things differently")]
+    Sources { old: String, new: String },
     #[error("the arguments differ, so the runs may not do the same work; give both the same")]
     Arguments,
     #[error("the inputs differ: the environment or an option of the run; record both alike, with --clean-env")]
@@ -48,6 +50,17 @@ impl Diff<'_> {
 }
 
 fn of_pair(old: &RunDetails, new: &RunDetails) -> Vec<Warning> {
+    let shared = old.warnings.iter().filter(|warning| new.warnings.contains(warning));
+    let mut warnings = of_settings(old, new);
+    warnings.extend(shared.cloned().map(Warning::OfBothRuns));
+    warnings
+}
+
+fn of_settings(old: &RunDetails, new: &RunDetails) -> Vec<Warning> {
+    if old.source != new.source {
+        let [old, new] = [old, new].map(|run| if run.source.is_empty() { "whyslow run" } else { &run.source });
+        return vec![Warning::Sources { old: old.to_owned(), new: new.to_owned() }];
+    }
     let mut warnings = Vec::new();
     if old.command.get(1..) != new.command.get(1..) {
         warnings.push(Warning::Arguments);
@@ -68,8 +81,6 @@ fn of_pair(old: &RunDetails, new: &RunDetails) -> Vec<Warning> {
         let list = |run: &RunDetails| if run.idealised.is_empty() { "nothing".into() } else { run.idealised.join(",") };
         warnings.push(Warning::Idealised { old: list(old), new: list(new) });
     }
-    let shared = old.warnings.iter().filter(|warning| new.warnings.contains(warning));
-    warnings.extend(shared.cloned().map(Warning::OfBothRuns));
     warnings
 }
 
@@ -78,13 +89,13 @@ fn of_one(side: &'static str, profile: &Profile, other: &Profile) -> Vec<Warning
     if profile.columns.iter().flatten().all(|&cost| cost == 0) {
         warnings.push(Warning::Empty(side));
     }
-    let names = profile.metrics.iter().map(|metric| metric.name.as_str());
-    let unshared: Vec<_> = names.filter(|name| other.metric(name).is_none()).collect();
+    let unshared = profile.metrics.iter().filter(|metric| other.counterpart(metric).is_none());
+    let unshared: Vec<_> = unshared.map(|metric| metric.name.as_str()).collect();
     if !unshared.is_empty() {
         warnings.push(Warning::Unshared { side, metrics: unshared.join(", ") });
     }
     let Some(run) = profile.run() else { return warnings };
-    warnings.extend((!run.repeatable).then_some(Warning::NotRepeatable(side)));
+    warnings.extend((!run.repeatable && run.source.is_empty()).then_some(Warning::NotRepeatable(side)));
     match run.exit {
         None | Some(Exit::Code(0)) => {}
         Some(Exit::Code(status)) => warnings.push(Warning::Failed { side, status }),

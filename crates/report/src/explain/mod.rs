@@ -42,7 +42,7 @@ pub struct Explainer<'a> {
 impl<'a> Explainer<'a> {
     /// Explains `functions`, from [`find_functions`](crate::find_functions), or the whole run if there are none.
     pub fn new(profile: &'a Profile, functions: Vec<FunctionId>) -> Result<Self, Error> {
-        let found = profile.explanation().ok_or_else(|| Error::NoGraph { command: command_with_graph(profile) })?;
+        let found = profile.explanation().ok_or_else(|| lack_of_graph(profile))?;
         let (in_scope, breakdown) = match functions.is_empty() {
             true => (vec![true; profile.locations().len()], found.whole.clone()),
             false => narrow(profile, found, &functions),
@@ -141,10 +141,18 @@ fn narrow(profile: &Profile, found: &Explanation, functions: &[FunctionId]) -> (
     (in_scope, sum)
 }
 
-fn command_with_graph(profile: &Profile) -> String {
-    let run = profile.run().filter(|run| !run.command.is_empty());
+fn lack_of_graph(profile: &Profile) -> Error {
+    let source = profile.run().map_or("", |run| &run.source);
+    // Other sources' commands are simulators or scripts.
+    let names_the_program = matches!(source, "" | "perf.data" | "perf script" | "callgrind" | "cachegrind");
+    let run = profile.run().filter(|run| names_the_program && !run.command.is_empty());
     let words = run.map(|run| run.command.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "));
-    text::printable(&format!("whyslow run --detail shotgun -- {}", words.unwrap_or("PROGRAM".to_owned())))
+    let command =
+        text::printable(&format!("whyslow run --detail shotgun -- {}", words.unwrap_or("PROGRAM".to_owned())));
+    match source {
+        "" => Error::NoGraph { command },
+        _ => Error::NoGraphFromSource { origin: text::printable(source), command },
+    }
 }
 
 /// 0 where there is nothing to divide by.
