@@ -8,6 +8,10 @@ pub enum Error {
     OutOfMemory(u64),
     #[error("{bytes} bytes at {address:#x} are not within one allocation of the device")]
     NotDeviceMemory { address: u64, bytes: u64 },
+    #[error("{bytes} bytes at {address:#x} overlap memory that the device has already")]
+    AlreadyDeviceMemory { address: u64, bytes: u64 },
+    #[error("{0:#x} is not the start of an allocation of the device")]
+    NotAnAllocation(u64),
     #[error("the module cannot be loaded: {0}")]
     Module(String),
     /// The grid, the block, the shared memory or the parameters do not fit. Nothing ran.
