@@ -9,13 +9,13 @@ use whyslow_profile::{Exit, FunctionId, Profile, RunDetails, StringId, Unit};
 use crate::costs::{self, Entries};
 use crate::criticality::{self, Means};
 use crate::views::split_at_limit;
-use crate::{Options, View};
+use crate::{Options, View, gpu};
 
 /// An object whose keys keep their order.
 pub(crate) struct Object<K, V>(Vec<(K, V)>);
 
 impl<K, V> Object<K, V> {
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }
@@ -51,6 +51,8 @@ struct Report<'a> {
     functions: Vec<Function<'a>>,
     #[serde(flatten)]
     view: Option<Extra<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<gpu::Json<'a>>,
 }
 
 #[derive(Serialize)]
@@ -193,6 +195,8 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
             View::Stacks => Some(Extra::Stacks(stacks(profile, options))),
             View::Annotated(functions) => Some(Extra::Instructions(instructions(profile, functions))),
         },
+        gpu: gpu::Study::of(profile, options.is_metric_chosen.then_some(options.metric))
+            .map(|study| study.json(options.limit.unwrap_or(usize::MAX))),
     };
     write_pretty(&report, out)
 }

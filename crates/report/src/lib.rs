@@ -19,6 +19,7 @@ mod criticality;
 mod diff;
 mod explain;
 mod flame;
+mod gpu;
 mod json;
 mod lookup;
 mod names;
@@ -61,6 +62,8 @@ pub struct Options {
     pub view: View,
     /// The metric to sort by, from [`find_metric`].
     pub metric: usize,
+    /// Whether the user named it. Otherwise a GPU study sorts by what it takes for worst.
+    pub is_metric_chosen: bool,
     /// The most functions, lines or stacks to show.
     pub limit: Option<usize>,
     /// Where to look for source files that have moved.

@@ -10,17 +10,20 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{explain, names};
+use crate::{explain, gpu, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
 const SMALLEST_SHARE: f64 = 0.0005;
-const WARNINGS: usize = 4;
-const WIDTH: usize = 80;
+pub(crate) const WARNINGS: usize = 4;
+pub(crate) const WIDTH: usize = 80;
 const NAME_WIDTH: usize = 40;
 
 /// The totals, the hottest functions, any warnings and what to try next, for a profile saved at `path`.
 pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
+    if let Some(study) = gpu::Study::of(profile, None) {
+        return gpu::summary(&study, path, colour);
+    }
     let metric = profile.default_metric();
     let whole = profile.total(metric);
     let mut rows = costs::by_function_briefly(profile, metric);
@@ -67,7 +70,7 @@ pub(crate) fn margin_cell(profile: &Profile, metric: usize, row: &Row<FunctionId
 }
 
 /// A name for `--annotate` that finds `function`, and is short if it can be.
-fn handle(profile: &Profile, function: FunctionId) -> String {
+pub(crate) fn handle(profile: &Profile, function: FunctionId) -> String {
     let full = profile.function_name(function);
     let bare = names::bare(full);
     let finds_it = |found: Vec<_>| found == [function] || (full.len() > NAME_WIDTH && found.contains(&function));

@@ -10,7 +10,7 @@ use crate::costs::{self, Entries, INLINED, Row};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
-use crate::{Options, View, annotate, summary};
+use crate::{Options, View, annotate, gpu, summary};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
@@ -19,6 +19,10 @@ const MARGIN_COLUMN: usize = 3;
 
 /// Writes a report for people.
 pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let study = gpu::Study::of(profile, options.is_metric_chosen.then_some(options.metric));
+    if let Some(report) = study.and_then(|study| gpu::report(&study, options)) {
+        return write!(out, "{report}");
+    }
     let body = match &options.view {
         View::Functions => functions(profile, options),
         View::Lines => lines(profile, options),

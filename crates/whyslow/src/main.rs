@@ -3,6 +3,7 @@
 mod diff;
 mod explain;
 mod export;
+mod gpu;
 mod libraries;
 mod machine;
 mod output;
@@ -49,6 +50,8 @@ enum Command {
     Machine(machine::Args),
     /// Profile a simulator's trace: a commit log, a FireSim trace or a waveform
     Trace(trace::Args),
+    /// Profile a CUDA program by injecting handlers into its kernels, with or without a GPU
+    Gpu(gpu::Args),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Command::Rtl(args) => rtl::main(args),
         Command::Machine(args) => machine::main(args),
         Command::Trace(args) => trace::main(args),
+        Command::Gpu(args) => gpu::main(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

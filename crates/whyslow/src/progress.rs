@@ -24,6 +24,10 @@ impl Progress {
     }
 
     pub fn update(&mut self, instructions: u64) {
+        self.show(|| format!("{}M instructions", instructions / 1_000_000));
+    }
+
+    pub fn show(&mut self, news: impl FnOnce() -> String) {
         let Some(due) = self.due else { return };
         let elapsed = self.began.elapsed();
         // A forked child inherits this object, but only the first process draws.
@@ -32,7 +36,7 @@ impl Progress {
         }
         self.due = Some(elapsed + Self::INTERVAL);
         self.is_shown = true;
-        let text = format!("[whyslow: {}M instructions]", instructions / 1_000_000);
+        let text = format!("[whyslow: {}]", news());
         // At the right margin, with the cursor put back, so that it keeps out of the way of the program's output.
         tell(&format!("\x1b7\x1b[999C\x1b[{}D{text}\x1b8", text.len()));
     }

@@ -53,6 +53,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
             (None, By::Stack) => View::Stacks,
         },
         metric: find_metric(&profile, args.metric.as_deref())?,
+        is_metric_chosen: args.metric.is_some(),
         limit: args.limit.or((terminal && !args.json).then_some(ROWS_ON_A_TERMINAL)).filter(|&limit| limit > 0),
         source_directory: args.source_dir,
         colour: has_colour(&io::stdout()),

@@ -18,7 +18,7 @@ use crate::output::tell;
 use crate::progress::Progress;
 
 /// whyslow's own failure, as opposed to the program's. `env` and `timeout` use it likewise.
-const OWN_FAILURE: i32 = 125;
+pub const OWN_FAILURE: i32 = 125;
 const CLEAN_ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("LANG", "C"), ("TZ", "UTC")];
 
 #[derive(clap::Args)]

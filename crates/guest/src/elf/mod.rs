@@ -15,6 +15,7 @@ use object::{LittleEndian, ReadCache, ReadRef};
 use whyslow_isa::{Isa, Xlen};
 
 pub use self::kind::ProgramKind;
+pub use self::search::locate;
 pub(crate) use self::search::privilege_of;
 use crate::{LoadError, script};
 

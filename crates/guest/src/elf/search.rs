@@ -14,7 +14,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Searches PATH as a shell does, and then the working directory. A RISC-V program there comes first, since PATH
 /// holds the host's programs.
-pub(super) fn locate(name: &Path) -> Result<PathBuf, LoadError> {
+pub fn locate(name: &Path) -> Result<PathBuf, LoadError> {
     if name.as_os_str().as_bytes().contains(&b'/') || Elf::open(name).is_ok_and(|elf| elf.isa != Isa::X86_64) {
         return Ok(name.into());
     }

@@ -8,6 +8,7 @@ mod changes;
 mod code;
 mod columns;
 mod excerpts;
+mod gpu;
 mod overview;
 mod timeline;
 mod tree;
@@ -66,11 +67,15 @@ struct Data<'a> {
     /// `None` if the user left source out.
     sources: Option<Vec<excerpts::Source<'a>>>,
     sections: Sections,
+    sources: Option<Vec<excerpts::Source>>,
+    sections: Sections<'a>,
 }
 
 /// The data of panels that only some sources fill. It refers to functions and locations by their ids.
 #[derive(Serialize)]
-struct Sections {}
+struct Sections<'a> {
+    gpu: Option<gpu::Gpu<'a>>,
+}
 
 impl<'a> Page<'a> {
     /// The page of one profile, which opens on `metric`.
@@ -118,7 +123,15 @@ impl<'a> Data<'a> {
             let timeline = profile.timeline().map(|found| timeline::Timeline::new(found, &positions, columns));
             let (overview, code) = (overview::Overview::new(profile), code::Code::new(profile, columns));
             let (findings, sources) = prose.join().expect("the thread does not panic");
-            Self { overview, code, tree, timeline, findings, sources, sections: Sections {} }
+            Self {
+                overview,
+                code,
+                tree,
+                timeline,
+                findings,
+                sources,
+                sections: Sections { gpu: gpu::Gpu::new(profile) },
+            }
         })
     }
 }

@@ -1,0 +1,355 @@
+//! The part of whyslow that lives in the profiled process.
+
+mod counters;
+pub(crate) mod draw;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::counters::Counters;
+use crate::declarations::Shape;
+use crate::plan::Plan;
+use crate::ptx::{self, CONTROL, Control, Instrumented, Library};
+use crate::results::{Event, Tally, Writer};
+use crate::site::Filter;
+use crate::{Backend, Executor, Launch, ModuleId, PLAN_VARIABLE, Timing, hash, names};
+
+/// Counts are saved after a launch unless that has already taken this long, plus a share of the time so far.
+const SAVING_ALLOWANCE: Duration = Duration::from_millis(100);
+const SAVING_SHARE: u32 = 20;
+/// 2 GiB of them.
+const MOST_THREAD_WORDS: u64 = 1 << 28;
+
+pub struct Session {
+    plan: Plan,
+    library: Option<Library>,
+    filter: Filter,
+    writer: Writer,
+    executor: Option<Executor>,
+    modules: Vec<Module>,
+    kernels: Vec<Kernel>,
+    /// Of all kernels, and of those that the patterns match.
+    launches: u64,
+    matching_launches: u64,
+    running: Option<Running>,
+    /// The sum of the thread words of all launches.
+    counted: u64,
+    noted: FxHashSet<String>,
+    began: Instant,
+    saving: Duration,
+}
+
+struct Module {
+    instrumented: Instrumented,
+    kernels: FxHashMap<String, usize>,
+    /// What its control block holds, if that is known.
+    control: Vec<u64>,
+}
+
+struct Kernel {
+    matches: bool,
+    tally: Tally,
+    tally_at: usize,
+    /// With their position among the saved numbers.
+    counters: Option<(Counters, usize)>,
+    shapes: FxHashMap<([u32; 3], [u32; 3], u32), (usize, [u64; 4])>,
+}
+
+struct Running {
+    module: ModuleId,
+    kernel: String,
+    grid: [u32; 3],
+    block: [u32; 3],
+    /// Their address and number.
+    thread_words: Option<(u64, usize)>,
+}
+
+fn unsaved(error: io::Error) -> String {
+    format!("cannot save the counts in the temporary folder: {error}; make room there, or set TMPDIR")
+}
+
+impl Session {
+    /// `None` if there is no plan: then nothing is instrumented.
+    pub fn from_environment() -> Result<Option<Session>, String> {
+        std::env::var_os(PLAN_VARIABLE).map(|path| Self::open(Path::new(&path))).transpose()
+    }
+
+    fn open(path: &Path) -> Result<Self, String> {
+        let read = fs::read(path).and_then(|text| Ok(serde_json::from_slice::<Plan>(&text)?));
+        let plan = read.map_err(|error| {
+            format!("cannot read whyslow's plan {}: {error}; has this process outlived the command?", path.display())
+        })?;
+        Ok(Self {
+            library: plan.handlers.as_deref().map(Library::new).transpose()?,
+            filter: plan.filter.parse()?,
+            writer: Writer::new(path.parent().unwrap_or(path)).map_err(unsaved)?,
+            plan,
+            executor: None,
+            modules: Vec::new(),
+            kernels: Vec::new(),
+            launches: 0,
+            matching_launches: 0,
+            running: None,
+            counted: 0,
+            noted: FxHashSet::default(),
+            began: Instant::now(),
+            saving: Duration::ZERO,
+        })
+    }
+
+    /// Whether the CPU executor should keep to one thread.
+    pub fn wants_serial_blocks(&self) -> bool {
+        self.plan.is_serial
+    }
+
+    pub fn wants_timing(&self) -> bool {
+        self.plan.is_timed
+    }
+
+    pub fn set_executor(&mut self, executor: Executor) {
+        self.mention(Event::Executor(executor.clone()));
+        self.executor = Some(executor);
+    }
+
+    /// Whether any launch of this kernel could be profiled.
+    pub fn selects(&self, kernel: &str) -> bool {
+        let patterns = &self.plan.selection.kernels;
+        match &self.plan.only {
+            Some(only) => only.process == self.writer.process && only.kernel == kernel,
+            None => patterns.is_empty() || patterns.iter().any(|pattern| names::matches(pattern, kernel)),
+        }
+    }
+
+    /// Returns the PTX to load in place of `ptx`.
+    pub fn add_module(&mut self, ptx: &str) -> Result<(ModuleId, String), String> {
+        let architecture = self.executor.as_ref().map_or(u32::MAX, |executor| executor.architecture);
+        let (text, instrumented) = match &self.library {
+            Some(library) => ptx::instrument(ptx, library, &self.filter, architecture, |name| self.selects(name))?,
+            None => (ptx.to_owned(), Instrumented::default()),
+        };
+        let event = Event::Module { hash: hash(ptx.as_bytes()), functions: instrumented.functions.clone() };
+        self.writer.note(&event).map_err(unsaved)?;
+        self.modules.push(Module { instrumented, kernels: FxHashMap::default(), control: Vec::new() });
+        Ok((ModuleId(self.modules.len() - 1), text))
+    }
+
+    fn kernel(&mut self, launch: &Launch) -> io::Result<usize> {
+        if let Some(&index) = self.modules[launch.module.0].kernels.get(launch.kernel) {
+            return Ok(index);
+        }
+        let at = self.writer.reserve(Tally::WORDS)?;
+        self.writer.note(&Event::Kernel { module: launch.module.0, name: launch.kernel.to_owned(), at })?;
+        self.modules[launch.module.0].kernels.insert(launch.kernel.to_owned(), self.kernels.len());
+        let (matches, tally, shapes) = (self.selects(launch.kernel), Tally::default(), FxHashMap::default());
+        self.kernels.push(Kernel { matches, tally, tally_at: at, counters: None, shapes });
+        Ok(self.kernels.len() - 1)
+    }
+
+    /// Counts a launch. Returns its kernel if it is to be profiled.
+    fn admit(&mut self, launch: &Launch) -> io::Result<Option<usize>> {
+        let index = self.kernel(launch)?;
+        let (kernel, selection) = (&mut self.kernels[index], &self.plan.selection);
+        let is_due = match &self.plan.only {
+            Some(only) => only.launch == self.launches,
+            None => (self.matching_launches.checked_sub(selection.skip))
+                .is_some_and(|done| selection.count.is_none_or(|count| done < count)),
+        };
+        let is_profiled = kernel.matches && is_due && (self.library.is_some() || self.plan.is_timed);
+        self.launches += 1;
+        self.matching_launches += u64::from(kernel.matches);
+        kernel.tally.all += 1;
+        kernel.tally.profiled += u64::from(is_profiled);
+        if self.plan.is_timed {
+            kernel.tally.saved = kernel.tally.profiled;
+        }
+        self.writer.put_tally(kernel.tally_at, kernel.tally)?;
+        Ok(is_profiled.then_some(index))
+    }
+
+    /// Returns the entry to launch instead, if this launch is instrumented. [`Session::after_launch`] must then follow.
+    pub fn before_launch(&mut self, backend: &mut dyn Backend, launch: &Launch) -> Result<Option<String>, String> {
+        if self.plan.is_timed {
+            return Ok(None);
+        }
+        let Some(index) = self.admit(launch).map_err(unsaved)? else { return Ok(None) };
+        // Earlier kernels must not see the handlers switched on. If one of them failed, so will this launch.
+        if backend.synchronise().is_err() {
+            self.kernels[index].tally.saved += 1;
+            return Ok(None);
+        }
+        let entry = self.prepare_counters(index, launch)?;
+        let uses = |blank| self.library.as_ref().is_some_and(|library| library.uses(blank));
+        let thread_words = uses("thread_word").then(|| allocate_thread_words(backend, launch)).transpose()?;
+        let number = if uses("launch") { self.launches - 1 } else { 0 };
+        let Some((counters, _)) = &mut self.kernels[index].counters else { return Ok(None) };
+        let control = Control {
+            counters: counters.address(backend)?,
+            shard_bytes: counters.shard_bytes() as u64,
+            shard_mask: counters.shards as u64 - 1,
+            thread_words: thread_words.map_or(0, |(address, _)| address),
+            launch: number,
+        };
+        self.set_control(backend, launch.module, [&control.words()[..], &self.plan.settings].concat())?;
+        let Launch { module, kernel, grid, block } = *launch;
+        self.running = Some(Running { module, kernel: kernel.to_owned(), grid, block, thread_words });
+        Ok(Some(entry))
+    }
+
+    /// Returns the twin's name.
+    fn prepare_counters(&mut self, index: usize, launch: &Launch) -> Result<String, String> {
+        let Instrumented { functions, kernels } = &self.modules[launch.module.0].instrumented;
+        let (Some(twin), Some(library)) = (kernels.get(launch.kernel), &self.library) else {
+            let name = names::readable(launch.kernel);
+            return Err(format!("the kernel {name} has no PTX; build with -arch=sm_XX, or leave it out with --kernel"));
+        };
+        if self.kernels[index].counters.is_none() {
+            let slots = functions.iter().chain([&twin.code]).flat_map(|code| &code.slots);
+            let masks = slots.filter_map(|slot| match library.declarations.stores[slot.store].shape {
+                shape @ Shape::Values { .. } => Some(slot.offset..slot.offset + shape.words()),
+                _ => None,
+            });
+            let multiprocessors = self.executor.as_ref().map_or(1, |executor| executor.multiprocessors);
+            let at = self.writer.reserve(twin.words).map_err(unsaved)?;
+            let event = Event::Counters { kernel: index, code: twin.code.clone(), at, words: twin.words };
+            self.writer.note(&event).map_err(unsaved)?;
+            self.kernels[index].counters = Some((Counters::new(twin.words, masks.collect(), multiprocessors), at));
+        }
+        Ok(twin.entry.clone())
+    }
+
+    fn set_control(&mut self, backend: &mut dyn Backend, module: ModuleId, words: Vec<u64>) -> Result<(), String> {
+        if self.modules[module.0].control != words {
+            let address = backend.global(module, CONTROL)?;
+            backend.write(address, bytemuck::cast_slice(&words))?;
+            self.modules[module.0].control = words;
+        }
+        Ok(())
+    }
+
+    /// Waits for the launch. If it failed, that is the runtime's to report, and this saves what can still be read.
+    pub fn after_launch(&mut self, backend: &mut dyn Backend) -> Result<(), String> {
+        let Some(running) = self.running.take() else { return Ok(()) };
+        if backend.synchronise().is_err() {
+            let _ = self.save(backend);
+            return Ok(());
+        }
+        if !self.modules[running.module.0].instrumented.functions.is_empty() {
+            self.set_control(backend, running.module, vec![0])?;
+        }
+        if let Some((address, threads)) = running.thread_words {
+            self.draw(backend, &running, address, threads)?;
+            backend.free(address)?;
+        }
+        if self.saving < SAVING_ALLOWANCE + self.began.elapsed() / SAVING_SHARE {
+            self.save(backend)?;
+        }
+        if self.plan.only.as_ref().is_some_and(|only| only.is_last) {
+            // SAFETY: this ends the process and touches no memory. Exit handlers would call back into the runtime.
+            unsafe { libc::_exit(0) }
+        }
+        Ok(())
+    }
+
+    fn draw(
+        &mut self,
+        backend: &mut dyn Backend,
+        running: &Running,
+        address: u64,
+        threads: usize,
+    ) -> Result<(), String> {
+        let Some(draw) = &self.plan.draw else { return Ok(()) };
+        let mut words = vec![0u64; threads];
+        backend.read(address, bytemuck::cast_slice_mut(&mut words))?;
+        let launch =
+            Launch { module: running.module, kernel: &running.kernel, grid: running.grid, block: running.block };
+        let places = draw::places(draw, &launch, self.launches - 1, &words, &mut self.counted);
+        if places.is_empty() { Ok(()) } else { self.writer.note(&Event::Drawn(places)).map_err(unsaved) }
+    }
+
+    fn save(&mut self, backend: &mut dyn Backend) -> Result<(), String> {
+        let began = Instant::now();
+        for kernel in self.kernels.iter_mut().filter(|kernel| kernel.tally.saved < kernel.tally.profiled) {
+            let Some((counters, at)) = &kernel.counters else { continue };
+            self.writer.put(*at, &counters.totals(backend)?).map_err(unsaved)?;
+            kernel.tally.saved = kernel.tally.profiled;
+            self.writer.put_tally(kernel.tally_at, kernel.tally).map_err(unsaved)?;
+        }
+        self.saving += began.elapsed();
+        Ok(())
+    }
+
+    /// Takes the time of any launch, and keeps it if the launch is selected.
+    pub fn record_timing(&mut self, launch: &Launch, timing: Timing) -> Result<(), String> {
+        let mut record = || {
+            let Some(kernel) = self.admit(launch)? else { return Ok(()) };
+            let (shapes, Launch { grid, block, .. }) = (&mut self.kernels[kernel].shapes, *launch);
+            let key = (grid, block, timing.shared_bytes);
+            let (at, [launches, total, shortest, longest]) = match shapes.get(&key) {
+                Some(&known) => known,
+                None => {
+                    let at = self.writer.reserve(4)?;
+                    self.writer.note(&Event::Shape { kernel, grid, block, timing, at })?;
+                    (at, [0, 0, u64::MAX, 0])
+                }
+            };
+            let time = timing.nanoseconds;
+            let times = [launches + 1, total + time, shortest.min(time), longest.max(time)];
+            shapes.insert(key, (at, times));
+            self.writer.put(at, &times)
+        };
+        record().map_err(unsaved)
+    }
+
+    /// Saves every count and frees the session's device memory. Launches may follow.
+    pub fn flush(&mut self, backend: &mut dyn Backend) -> Result<(), String> {
+        // After a failed kernel a device answers nothing. The profile will say which launches that lost.
+        let has_failed = backend.synchronise().is_err();
+        let mut outcome = self.save(backend);
+        for (counters, _) in self.kernels.iter_mut().flat_map(|kernel| &mut kernel.counters) {
+            outcome = outcome.and(counters.release(backend));
+        }
+        self.modules.iter_mut().for_each(|module| module.control.clear());
+        if has_failed { Ok(()) } else { outcome }
+    }
+
+    /// Adds a warning to the profile.
+    pub fn warn(&mut self, message: &str) {
+        if self.noted.insert(message.to_owned()) {
+            self.mention(Event::Warning(message.to_owned()));
+        }
+    }
+
+    /// Notes that a kernel failed, through the program's own fault.
+    pub fn record_kernel_failure(&mut self, message: &str) {
+        if self.noted.insert(message.to_owned()) {
+            self.mention(Event::KernelFailure(message.to_owned()));
+        }
+    }
+
+    /// Notes why whyslow cannot go on. The command prints it, and exits with status 125.
+    pub fn record_refusal(&mut self, message: &str) {
+        self.mention(Event::Refusal(message.to_owned()));
+    }
+
+    /// For callers that can do nothing about a failure.
+    fn mention(&mut self, event: Event) {
+        if let Err(error) = self.writer.note(&event) {
+            eprintln!("whyslow: {}. This was lost: {event:?}", unsaved(error));
+        }
+    }
+}
+
+fn allocate_thread_words(backend: &mut dyn Backend, launch: &Launch) -> Result<(u64, usize), String> {
+    let threads = launch.grid.iter().chain(&launch.block).fold(1u64, |all, &axis| all.saturating_mul(axis.into()));
+    if threads > MOST_THREAD_WORDS {
+        return Err(format!(
+            "a launch of {} has {threads} threads, and at most {MOST_THREAD_WORDS} can have a word each; \
+             use a smaller input, or leave the kernel out with --kernel",
+            names::readable(launch.kernel)
+        ));
+    }
+    Ok((backend.allocate(8 * threads.max(1) as usize)?, threads as usize))
+}
