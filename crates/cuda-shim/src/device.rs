@@ -48,7 +48,7 @@ unsafe fn original<F: Copy>() -> F {
     unsafe { transmute_copy(&Site::called().original) }
 }
 
-unsafe extern "C" fn register_image(wrapper: &'static Wrapper) -> usize {
+unsafe extern "C" fn register_image(wrapper: &Wrapper) -> usize {
     // SAFETY: The signature is this function's own, as in each call of `original` below.
     let handle = unsafe { original::<extern "C" fn(&Wrapper) -> usize>() }(wrapper);
     registry().add_image(handle, wrapper);

@@ -1,10 +1,11 @@
 //! What a program's constructors tell the runtime: its fatbins, and the kernels and variables in each.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::{CStr, c_char, c_int};
-use std::path::PathBuf;
+use std::mem::MaybeUninit;
+use std::slice;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::{ptr, slice};
 
 use whyslow_cuda::fatbin::{self, NO_PTX_REMEDY, Ptx};
 
@@ -26,9 +27,8 @@ const LINKED_VERSION: c_int = 2;
 pub struct Image {
     /// Never reused, unlike a handle.
     pub id: usize,
-    /// The program or library that holds it.
-    pub file: PathBuf,
-    wrapper: &'static Wrapper,
+    handle: usize,
+    wrapper: *const Wrapper,
 }
 
 // SAFETY: An image is only read, and its wrapper stays mapped while it is registered.
@@ -59,7 +59,8 @@ pub enum Kind {
 
 pub struct Registry {
     registered: usize,
-    images: BTreeMap<usize, Arc<Image>>,
+    /// By handle, each with its keys in `symbols`.
+    images: BTreeMap<usize, (Arc<Image>, Vec<usize>)>,
     /// By the host address that stands for each.
     symbols: BTreeMap<usize, Symbol>,
 }
@@ -71,14 +72,24 @@ pub fn registry() -> MutexGuard<'static, Registry> {
 }
 
 impl Registry {
-    pub fn add_image(&mut self, handle: usize, wrapper: &'static Wrapper) {
-        self.images.insert(handle, Arc::new(Image { id: self.registered, file: file_holding(wrapper), wrapper }));
+    pub fn add_image(&mut self, handle: usize, wrapper: &Wrapper) {
+        self.images.insert(handle, (Arc::new(Image { id: self.registered, handle, wrapper }), Vec::new()));
         self.registered += 1;
     }
 
     pub fn remove_image(&mut self, handle: usize) {
-        if let Some(image) = self.images.remove(&handle) {
-            self.symbols.retain(|_, symbol| symbol.image.id != image.id);
+        for key in self.images.remove(&handle).map(|(_, keys)| keys).unwrap_or_default() {
+            self.symbols.remove(&key);
+        }
+    }
+
+    /// Each file that instantiates a template may register it under one address. The first stays loaded the longest.
+    fn add(&mut self, key: usize, symbol: Symbol) {
+        if let (Entry::Vacant(entry), Some((_, keys))) =
+            (self.symbols.entry(key), self.images.get_mut(&symbol.image.handle))
+        {
+            keys.push(key);
+            entry.insert(symbol);
         }
     }
 
@@ -88,25 +99,24 @@ impl Registry {
         let registered_name = name as usize;
         // SAFETY: The caller says so.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy().into();
-        // Each file that instantiates a template registers it under one address. The first stays loaded the longest.
         if let Some(image) = self.image(handle) {
-            self.symbols.entry(host).or_insert(Symbol { image, host, name, registered_name, kind });
+            self.add(host, Symbol { image, host, name, registered_name, kind });
         }
     }
 
     /// Lets a `cudaKernel_t` stand for a kernel too.
     pub fn add_alias(&mut self, alias: usize, host: usize) {
         if let Some(symbol) = self.symbol(host) {
-            self.symbols.insert(alias, symbol);
+            self.add(alias, symbol);
         }
     }
 
     pub fn image(&self, handle: usize) -> Option<Arc<Image>> {
-        self.images.get(&handle).cloned()
+        self.images.get(&handle).map(|(image, _)| image.clone())
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Arc<Image>> {
-        self.images.values()
+        self.images.values().map(|(image, _)| image)
     }
 
     pub fn symbol(&self, host: usize) -> Option<Symbol> {
@@ -117,30 +127,30 @@ impl Registry {
         self.symbol(host).filter(|symbol| symbol.kind == Kind::Kernel)
     }
 
+    /// None, once the image has been unloaded.
     pub fn variables(&self, image: &Image) -> Vec<Symbol> {
-        let own = self.symbols.values().filter(|symbol| symbol.image.id == image.id && symbol.kind != Kind::Kernel);
-        own.cloned().collect()
+        let keys = self.images.get(&image.handle).filter(|(known, _)| known.id == image.id).map(|(_, keys)| keys);
+        let symbols = keys.into_iter().flatten().map(|key| &self.symbols[key]);
+        symbols.filter(|symbol| symbol.kind != Kind::Kernel).cloned().collect()
     }
 }
 
-fn file_holding(wrapper: &Wrapper) -> PathBuf {
-    let mut found = libc::Dl_info {
-        dli_fname: ptr::null(),
-        dli_fbase: ptr::null_mut(),
-        dli_sname: ptr::null(),
-        dli_saddr: ptr::null_mut(),
-    };
-    // SAFETY: On success the name is a C string of the loader's.
-    let name = unsafe {
-        (libc::dladdr(ptr::from_ref(wrapper).cast(), &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))
-    };
-    name.unwrap_or(c"the program").to_string_lossy().into_owned().into()
-}
-
 impl Image {
+    /// The program or library that holds it.
+    pub fn file(&self) -> String {
+        let mut found = MaybeUninit::uninit();
+        // SAFETY: On success the loader has described the file, with a C string for its name.
+        let name = unsafe {
+            let is_found = libc::dladdr(self.wrapper.cast(), found.as_mut_ptr()) != 0;
+            is_found.then(|| CStr::from_ptr(found.assume_init().dli_fname))
+        };
+        name.unwrap_or(c"a library").to_string_lossy().into_owned()
+    }
+
     /// The PTX entries of each source file.
     pub fn units(&self) -> Vec<Vec<Ptx<'_>>> {
-        let Wrapper { version, fatbin, units, .. } = *self.wrapper;
+        // SAFETY: Only registered images are asked for their code.
+        let Wrapper { version, fatbin, units, .. } = unsafe { self.wrapper.read() };
         let starts = if version == LINKED_VERSION && !units.is_null() {
             // SAFETY: nvcc ends the list with null.
             (0..).map(|index| unsafe { *units.add(index) }).take_while(|start| !start.is_null()).collect()
@@ -174,7 +184,7 @@ impl Image {
     }
 
     pub fn refuse(&self, problem: &str) -> ! {
-        study::refuse(&format!("{}: {problem}", self.file.display()))
+        study::refuse(&format!("{}: {problem}", self.file()))
     }
 }
 

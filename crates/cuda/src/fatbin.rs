@@ -99,3 +99,42 @@ impl Ptx<'_> {
         Ok(String::from_utf8_lossy(&bytes.ok_or(DAMAGED)?).trim_end_matches('\0').to_owned())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A fatbin of uncompressed PTX entries, each with its architecture and flags.
+    fn fatbin(entries: &[(u32, u64)]) -> Vec<u8> {
+        let mut bytes = [&MAGIC.to_le_bytes()[..], &[1, 0, 16, 0], &(entries.len() * 72).to_le_bytes()].concat();
+        for (architecture, flags) in entries {
+            let mut entry = [0; 72];
+            (entry[0], entry[4], entry[8]) = (1, 64, 8);
+            entry[28..32].copy_from_slice(&architecture.to_le_bytes());
+            entry[40..48].copy_from_slice(&flags.to_le_bytes());
+            bytes.extend(entry);
+        }
+        bytes
+    }
+
+    #[test]
+    fn the_newest_ptx_that_runs_is_chosen() {
+        let bytes = fatbin(&[(80, 0), (90, ONE_ARCHITECTURE), (100, ONE_FAMILY), (86, 0)]);
+        let entries = ptx_entries(&bytes).unwrap();
+        let chosen = [75, 80, 89, 90, 103, 120].map(|device| choose(&entries, device).map(|ptx| ptx.architecture));
+        assert_eq!(chosen, [None, Some(80), Some(86), Some(90), Some(100), Some(86)]);
+    }
+
+    #[test]
+    fn no_damage_causes_a_panic_or_a_hang() {
+        let whole = fatbin(&[(80, LZ4), (90, ZSTD)]);
+        for index in 1..whole.len() {
+            assert!(ptx_entries(&whole[..index]).is_err());
+            for byte in [0, 1, 0x80, 0xff] {
+                let mut bytes = whole.clone();
+                bytes[index] = byte;
+                assert!(ptx_entries(&bytes).unwrap_or_default().iter().filter(|ptx| ptx.text().is_ok()).count() <= 2);
+            }
+        }
+    }
+}

@@ -90,7 +90,7 @@ impl Runtime {
     }
 }
 
-pub extern "C" fn register_image(wrapper: &'static Wrapper) -> usize {
+pub extern "C" fn register_image(wrapper: &Wrapper) -> usize {
     let handle = std::ptr::from_ref(wrapper) as usize;
     registry().add_image(handle, wrapper);
     handle

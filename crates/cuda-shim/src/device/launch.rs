@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering;
 
 use whyslow_cuda::driver::{Handle, LaunchConfig, Status, function_attribute};
-use whyslow_gpu::{Launch, ModuleId};
+use whyslow_gpu::{Launch, ModuleId, Timing};
 
 use super::CAPTURES;
 use super::gpu::{GPU, Gpu};
@@ -24,6 +24,11 @@ pub struct Request<'a> {
     pub forward: &'a dyn Fn() -> Code,
 }
 
+struct Wanted {
+    is_selected: bool,
+    is_timed: bool,
+}
+
 /// Makes the launch, or returns `None` to leave it to the real runtime. That also reports the program's mistakes.
 pub fn study(request: &Request) -> Option<Code> {
     let kernel = registry().kernel(request.host);
@@ -31,7 +36,9 @@ pub fn study(request: &Request) -> Option<Code> {
         study::warn("kernels that the program loads while it runs are not counted; compile them into it with nvcc");
         return None;
     };
-    let is_timing = study::with(|session| Ok(session.selects(&kernel.name).then(|| session.wants_timing())))??;
+    let wanted = study::with(|session| {
+        Ok(Wanted { is_selected: session.selects(&kernel.name), is_timed: session.wants_timing() })
+    })?;
     let function = programs_function(request.runtime, &kernel)?;
     if study::is_forked() || !request.configuration.has_valid_shape() {
         return None;
@@ -41,7 +48,7 @@ pub fn study(request: &Request) -> Option<Code> {
     let gpu = gpu.get_or_insert_with(|| Gpu::open().unwrap_or_else(|error| study::refuse(&error)));
     let mut outcome = None;
     if !gpu.has_failed
-        && let Err(error) = gpu.study(request, &kernel, function, is_timing, &mut outcome)
+        && let Err(error) = gpu.study(request, &kernel, function, wanted, &mut outcome)
     {
         gpu.blame(&error);
     }
@@ -73,21 +80,25 @@ impl Gpu {
         request: &Request,
         kernel: &Symbol,
         function: Handle,
-        is_timing: bool,
+        Wanted { is_selected, is_timed }: Wanted,
         outcome: &mut Option<Code>,
     ) -> Result<(), String> {
         if !self.may_study(&request.configuration, function)? {
             return Ok(());
         }
-        let module = self.module_of(kernel, !is_timing);
+        let module = self.module_of(&kernel.image);
         let Configuration { grid, block, .. } = request.configuration;
         let launch = Launch { module, kernel: &kernel.name, grid: grid.0, block: block.0 };
-        if is_timing {
-            let Some(timing) = self.time(request, function, outcome)? else { return Ok(()) };
+        // The session numbers every launch, selected or not.
+        if is_timed {
+            let timing = if is_selected { self.time(request, function, outcome)? } else { Some(Timing::default()) };
+            let Some(timing) = timing else { return Ok(()) };
             return self.with_session(|session, _| session.record_timing(&launch, timing)).map(drop);
         }
 
-        self.load(module, function)?;
+        if is_selected {
+            self.load(module, kernel, function)?;
+        }
         let Some(twin) = self.with_session(|session, gpu| session.before_launch(gpu, &launch))?.flatten() else {
             return Ok(());
         };

@@ -4,6 +4,7 @@
 //! program's. A `__constant__` variable lives in its module's own bank, but kernels cannot write to it, so copying it
 //! before each launch comes to the same.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -26,8 +27,8 @@ const LOG_BYTES: usize = 4096;
 
 pub struct Module {
     image: Arc<Image>,
-    /// Of the program's own PTX.
-    survey: Survey,
+    /// Of the program's own PTX, if a launch is ever replaced.
+    survey: LazyCell<Survey, Box<dyn FnOnce() -> Survey + Send>>,
     instrumented: String,
     loaded: Option<Loaded>,
 }
@@ -65,39 +66,36 @@ impl Module {
 }
 
 impl Gpu {
-    /// Makes a kernel's module known to the session. Timing needs no PTX.
-    pub fn module_of(&mut self, kernel: &Symbol, needs_ptx: bool) -> ModuleId {
-        let image = &kernel.image;
-        let known = self.modules.iter().position(|module| module.image.id == image.id);
-        let index = known.unwrap_or_else(|| {
-            let ptx = image.ptx(|entries| fatbin::choose(entries, self.architecture));
-            let survey =
-                ptx.as_ref().filter(|_| needs_ptx).map(|ptx| Survey::of(&mut image.parse(ptx))).unwrap_or_default();
-            if needs_ptx && ptx.is_none() {
-                kernel.refuse_without_ptx();
-            }
-            if survey.calls_through_pointers {
-                study::warn(&format!(
-                    "{} calls functions through pointers; on a device, one that the host or an uninstrumented launch \
-                     supplied is not valid in an instrumented launch, so if the program fails use `--on cpu`",
-                    image.file.display()
-                ));
-            }
-            let (id, instrumented) = study::add_module(ptx.unwrap_or_default(), self.modules.len());
-            self.modules.push(Module { image: image.clone(), survey, instrumented, loaded: None });
-            id.0
-        });
-        if needs_ptx && !self.modules[index].survey.kernels.contains(&*kernel.name) {
-            kernel.refuse_without_ptx();
+    /// Makes an image known to the session, with or without PTX.
+    pub fn module_of(&mut self, image: &Arc<Image>) -> ModuleId {
+        if let Some(index) = self.modules.iter().position(|module| module.image.id == image.id) {
+            return ModuleId(index);
         }
-        ModuleId(index)
+        let ptx = image.ptx(|entries| fatbin::choose(entries, self.architecture)).unwrap_or_default();
+        let survey = LazyCell::new(Box::new({
+            let (image, ptx) = (image.clone(), ptx.clone());
+            move || Survey::of(&mut image.parse(&ptx))
+        }) as _);
+        let (id, instrumented) = study::add_module(ptx, self.modules.len());
+        self.modules.push(Module { image: image.clone(), survey, instrumented, loaded: None });
+        id
     }
 
-    /// `function` is any kernel of the program's own module.
-    pub fn load(&mut self, id: ModuleId, function: Handle) -> Result<(), String> {
+    /// `function` is the driver's handle of that kernel.
+    pub fn load(&mut self, id: ModuleId, kernel: &Symbol, function: Handle) -> Result<(), String> {
         let module = &self.modules[id.0];
+        if !module.survey.kernels.contains(&*kernel.name) {
+            kernel.refuse_without_ptx();
+        }
         if module.loaded.is_some() {
             return Ok(());
+        }
+        if module.survey.calls_through_pointers {
+            study::warn(&format!(
+                "{} calls functions through pointers; on a device, one that the host or an uninstrumented launch \
+                 supplied is not valid in an instrumented launch, so if the program fails use `--on cpu`",
+                module.image.file()
+            ));
         }
         // SAFETY: `ask` passes a pointer to a local, and the runtime gave out the handle.
         let find = |module| unsafe { (self.driver.cuFuncGetModule)(module, function) };
@@ -152,7 +150,7 @@ impl Gpu {
         rebind(&mut ptx, bound, &module.survey.kernels);
         let handle = self.compile(&ptx.to_string(), most_registers).map_err(|error| {
             let remedy = "use a driver as new as the program's nvcc, or `--on cpu`";
-            format!("{}: {error}\n{remedy}", module.image.file.display())
+            format!("{}: {error}\n{remedy}", module.image.file())
         })?;
 
         // Only the constants that the host can name ever change.

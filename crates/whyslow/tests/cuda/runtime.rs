@@ -1,0 +1,60 @@
+//! The stand-in runtime, as programs see it through NVIDIA's headers.
+
+use std::process::Command;
+
+use crate::tools::{build_cuda, repository, text_of};
+use crate::{build, launches, library, on_cpu, one_add};
+
+#[test]
+fn every_example_verifies_its_result() {
+    let sources = repository().join("examples/gpu").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let sources: Vec<_> = sources.filter(|path| path.extension().is_some_and(|extension| extension == "cu")).collect();
+    assert!(sources.len() >= 10);
+    for source in sources {
+        let program = build_cuda(source.to_str().unwrap(), &["-arch=sm_90", "-lineinfo"]);
+        assert!(on_cpu(program, &[]).correct().instructions() > 0);
+    }
+}
+
+#[test]
+fn thrust_cub_and_cooperative_groups_agree_with_the_standard_library() {
+    on_cpu(build("libraries.cu", &[]), &[]).correct();
+}
+
+#[test]
+fn calls_behave_as_documented() {
+    let outcome = on_cpu(build("api.cu", &[]), &[]).correct();
+    assert_eq!(outcome.stdout, "before\nlaunched\nkernel 7\ncorrect\n");
+    outcome.says(&["was rejected", "launch bounds allow only 128 threads"]);
+}
+
+#[test]
+fn errors_are_named_as_the_real_runtime_names_them() {
+    let mut program = Command::new(build("api.cu", &[]));
+    let real = text_of(program.arg("errors"));
+    let ours = text_of(program.env("LD_PRELOAD", library("cuda_shim")));
+    let known: Vec<_> = ours.lines().zip(real.lines()).filter(|(ours, _)| !ours.contains("unrecognized")).collect();
+    assert!(known.len() > 20);
+    for (ours, real) in known {
+        assert_eq!(ours, real);
+    }
+}
+
+#[test]
+fn kernels_and_the_host_share_variables() {
+    on_cpu(launches(), &["variables"]).correct();
+}
+
+#[test]
+fn every_launch_is_counted_once() {
+    let one = one_add();
+    for (scene, warps) in [("threads", 100), ("reset", 2), ("fork", 1), ("exit", 2)] {
+        assert_eq!(on_cpu(launches(), &[scene]).correct().instructions(), warps * one, "{scene}");
+    }
+    assert!(on_cpu(launches(), &["forms"]).correct().instructions() > 38 * one);
+}
+
+#[test]
+fn a_failed_kernel_is_located_and_its_error_sticks() {
+    on_cpu(launches(), &["fault"]).correct().says(&["store", "thread (0,0,0)", "launches.cu:"]);
+}
