@@ -66,8 +66,6 @@ struct Data<'a> {
     findings: Option<Findings>,
     /// `None` if the user left source out.
     sources: Option<Vec<excerpts::Source<'a>>>,
-    sections: Sections,
-    sources: Option<Vec<excerpts::Source>>,
     sections: Sections<'a>,
 }
 
