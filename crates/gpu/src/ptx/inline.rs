@@ -73,7 +73,9 @@ impl<'a> Inliner<'a> {
 
     /// The set of active threads may have changed.
     pub fn begin_block(&mut self) {
-        SHARED.iter().filter(|shared| shared.is_of_block).for_each(|shared| drop(self.ready.remove(shared.name)));
+        for shared in SHARED.iter().filter(|shared| shared.is_of_block) {
+            self.ready.remove(shared.name);
+        }
     }
 
     /// Copies must be asked for in the order in which they will stand. Only threads that pass `condition` run this one.

@@ -286,7 +286,8 @@ impl<'a> Screen<'a> {
         let mut positions = BTreeMap::new();
         for (node, reason, executions) in self.study.uncounted() {
             let key = (self.study.place(node), reason);
-            match lines.get_mut(*positions.entry(key.clone()).or_insert(lines.len())) {
+            let position = *positions.entry(key.clone()).or_insert(lines.len());
+            match lines.get_mut(position) {
                 Some((_, sum)) => *sum = sum.zip(executions).map(|(sum, more)| sum.saturating_add(more)),
                 None => lines.push((key, executions)),
             }
