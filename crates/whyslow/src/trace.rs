@@ -29,10 +29,10 @@ pub struct Args {
     /// An AutoCounter file. May be repeated
     #[arg(long, value_name = "CSV")]
     counters: Vec<PathBuf>,
-    /// Count from func:NAME, pc:ADDR, cycle:N, insn:VALUE/MASK or firesim
+    /// Count from func:NAME, pc:ADDR, cycle:N, insn:VALUE/MASK or firesim-start-trigger
     #[arg(long, value_name = "TRIGGER")]
     start: Option<Trigger>,
-    /// Stop counting at this trigger, until --start fires again
+    /// Stop counting at this trigger, or at firesim-end-trigger, until --start fires again
     #[arg(long, value_name = "TRIGGER")]
     stop: Option<Trigger>,
     /// Sign-extend PCs from this width [default: found from the ELFs]

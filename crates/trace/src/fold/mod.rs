@@ -101,8 +101,15 @@ impl Folder {
             triggered: None,
             epoch: 0,
             understudy: None,
+            sprints: true,
         };
         Ok(Self { options, shared, names: Vec::new(), cores: Vec::new(), queues: Vec::new(), stamp: 0 })
+    }
+
+    /// Takes every input the slow way, which must give the same profile.
+    pub fn without_fast_path(mut self) -> Self {
+        self.shared.sprints = false;
+        self
     }
 
     pub fn isa(&self) -> Isa {
@@ -285,7 +292,7 @@ impl Folder {
 fn run(shared: &mut Shared, core: &mut Core, inputs: &mut impl Iterator<Item = Input>) -> Option<(Input, Ask)> {
     Walker::new(shared, core, None).catch_up();
     loop {
-        let input = sprint(&mut shared.code, core, inputs)?;
+        let input = if shared.sprints { sprint(&mut shared.code, core, inputs) } else { inputs.next() }?;
         if let Err(ask) = Walker::new(shared, core, None).step(input) {
             return Some((input, ask));
         }

@@ -27,7 +27,7 @@ pub fn assemble(
     verdict::judge(&shared, &mut details)?;
     let outside = shared.code.marker("[outside the trace]", Role::Marker);
     let outside = shared.tree.private_root(shared.code.details[outside].function);
-    let Shared { code, tree, mut strips, counters, incidents, fractions, is_timed, .. } = shared;
+    let Shared { code, tree, mut strips, mut counters, incidents, fractions, is_timed, .. } = shared;
 
     // Each metric of the profile, and its column among a context's costs.
     let has_instructions =

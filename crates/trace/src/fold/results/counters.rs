@@ -1,5 +1,7 @@
 //! Counters that were read from time to time. Each interval's events are spread over its stacks, by their cycles.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Metric, MetricKind, Track};
 
@@ -8,17 +10,41 @@ use crate::fold::tree::ContextId;
 
 /// A track is thinned to at most so many points.
 const MAX_POINTS: usize = 4096;
+/// An interval waits for the other lanes until so many shares do. That is far more than lanes are apart.
+const MAX_WAITING: usize = 1 << 19;
 
 /// Accumulating counters that were read at the same times.
+#[derive(Default)]
 struct Series {
     lane: Option<u32>,
     times: Vec<u64>,
     /// Each one's metric, and its events in the interval that ends at each time.
     columns: Vec<(usize, Vec<u64>)>,
-    /// Whether any lane ran in each interval.
+    /// By interval, where the lanes have spent it, and the number of those entries.
+    waiting: BTreeMap<usize, Vec<(Option<ContextId>, u64)>>,
+    waiting_count: usize,
+    /// Whether each interval's events have been shared out.
     is_covered: Vec<bool>,
     /// Events by column. Those without a context came while triggers had counting off.
     shares: FxHashMap<Option<ContextId>, Box<[f64]>>,
+}
+
+impl Series {
+    /// Divides the events of the oldest intervals, until only so many entries wait.
+    fn share_out(&mut self, limit: usize) {
+        while self.waiting_count > limit
+            && let Some((interval, spent)) = self.waiting.pop_first()
+        {
+            self.waiting_count -= spent.len();
+            self.is_covered[interval] = true;
+            let whole: f64 = spent.iter().map(|&(_, elapsed)| elapsed as f64).sum();
+            let rates: Vec<_> = self.columns.iter().map(|(_, events)| events[interval] as f64 / whole).collect();
+            for (context, elapsed) in spent {
+                let shares = self.shares.entry(context).or_insert_with(|| vec![0.0; rates.len()].into());
+                shares.iter_mut().zip(&rates).for_each(|(share, rate)| *share += rate * elapsed as f64);
+            }
+        }
+    }
 }
 
 /// Where a lane is in a series.
@@ -63,8 +89,7 @@ impl Counters {
             if let Some(metric) = (track.accumulates && !is_traced).then(|| self.metric(&track, taken)).flatten() {
                 let (times, events): (Vec<_>, _) = track.points.iter().copied().unzip();
                 if !self.series.last().is_some_and(|last| last.lane == lane && last.times == times) {
-                    let (is_covered, columns, shares) = (vec![false; times.len()], Vec::new(), FxHashMap::default());
-                    self.series.push(Series { lane, times, columns, is_covered, shares });
+                    self.series.push(Series { lane, is_covered: vec![false; times.len()], times, ..Series::default() });
                 }
                 self.series.last_mut().expect("it was just made").columns.push((metric, events));
             }
@@ -117,21 +142,19 @@ impl Counters {
 
     pub fn close(&mut self, cursor: &mut Cursor) {
         let (series, spent) = (&mut self.series[cursor.series], std::mem::take(&mut cursor.spent));
-        let Some(is_covered) = series.is_covered.get_mut(cursor.interval).filter(|_| !spent.is_empty()) else { return };
-        *is_covered = true;
-        let whole: f64 = spent.values().map(|&elapsed| elapsed as f64).sum();
-        let rates: Vec<_> = series.columns.iter().map(|(_, events)| events[cursor.interval] as f64 / whole).collect();
-        for (context, elapsed) in spent {
-            let shares = series.shares.entry(context).or_insert_with(|| vec![0.0; rates.len()].into());
-            shares.iter_mut().zip(&rates).for_each(|(share, rate)| *share += rate * elapsed as f64);
+        if series.is_covered.get(cursor.interval) == Some(&false) && !spent.is_empty() {
+            series.waiting_count += spent.len();
+            series.waiting.entry(cursor.interval).or_default().extend(spent);
+            series.share_out(MAX_WAITING);
         }
     }
 
     /// Rounds the shares so that each counter keeps its total.
-    pub fn spread(&self) -> Spread {
+    pub fn spread(&mut self) -> Spread {
         const PRECISION: f64 = (1u64 << 62) as f64;
         let mut spread = Spread { contexts: FxHashMap::default(), outside: vec![0; self.metrics.len()] };
-        for series in &self.series {
+        for series in &mut self.series {
+            series.share_out(0);
             let mut shares: Vec<_> = series.shares.iter().collect();
             shares.sort_unstable_by_key(|&(&context, _)| context);
             for (column, (metric, events)) in series.columns.iter().enumerate() {

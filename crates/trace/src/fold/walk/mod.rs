@@ -46,6 +46,7 @@ pub struct Shared {
     pub epoch: u32,
     /// The lane that rehearsals run on.
     pub understudy: Option<Box<Core>>,
+    pub sprints: bool,
 }
 
 impl Shared {
