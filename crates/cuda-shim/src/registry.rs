@@ -189,7 +189,13 @@ impl Image {
 }
 
 impl Symbol {
+    /// As the source spells it.
+    pub fn readable(&self) -> String {
+        let name = whyslow_symbols::demangled(&self.name);
+        name.strip_prefix("void ").unwrap_or(&name).to_owned()
+    }
+
     pub fn refuse_without_ptx(&self) -> ! {
-        self.image.refuse(&format!("there is no PTX for {} that can run here; {NO_PTX_REMEDY}", self.name))
+        self.image.refuse(&format!("there is no PTX for {} that can run here; {NO_PTX_REMEDY}", self.readable()))
     }
 }

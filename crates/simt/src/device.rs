@@ -82,9 +82,10 @@ impl Device {
         self.threads = threads.max(1);
     }
 
-    /// The size of the heap that kernels `malloc` from. It is fixed once such a kernel has been launched.
-    pub fn set_heap_bytes(&mut self, bytes: u64) {
+    /// The size of the heap that kernels `malloc` from. Returns false once such a kernel has been launched.
+    pub fn set_heap_bytes(&mut self, bytes: u64) -> bool {
         self.heap_bytes = self.heap_bytes.map(|_| bytes);
+        self.heap_bytes.is_some()
     }
 
     /// Zeroed memory, aligned to 256 bytes.

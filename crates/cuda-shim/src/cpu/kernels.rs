@@ -78,15 +78,15 @@ impl Runtime {
 
     fn launch(&mut self, host: usize, configuration: &Configuration, arguments: Arguments) -> Result<(), Code> {
         let kernel = self.kernel(host)?;
-        let name = &*kernel.symbol.name;
+        let (name, readable) = (&*kernel.symbol.name, || kernel.symbol.readable());
         self.stream(configuration.stream)?;
         let is_cluster =
             |each: &LaunchAttribute| each.id == LaunchAttribute::CLUSTER_DIMENSION && each.value[..3] != [1; 3];
         if configuration.attributes().iter().any(is_cluster) {
-            super::lacks(&format!("launched {name} in clusters"), "clusters of blocks");
+            super::lacks(&format!("launched {} in clusters", readable()), "clusters of blocks");
         }
         if let Some((code, reason)) = kernel.objection(configuration) {
-            study::warn(&format!("a launch of {name} was rejected, as a GPU would reject it: {reason}"));
+            study::warn(&format!("a launch of {} was rejected, as a GPU would reject it: {reason}", readable()));
             return Err(code);
         }
         let parameters = pack(&kernel.signature, arguments)?;
@@ -100,10 +100,11 @@ impl Runtime {
         let launch = whyslow_simt::Launch { grid, block, shared_bytes, parameters: &parameters, budget: None };
         match self.device.launch(entry, &launch) {
             Ok(statistics) if statistics.early_releases > 0 => study::warn(&format!(
-                "threads of {name} wait for others in their warp, so some went on before their warp had reconverged"
+                "threads of {} wait for others in their warp, so some went on before their warp had reconverged",
+                readable()
             )),
             Ok(_) => {}
-            Err(error) => self.fail(error, name),
+            Err(error) => self.fail(error, readable()),
         }
         if twin.is_some() {
             study::with(|session| session.after_launch(self));
@@ -115,10 +116,10 @@ impl Runtime {
         Ok(())
     }
 
-    fn fail(&mut self, error: Error, kernel: &str) {
+    fn fail(&mut self, error: Error, kernel: String) {
         study::print(&self.device.take_output());
         let Error::Fault(mut fault) = error else { study::refuse(&error.to_string()) };
-        fault.kernel = kernel.to_owned();
+        fault.kernel = kernel;
         let code = match fault.kind {
             FaultKind::OutOfBounds => Code::ILLEGAL_ADDRESS,
             FaultKind::Misaligned => Code::MISALIGNED,

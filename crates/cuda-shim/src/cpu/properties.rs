@@ -184,7 +184,7 @@ pub extern "C" fn flags(flags: Out<c_uint>) -> Code {
     call(|runtime| flags.set(runtime.context.flags | MAP_HOST))
 }
 
-/// The executor does not enforce these. A program gets back what it set, or a GPU's usual value.
+/// Of these the executor enforces only the heap's size. A program gets back what it set, or a GPU's usual value.
 fn usual_limit(limit: c_int) -> Result<usize, Code> {
     // Stack, printf's buffer, heap, two for launches from kernels, L2 fetch and persisting L2.
     const USUAL: [usize; 7] = [1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0];
@@ -192,7 +192,15 @@ fn usual_limit(limit: c_int) -> Result<usize, Code> {
 }
 
 pub extern "C" fn set_limit(limit: c_int, value: usize) -> Code {
-    call(|runtime| usual_limit(limit).map(|_| _ = runtime.context.limits.insert(limit, value)))
+    const HEAP: c_int = 2;
+    call(|runtime| {
+        usual_limit(limit)?;
+        if limit == HEAP && !runtime.device.set_heap_bytes(value as u64) {
+            return Err(Code::INVALID_VALUE);
+        }
+        runtime.context.limits.insert(limit, value);
+        Ok(())
+    })
 }
 
 pub extern "C" fn limit(value: Out<usize>, limit: c_int) -> Code {

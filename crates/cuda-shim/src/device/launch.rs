@@ -31,6 +31,9 @@ struct Wanted {
 
 /// Makes the launch, or returns `None` to leave it to the real runtime. That also reports the program's mistakes.
 pub fn study(request: &Request) -> Option<Code> {
+    if study::is_forked() || !request.configuration.has_valid_shape() {
+        return None;
+    }
     let kernel = registry().kernel(request.host);
     let Some(kernel) = kernel else {
         study::warn("kernels that the program loads while it runs are not counted; compile them into it with nvcc");
@@ -40,9 +43,6 @@ pub fn study(request: &Request) -> Option<Code> {
         Ok(Wanted { is_selected: session.selects(&kernel.name), is_timed: session.wants_timing() })
     })?;
     let function = programs_function(request.runtime, &kernel)?;
-    if study::is_forked() || !request.configuration.has_valid_shape() {
-        return None;
-    }
 
     let mut gpu = GPU.lock().unwrap();
     let gpu = gpu.get_or_insert_with(|| Gpu::open().unwrap_or_else(|error| study::refuse(&error)));
@@ -67,7 +67,10 @@ fn programs_function(runtime: &RuntimeCopy, kernel: &Symbol) -> Option<Handle> {
     let find: extern "C" fn(&mut Handle, usize) -> Code = unsafe { transmute(address) };
     let mut function = 0;
     if find(&mut function, kernel.host) != Code::SUCCESS {
-        study::warn(&format!("a launch of {} was not counted, because the runtime could not load it", kernel.name));
+        study::warn(&format!(
+            "a launch of {} was not counted, because the runtime could not load it",
+            kernel.readable()
+        ));
         return None;
     }
     Some(function)
@@ -108,7 +111,7 @@ impl Gpu {
         if let Err(error) = launched {
             // If the program's own kernel cannot be launched so either, the mistake is the program's.
             if *outcome.insert((request.forward)()) == Code::SUCCESS {
-                return Err(format!("{}: {error}; leave it out with `--kernel`, or use `--on cpu`", kernel.name));
+                return Err(format!("{}: {error}; leave it out with `--kernel`, or use `--on cpu`", kernel.readable()));
             }
         }
         Ok(())

@@ -2,8 +2,9 @@
 
 use whyslow_ptx::{Space, Type};
 
-use super::access::{Intent, read, write};
+use super::access::{Intent, access_of, read, write};
 use super::context::{Context, Failure};
+use super::lanes::first;
 use super::{Flow, Op, Run};
 use crate::Engine;
 use crate::scalar::{Format, Rounding, extend};
@@ -137,11 +138,37 @@ fn general<const RETURNS: bool>(context: &mut Context, op: &Op, mask: u32) -> Fl
     context.per_lane(op, mask, |context, lane| update_lane(context, op, access, *update, lane, RETURNS))
 }
 
-/// The same with the choices made at compile time, for counters.
+/// A 64-bit sum in global memory, which is what handlers count with. Most add to the address that they did before, and
+/// that has been checked.
 fn count(context: &mut Context, op: &Op, mask: u32) -> Flow {
-    let Action::Atomic(access, _) = &op.action else { unreachable!() };
-    let access = Access { space: Some(Space::Global), offset: access.offset, bytes: 8, alignment: 8, stride: 8 };
-    context.per_lane(op, mask, |context, lane| update_lane(context, op, &access, Update::Add, lane, false))
+    let mut remaining = mask;
+    while remaining != 0 {
+        let lane = first(remaining);
+        let address = context.read::<u64>(op.sources[0])[lane].wrapping_add_signed(access_of(op).offset);
+        let amount = context.read::<u64>(op.sources[1])[lane];
+        match (context.worker.counters[op.site as usize], &mut context.worker.footprint) {
+            (Some((known, place)), Some(footprint)) if known == address => footprint.add(place, amount),
+            // SAFETY: `count_elsewhere` has checked this address, and nothing is freed during a launch.
+            (Some((known, _)), None) if known == address => unsafe {
+                write(address as *mut u8, 8, read(address as *const u8, 8).wrapping_add(amount));
+            },
+            _ => return count_elsewhere(context, op, remaining),
+        }
+        remaining &= remaining - 1;
+    }
+    Flow::Next
+}
+
+#[inline(never)]
+fn count_elsewhere(context: &mut Context, op: &Op, mask: u32) -> Flow {
+    let access = Access { space: Some(Space::Global), offset: access_of(op).offset, bytes: 8, alignment: 8, stride: 8 };
+    let flow = context.per_lane(op, mask, |context, lane| update_lane(context, op, &access, Update::Add, lane, false));
+    if flow == Flow::Next {
+        let (_, address) = Context::resolve(&access, context.get(op.sources[0], first(mask)));
+        let place = context.worker.footprint.as_ref().map_or(0, |footprint| footprint.place_of(address));
+        context.worker.counters[op.site as usize] = Some((address, place));
+    }
+    flow
 }
 
 pub(super) fn select(access: &Access, update: Update, returns: bool, engine: Engine) -> Run {

@@ -128,6 +128,8 @@ pub(super) fn coordinates(number: u64, extent: [u32; 3]) -> [u32; 3] {
 pub(crate) struct Worker {
     /// The allocation that each access met last.
     pub windows: Vec<Window>,
+    /// The counter that each access added to last, and its place in the footprint.
+    pub counters: Vec<Option<(u64, usize)>>,
     /// The starts of the allocations written to.
     pub written: FxHashSet<u64>,
     /// Present while blocks run speculatively.

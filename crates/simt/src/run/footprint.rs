@@ -65,7 +65,9 @@ pub(crate) struct Footprint {
     page_numbers: FxHashMap<u64, usize>,
     /// Allocations that were read without entering which bytes.
     read_somewhere: FxHashSet<u64>,
-    merged: FxHashMap<u64, Deferred>,
+    /// Updates that commute, one for each address, and their places by address.
+    merged: Vec<(u64, Deferred)>,
+    merged_places: FxHashMap<u64, usize>,
     /// Updates whose order matters, with their blocks and addresses.
     ordered: Vec<(u64, u64, Deferred)>,
     /// Whether two updates of one address could not be merged.
@@ -81,8 +83,8 @@ pub(super) enum Verdict {
 
 impl Footprint {
     pub(super) fn new(round: Arc<Round>) -> Self {
-        let (pages, page_numbers, read_somewhere, merged, ordered) = Default::default();
-        Self { round, pages, page_numbers, read_somewhere, merged, ordered, is_mixed: false }
+        let (pages, page_numbers, read_somewhere, merged, merged_places, ordered) = Default::default();
+        Self { round, pages, page_numbers, read_somewhere, merged, merged_places, ordered, is_mixed: false }
     }
 
     /// Roughly how much host memory it takes.
@@ -123,22 +125,35 @@ impl Footprint {
         }
     }
 
+    /// Adds to the update that is held back at a place that `place_of` gave.
+    #[inline(always)]
+    pub(super) fn add(&mut self, place: usize, amount: u64) {
+        let sum = &mut self.merged[place].1.operand;
+        *sum = sum.wrapping_add(amount);
+    }
+
+    /// Where the updates of an address are merged. There must have been one.
+    pub(super) fn place_of(&self, address: u64) -> usize {
+        self.merged_places[&address]
+    }
+
     #[inline(always)]
     pub(super) fn defer(&mut self, block: u64, address: u64, bytes: u8, update: Update, operand: u64) {
         let deferred = Deferred { bytes, update, operand };
         if !update.commutes() {
             self.ordered.push((block, address, deferred));
-        } else if let Some(earlier) = self.merged.get_mut(&address) {
+        } else if let Some(&place) = self.merged_places.get(&address) {
+            let earlier = &mut self.merged[place].1;
             self.is_mixed |= (earlier.bytes, earlier.update) != (bytes, update);
             earlier.operand = update.apply(earlier.operand, operand, 0, Space::Global);
         } else {
-            self.merged.insert(address, deferred);
+            self.merged_places.insert(address, self.merged.len());
+            self.merged.push((address, deferred));
         }
     }
 
     fn deferred(&self) -> impl Iterator<Item = (u64, Deferred)> {
-        let merged = self.merged.iter().map(|(&address, &deferred)| (address, deferred));
-        merged.chain(self.ordered.iter().map(|&(_, address, deferred)| (address, deferred)))
+        self.merged.iter().copied().chain(self.ordered.iter().map(|&(_, address, deferred)| (address, deferred)))
     }
 
     fn page(&self, address: u64) -> Option<&Page> {

@@ -82,7 +82,8 @@ pub(crate) fn run(inputs: &Inputs, pool: &mut Pool, threads: usize, output: &mut
 }
 
 fn new_worker(grid: &Grid, footprint: Option<Footprint>) -> Worker {
-    Worker { windows: vec![Default::default(); grid.inputs.program.access_sites], footprint, ..Worker::default() }
+    let sites = grid.inputs.program.access_sites;
+    Worker { windows: vec![Default::default(); sites], counters: vec![None; sites], footprint, ..Worker::default() }
 }
 
 /// What one thread did in a round.

@@ -167,6 +167,16 @@ fn low_bits(count: u32) -> u32 {
     !u32::MAX.unbounded_shl(count)
 }
 
+#[inline(always)]
+fn flushed(value: f32) -> f32 {
+    if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+}
+
+#[inline(always)]
+fn single(value: f32) -> u32 {
+    if value.is_nan() { u32::MAX >> 1 } else { value.to_bits() }
+}
+
 fn particular(name: &str, engine: Engine) -> Option<Run> {
     Some(match name {
         "mul.wide.s32" => map!(engine, |a: i32, b: i32| i64::from(a) * i64::from(b)),
@@ -209,7 +219,24 @@ fn particular(name: &str, engine: Engine) -> Option<Run> {
         "cvt.s32.s8" => map!(engine, |a: u32| i32::from(a as i8)),
         "cvt.rzi.s32.f32" => map!(engine, |a: f32| a as i32),
         "cvt.f64.f32" => map!(engine, |a: f32| if a.is_nan() { u64::MAX >> 1 } else { f64::from(a).to_bits() }),
-        "cvt.rn.f32.f64" => map!(engine, |a: f64| if a.is_nan() { u32::MAX >> 1 } else { (a as f32).to_bits() }),
+        "cvt.rn.f32.f64" => map!(engine, |a: f64| single(a as f32)),
+        // What `-use_fast_math` and CUDA's own `expf` and `sinf` are made of.
+        "add.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) + flushed(b)))),
+        "sub.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) - flushed(b)))),
+        "mul.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) * flushed(b)))),
+        "div.approx.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) / flushed(b)))),
+        "fma.rn.ftz.f32" => {
+            map!(engine, |a: f32, b: f32, c: f32| single(flushed(flushed(a).mul_add(flushed(b), flushed(c)))))
+        }
+        "rcp.approx.ftz.f32" => map!(engine, |a: f32| single(flushed(1.0 / flushed(a)))),
+        "sqrt.approx.ftz.f32" => map!(engine, |a: f32| single(flushed(a).sqrt())),
+        "rsqrt.approx.f32" => map!(engine, |a: f32| single((1.0 / f64::from(a).sqrt()) as f32)),
+        "rsqrt.approx.ftz.f32" => map!(engine, |a: f32| single((1.0 / f64::from(flushed(a)).sqrt()) as f32)),
+        "cvt.sat.f32.f32" => map!(engine, |a: f32| if a > 0.0 { a.min(1.0) } else { 0.0 }),
+        "cvt.rni.f32.f32" => map!(engine, |a: f32| single(a.round_ties_even())),
+        "cvt.rzi.f32.f32" => map!(engine, |a: f32| single(a.trunc())),
+        "cvt.rmi.f32.f32" => map!(engine, |a: f32| single(a.floor())),
+        "cvt.rni.s32.f32" => map!(engine, |a: f32| a.round_ties_even() as i32),
         _ => return None,
     })
 }

@@ -7,6 +7,7 @@ mod tools;
 
 mod bad_input;
 mod device;
+mod executor;
 mod linking;
 mod runtime;
 

@@ -1,0 +1,135 @@
+//! Shuffles, votes, matches, reductions, barriers and locks.
+
+use crate::{ALL, Case, lanes, lanes_where};
+
+/// Runs `instructions` on `%r1` in the lanes of `%r2`, which are `members`. Returns each lane's `%r0`.
+fn among(members: u32, values: &[u32; 32], instructions: &str) -> Vec<u32> {
+    let body = format!(
+        "mov.b32 %r2, {members}; and.b32 %r1, %r2, %lanemask_eq; setp.eq.u32 %p0, %r1, 0; @%p0 bra end;
+        ld.global.u32 %r1, [%own]; {instructions} st.global.u32 [%own], %r0; end:"
+    );
+    Case::new(32, body).data(*values).run()
+}
+
+#[test]
+fn shuffles_behave_as_the_programming_guide_s_intrinsics() {
+    let values = std::array::from_fn(|lane| 100 + lane as u32);
+    for width in [2, 8, 32] {
+        for (mode, b) in ["up", "down", "bfly", "idx"].iter().flat_map(|&mode| [0, 1, 5, 8, 31].map(|b| (mode, b))) {
+            let c = (32 - width) << 8 | if mode == "up" { 0 } else { 31 };
+            let shuffle = format!("shfl.sync.{mode}.b32 %r0|%p1, %r1, {b}, {c}, %r2; @!%p1 add.u32 %r0, %r0, 1000;");
+            let source = |lane: u32| match mode {
+                "up" => (lane % width >= b).then(|| lane - b),
+                "down" => (lane % width + b < width).then(|| lane + b),
+                // Earlier groups can be reached, but not later ones.
+                "bfly" => ((lane ^ b) / width <= lane / width).then_some(lane ^ b),
+                _ => Some(lane / width * width + b % width),
+            };
+            let expected = (0..32).map(|lane| source(lane).map_or(1100 + lane, |source| 100 + source));
+            assert_eq!(among(ALL, &values, &shuffle), Vec::from_iter(expected), "{shuffle}");
+        }
+    }
+}
+
+#[test]
+fn votes_matches_and_reductions_cover_their_members() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for round in 0..120 {
+        let members = if round % 3 == 0 { ALL } else { random.u32(1..) };
+        let mut values = [(); 32].map(|()| random.i32(-(round % 20)..=round % 20) as u32);
+        if round % 2 == 0 {
+            values.sort_unstable();
+        }
+        let of = |lane: u32| values[lane as usize];
+        let present = || lanes(members).map(of);
+        let having = |holds: &dyn Fn(u32) -> bool| members & lanes_where(|lane| holds(of(lane)));
+        let odd = having(&|value| value % 2 == 1);
+        let vote = |mode| {
+            format!(
+                "and.b32 %r3, %r1, 1; setp.ne.u32 %p1, %r3, 0; vote.sync.{mode}.pred %p1, %p1, %r2; selp.b32 %r0, 1, 0, %p1;"
+            )
+        };
+        let firsts = "and.b32 %r3, %r3, %lanemask_lt; setp.eq.u32 %p1, %r3, 0; vote.sync.ballot.b32 %r0, %p1, %r2;";
+        let are_first = members & lanes_where(|lane| having(&|value| value == of(lane)).trailing_zeros() == lane);
+        let cases: [(&str, &dyn Fn(u32) -> u32); 15] = [
+            ("and.b32 %r3, %r1, 1; setp.eq.u32 %p1, %r3, 0; vote.sync.ballot.b32 %r0, !%p1, %r2;", &|_| odd),
+            (&vote("any"), &|_| (odd != 0).into()),
+            (&vote("all"), &|_| (odd == members).into()),
+            (&vote("uni"), &|_| (odd == 0 || odd == members).into()),
+            ("match.any.sync.b32 %r0, %r1, %r2;", &|own| having(&|value| value == own)),
+            ("mov.b64 %d0, {7, %r1}; match.any.sync.b64 %r0, %d0, %r2;", &|own| having(&|value| value == own)),
+            (&format!("activemask.b32 %r2; match.any.sync.b32 %r3, %r1, %r2; {firsts}"), &|_| are_first),
+            (
+                &format!("activemask.b32 %r2; mov.b64 %d0, {{7, %r1}}; match.any.sync.b64 %r3, %d0, %r2; {firsts}"),
+                &|_| are_first,
+            ),
+            ("match.all.sync.b32 %r0, %r1, %r2;", &|own| if present().all(|value| value == own) { members } else { 0 }),
+            ("redux.sync.add.u32 %r0, %r1, %r2;", &|_| present().fold(0, u32::wrapping_add)),
+            ("redux.sync.min.s32 %r0, %r1, %r2;", &|_| present().min_by_key(|&value| value as i32).unwrap()),
+            ("redux.sync.max.u32 %r0, %r1, %r2;", &|_| present().max().unwrap()),
+            ("activemask.b32 %r2; redux.sync.min.u32 %r0, %r1, %r2;", &|_| present().min().unwrap()),
+            ("redux.sync.xor.b32 %r0, %r1, %r2;", &|_| present().fold(0, |a, b| a ^ b)),
+            ("elect.sync %r0|%p1, %r2;", &|_| members.trailing_zeros()),
+        ];
+        for (instructions, expected) in cases {
+            let results = among(members, &values, instructions);
+            lanes(members).for_each(|lane| assert_eq!(results[lane as usize], expected(of(lane)), "{instructions}"));
+        }
+    }
+}
+
+#[test]
+fn lanes_on_both_sides_of_a_branch_shuffle_together() {
+    let body = "setp.lt.u32 %p0, %t, 16; @%p0 bra low;
+        add.u32 %r1, %t, 100; shfl.sync.bfly.b32 %r0, %r1, 16, 31, -1; bra end;
+        low: add.u32 %r2, %t, 200; shfl.sync.bfly.b32 %r0, %r2, 16, 31, -1;
+        end: st.global.u32 [%own], %r0;";
+    Case::new(32, body).gives(|t| if t < 16 { 116 + t } else { 184 + t });
+}
+
+const TILE: &str = ".shared .align 4 .b8 tile[4096];";
+
+#[test]
+fn a_barrier_orders_warps_and_ignores_threads_that_have_exited() {
+    let body = "setp.ge.u32 %p0, %t, 70; @%p0 exit;
+        mad.lo.u32 %r0, %t, 4, tile; st.shared.u32 [%r0], %t; bar.sync 0;
+        mad.lo.s32 %r0, %t, -4, tile; ld.shared.u32 %r1, [%r0+276]; st.global.u32 [%own], %r1;";
+    Case::new(1024, body).declaring(TILE).gives(|t| 69u32.saturating_sub(t));
+}
+
+#[test]
+fn barriers_reduce_over_the_block() {
+    let body = "setp.lt.u32 %p0, %t, 45; bar.red.popc.u32 %r0, 0, %p0;
+        bar.red.and.pred %p1, 0, %p0; @%p1 add.u32 %r0, %r0, 1000;
+        bar.red.or.pred %p1, 0, !%p0; @%p1 add.u32 %r0, %r0, 100; st.global.u32 [%own], %r0;";
+    Case::new(77, body).gives(|_| 145);
+    Case::new(45, body).gives(|_| 1045);
+}
+
+#[test]
+fn named_barriers_pass_values_from_a_producer_to_a_consumer() {
+    let body = "mov.u32 %r0, 0; mov.u32 %r1, 1; setp.lt.u32 %p0, %t, 32; @%p0 bra consume;
+        produce: st.shared.u32 [tile], %r1; bar.arrive 1, 64; bar.sync 2, 64;
+        add.u32 %r1, %r1, 1; setp.le.u32 %p0, %r1, 4; @%p0 bra produce; exit;
+        consume: bar.sync 1, 64; ld.shared.u32 %r2, [tile]; bar.arrive 2, 64; mad.lo.u32 %r0, %r0, 10, %r2;
+        setp.lt.u32 %p0, %r2, 4; @%p0 bra consume; st.global.u32 [%own], %r0;";
+    Case::new(64, body).declaring(TILE).gives(|t| if t < 32 { 1234 } else { 0 });
+}
+
+#[test]
+fn a_lock_that_lanes_of_one_warp_compete_for_is_passed_on() {
+    let body = "spin: atom.global.cas.b32 %r0, [%data], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;
+        ld.volatile.global.u32 %r1, [%data+4]; add.u32 %r1, %r1, 1; st.volatile.global.u32 [%data+4], %r1;
+        atom.global.exch.b32 %r0, [%data], 0;";
+    let case = Case::new(64, body).blocks(3).data([0; 2]);
+    assert_eq!(case.run(), [0, 192]);
+    assert!(case.launch(Default::default(), 2).2.unwrap().early_releases > 0);
+}
+
+#[test]
+fn a_block_can_wait_for_later_ones() {
+    let body = "setp.eq.u32 %p0, %t, 0; @%p0 red.global.add.u32 [%data+1024], 1;
+        spin: ld.acquire.gpu.global.u32 %r0, [%data+1024]; setp.lt.u32 %p0, %r0, 8; @%p0 bra spin;
+        st.global.u32 [%own], %r0;";
+    Case::new(32, body).blocks(8).data([0; 257]).gives(|_| 8);
+}
