@@ -38,8 +38,7 @@ template <uint32_t Bytes> WHYSLOW_INLINE uint32_t extra_passes(const Site site, 
     return extra;
 }
 
-WHYSLOW_INLINE void count_shared(const Site site, const Warp warp) {
-    shared_requests.add(warp);
+WHYSLOW_INLINE void count_conflicts(const Site site, const Warp warp) {
     if (!site.is(Class::atomic)) {
         uint32_t word = site.width() < BANK_BYTES ? site.shared_address() & ~(BANK_BYTES - 1) : site.shared_address();
         if (warp.max(word) - warp.min(word) < BANKS * BANK_BYTES) return;
@@ -55,7 +54,13 @@ WHYSLOW_HANDLER(count_access, "before memory") {
     if (!site.executes()) return;
     Space space = site.space();
     if (site.is_generic()) warp = Warp::of(__match_any_sync(warp.mask, uint32_t(space)));
-    if (space == Space::global) count_global(site, warp);
-    else if (space == Space::shared) count_shared(site, warp);
+    if (space == Space::global) return count_global(site, warp);
+    if (space == Space::shared) count_conflicts(site, warp);
+    if (!site.is_generic() && !site.is_guarded()) return;
+    if (space == Space::shared) shared_requests.add(warp);
     else other_requests.add(warp);
 }
+
+// The remaining accesses make one request whenever their basic block runs, so one atomic counts them all.
+WHYSLOW_HANDLER(count_shared, "blockwide space=shared guarded=no") { shared_requests.add(site.active()); }
+WHYSLOW_HANDLER(count_other, "blockwide space=local,constant guarded=no") { other_requests.add(site.active()); }

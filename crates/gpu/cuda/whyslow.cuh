@@ -307,7 +307,7 @@ private:
 //     blockwide         the same, but its counts go to every instruction of the block
 //     entry, exit       the start and the end of a thread
 //
-//     load,store   opcode=fma,ld.global   space=global,shared   line=bfs.cu:10-20   register=data|predicate
+//     load,store   opcode=fma,ld.global   space=global,shared   line=bfs.cu:10-20   register=data|predicate   guarded=yes|no
 #define WHYSLOW_HANDLER(name, where)                                                          \
     WHYSLOW_DECLARE(name, "handler", where)                                                   \
     static WHYSLOW_INLINE void whyslow_body_##name(const whyslow::Site site);                 \

@@ -1,6 +1,7 @@
 //! What the command tells the program's sessions.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,8 @@ pub(crate) struct Plan {
     /// The value of each of the handlers' settings.
     pub settings: Vec<u64>,
     pub selection: Selection,
+    /// A folder for a copy of each instrumented module.
+    pub kept_ptx: Option<PathBuf>,
     pub is_timed: bool,
     /// Several runs share the computer, so each keeps to one core.
     pub is_serial: bool,

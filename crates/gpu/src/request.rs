@@ -65,6 +65,8 @@ pub struct Request {
     /// In the syntax of a handler's placement.
     pub filter: String,
     pub selection: Selection,
+    /// A folder for a copy of each instrumented module.
+    pub kept_ptx: Option<PathBuf>,
 }
 
 pub struct Outcome {
@@ -109,11 +111,16 @@ impl Request {
         let library = library.map_err(|problem| anyhow!("cannot use {name}: {problem}"))?;
         let declarations = library.map(|library| library.declarations).unwrap_or_default();
         Assembly::metrics(&declarations).with_context(|| format!("cannot use {name}"))?;
+        let kept_ptx = self.kept_ptx.as_ref().map(|folder| {
+            let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+            made.with_context(|| format!("cannot make the folder {}; give --keep-ptx another", folder.display()))
+        });
         let mut plan = Plan {
             handlers,
             filter: self.filter.clone(),
             settings: declarations.settings.iter().map(|&(_, usual)| usual).collect(),
             selection: self.selection.clone(),
+            kept_ptx: kept_ptx.transpose()?,
             is_timed: self.study == Study::Time,
             ..Plan::default()
         };

@@ -74,6 +74,8 @@ pub(crate) struct Instruction {
     pub space: Space,
     #[serde(skip)]
     pub width: u32,
+    #[serde(skip)]
+    pub is_guarded: bool,
 }
 
 /// The storage of one declaration at one site.
@@ -171,6 +173,7 @@ enum Test {
     Space(Space),
     Lines { file: String, lines: RangeInclusive<u32> },
     Register { is_predicate: bool },
+    Guarded(bool),
 }
 
 impl FromStr for Filter {
@@ -187,7 +190,7 @@ impl FromStr for Filter {
 fn condition(text: &str) -> Result<Vec<Test>, String> {
     type Parser = fn(&str) -> Result<Test, String>;
     let (key, values) = text.split_once('=').unwrap_or(("class", text));
-    let parsers: [(&str, Parser); 5] = [
+    let parsers: [(&str, Parser); 6] = [
         ("class", |name| {
             let classes: Vec<_> = Classes::NAMES.split(' ').zip((0..).map(|bit| 1 << bit)).collect();
             one_of("class", name, &classes).map(Test::Class)
@@ -208,6 +211,7 @@ fn condition(text: &str) -> Result<Vec<Test>, String> {
             one_of("space", name, &spaces).map(Test::Space)
         }),
         ("line", lines),
+        ("guarded", |name| one_of("choice for `guarded`", name, &[("yes", true), ("no", false)]).map(Test::Guarded)),
         ("register", |name| {
             let is_predicate = one_of("kind of register", name, &[("data", false), ("predicate", true)])?;
             Ok(Test::Register { is_predicate })
@@ -241,6 +245,7 @@ impl Filter {
                 wanted.next() == actual.next()
                     && wanted.all(|modifier| actual.clone().any(|has| has.eq_ignore_ascii_case(modifier)))
             }
+            Test::Guarded(is_guarded) => instruction.is_guarded == *is_guarded,
             Test::Space(space) => instruction.space == *space,
             Test::Lines { file, lines } => code.frames_of(instruction).any(|frame| {
                 lines.contains(&frame.line)
@@ -282,10 +287,20 @@ mod tests {
             ..Instruction::default()
         };
         let admits = |text: &str| text.parse::<Filter>().unwrap().admits(&code, &load, None);
-        for text in ["", "store, LOAD", "opcode = ld.nc space=shared,global", "line=bfs.cu:5-9", "line=90"] {
+        for text in
+            ["", "guarded=no", "store, LOAD", "opcode = ld.nc space=shared,global", "line=bfs.cu:5-9", "line=90"]
+        {
             assert!(admits(text), "{text}");
         }
-        for text in ["store", "load opcode=l", "opcode=ld.shared", "line=fs.cu:8", "line=bfs.cu:90", "space=generic"] {
+        for text in [
+            "store",
+            "guarded=yes",
+            "load opcode=l",
+            "opcode=ld.shared",
+            "line=fs.cu:8",
+            "line=bfs.cu:90",
+            "space=generic",
+        ] {
             assert!(!admits(text), "{text}");
         }
     }

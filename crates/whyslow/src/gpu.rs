@@ -61,6 +61,9 @@ pub struct Args {
     /// An option for it, as in --nvcc-option=-DLIMIT=8
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
     nvcc_option: Vec<String>,
+    /// Save the instrumented PTX in this folder, to read or to give to ptxas
+    #[arg(long, value_name = "DIR")]
+    keep_ptx: Option<PathBuf>,
     /// Where to save the profile
     #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
     output: PathBuf,
@@ -168,7 +171,10 @@ fn misuse(args: &Args) -> Option<&'static str> {
     let mistakes = [
         (args.level == Level::Sass, "this whyslow cannot rewrite machine code; use --level ptx"),
         (is_timed && args.on == Some(On::Cpu), "--study time needs a device: the CPU executor models no time"),
-        (is_timed && !args.filters.is_empty(), "--study time instruments nothing, so --where does not apply"),
+        (
+            is_timed && (!args.filters.is_empty() || args.keep_ptx.is_some()),
+            "--study time instruments nothing, so --where and --keep-ptx do not apply",
+        ),
         (
             args.faults != Faults::default() && args.study != Some(BuiltIn::Faults),
             "--injections, --seed, --replay, --jobs, --timeout, --ignore and --unconfined are for --study faults",
@@ -223,6 +229,7 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         settings: args.set,
         filter: args.filters.join(" "),
         selection: Selection { kernels: args.kernel, skip: args.skip, count: args.count },
+        kept_ptx: args.keep_ptx,
     };
 
     whyslow_gpu::catch_interruptions();

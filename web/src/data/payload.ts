@@ -1,5 +1,7 @@
 // What crates/report/src/page writes, and how it is unpacked. The Rust side documents each field.
 
+import type { Gpu } from "../panels/gpu/data";
+
 export interface Column {
   offset: number;
   length: number;
@@ -31,7 +33,9 @@ export interface Data {
 }
 
 /** The data of panels that only some sources fill. */
-export type Sections = Record<string, never>;
+export interface Sections {
+  gpu: Gpu | null;
+}
 
 export interface Overview {
   title: string;

@@ -82,6 +82,7 @@ function Headline() {
       </p>
     );
   }
+  if (profile.sections.gpu?.headline) return <p class="headline">{profile.sections.gpu.headline}</p>;
   const [hottest] = ranked(own);
   const { name } = profile.metrics[metric]!;
   if (hottest === undefined)

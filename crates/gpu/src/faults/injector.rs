@@ -94,6 +94,7 @@ impl Injector {
 
         let draw = Some(Draw { seed: campaign.seed, numbers });
         let counting = without_fault(request, runner, &Plan { draw, ..plan.clone() })?;
+        plan.kept_ptx = None;
         request.check_launches(&counting.results, counting.exit)?;
         let lost = counting.results.iter().flat_map(|it| &it.kernels).any(|it| it.tally.saved < it.tally.profiled);
         ensure!(!lost, "the program ended before its counts could be read; have it return from main or call exit");

@@ -261,6 +261,7 @@ impl Reader<'_> {
             classes: Classes(classes),
             space,
             width,
+            is_guarded: instruction.guard.is_some(),
         });
     }
 

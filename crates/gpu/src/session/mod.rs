@@ -130,7 +130,12 @@ impl Session {
             Some(library) => ptx::instrument(ptx, library, &self.filter, architecture, |name| self.selects(name))?,
             None => (ptx.to_owned(), Instrumented::default()),
         };
-        let event = Event::Module { hash: hash(ptx.as_bytes()), functions: instrumented.functions.clone() };
+        let hash = hash(ptx.as_bytes());
+        if let Some(folder) = self.plan.kept_ptx.as_ref().filter(|_| !instrumented.kernels.is_empty()) {
+            let path = folder.join(format!("{hash:016x}.ptx"));
+            fs::write(&path, &text).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        }
+        let event = Event::Module { hash, functions: instrumented.functions.clone() };
         self.writer.note(&event).map_err(unsaved)?;
         self.modules.push(Module { instrumented, kernels: FxHashMap::default(), control: Vec::new() });
         Ok((ModuleId(self.modules.len() - 1), text))

@@ -35,15 +35,16 @@ pub(crate) struct Column<'a> {
 use Formula::*;
 
 #[rustfmt::skip]
-const KNOWN: [(&str, &str, Formula<&str>, &str); 26] = [
-    ("warp_instructions", "instr", Count("warp_instructions"), "instructions executed by warps"),
+const KNOWN: [(&str, &str, Formula<&str>, &str); 27] = [
+    ("warp_instructions", "instructions", Count("warp_instructions"), "instructions executed by warps"),
     ("warp_efficiency", "efficiency", Fullness("thread_instructions", "warp_instructions"), "active threads, of 32, in the mean instruction"),
     ("branches", "branches", Count("branches"), "conditional branches executed by warps"),
-    ("divergent_branches", "split", Count("divergent_branches"), "branches at which a warp's threads went different ways"),
+    ("divergent_branches", "divergent", Count("divergent_branches"), "branches at which a warp's threads went different ways"),
     ("divergent_share", "share", Share("divergent_branches", "branches"), "of branches that split a warp"),
     ("threads_per_branch", "active", Mean("branch_threads", "branches"), "threads at the mean branch"),
     ("taken_share", "taken", Share("taken_threads", "branch_threads"), "of those threads"),
     ("global_requests", "requests", Count("global_requests"), "global accesses by warps"),
+    ("threads_per_request", "active", Mean("global_threads", "global_requests"), "threads in the mean global request"),
     ("global_sectors", "sectors", Count("global_sectors"), "of 32 bytes that they touched"),
     ("sectors_per_request", "each", Mean("global_sectors", "global_requests"), "sectors in the mean global request"),
     ("excess_share", "excess", Share("global_excess_sectors", "global_sectors"), "of sectors that perfect coalescing would save"),
@@ -51,14 +52,14 @@ const KNOWN: [(&str, &str, Formula<&str>, &str); 26] = [
     ("shared_bank_conflicts", "conflicts", Count("shared_bank_conflicts"), "extra passes that they needed"),
     ("results", "results", Count("results"), "registers written by warps"),
     ("dynamic_uniform_share", "uniform", Share("results_uniform", "results"), "of results, at instructions whose threads always agreed"),
-    ("static_uniform_share", "static", Share("static_uniform", "static_results"), "the same, with each instruction counted once"),
+    ("static_uniform_share", "static uniform", Share("static_uniform", "static_results"), "the same, with each instruction counted once"),
     ("dynamic_constant_bits_share", "constant", Share("results_constant_bits", "results_bits"), "of result bits that never changed at their instruction"),
-    ("static_constant_bits_share", "static", Share("static_constant_bits", "static_bits"), "the same, with each instruction counted once"),
+    ("static_constant_bits_share", "static constant", Share("static_constant_bits", "static_bits"), "the same, with each instruction counted once"),
     ("injections", "faults", Count("injections"), "runs with one bit flipped"),
     ("vulnerability", "not masked", Chance("unmasked", "injections"), "of faults, with the 95% interval"),
     ("crash", "crash", Count("crash"), "a kernel failed, or a signal came"),
     ("hang", "hang", Count("hang"), "past the time limit"),
-    ("other_symptom", "sympt", Count("other_symptom"), "another exit status or stderr"),
+    ("other_symptom", "other", Count("other_symptom"), "another exit status or stderr"),
     ("changed_stdout", "stdout", Count("changed_stdout"), "only stdout changed"),
     ("corrupted_output", "files", Count("corrupted_output"), "an output file changed"),
     ("time", "time", Count("time"), "nanoseconds"),

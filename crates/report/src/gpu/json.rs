@@ -1,5 +1,9 @@
 //! The key `gpu` of `report --json`. Its keys are listed in `docs/gpu.md`.
 
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use whyslow_profile::NodeId;
 
@@ -36,6 +40,9 @@ struct Ratios<'a> {
 #[derive(Serialize)]
 struct Figures<'a> {
     counts: Object<&'a str, u64>,
+    /// Of each distribution that has events here.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    cells: Object<&'a str, Cells>,
     #[serde(flatten)]
     ratios: Ratios<'a>,
 }
@@ -93,8 +100,14 @@ struct Distribution<'a> {
     rows: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     columns: &'a str,
-    /// Row, column and events.
-    cells: Vec<(u32, u32, u64)>,
+    cells: Cells,
+}
+
+/// Row, column and events.
+type Cells = Vec<(u32, u32, u64)>;
+
+fn listed(cells: BTreeMap<(u32, u32), u64>) -> Cells {
+    cells.into_iter().map(|((row, column), count)| (row, column, count)).collect()
 }
 
 #[derive(Serialize)]
@@ -150,9 +163,25 @@ impl<'a> Study<'a> {
         }
     }
 
-    fn figures(&self, sums: &[u64]) -> Figures<'a> {
+    fn figures(&self, sums: &[u64], cells: Option<Vec<(&'a str, Cells)>>) -> Figures<'a> {
         let names = self.profile.metrics().iter().map(|metric| metric.name.as_str());
-        Figures { counts: names.zip(sums.iter().copied()).collect(), ratios: self.ratios(sums) }
+        let cells = cells.into_iter().flatten().collect();
+        Figures { counts: names.zip(sums.iter().copied()).collect(), cells, ratios: self.ratios(sums) }
+    }
+
+    /// The distributions, divided among the groups that `key` puts the instructions in.
+    fn cells_by<Key: Eq + Hash>(&self, key: impl Fn(NodeId) -> Key) -> FxHashMap<Key, Vec<(&'a str, Cells)>> {
+        let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for distribution in &self.gpu.distributions {
+            let mut parts: FxHashMap<_, BTreeMap<_, _>> = FxHashMap::default();
+            for bin in &distribution.bins {
+                *parts.entry(key(bin.node)).or_default().entry((bin.row, bin.column)).or_default() += bin.count;
+            }
+            for (key, cells) in parts {
+                groups.entry(key).or_default().push((distribution.name.as_str(), listed(cells)));
+            }
+        }
+        groups
     }
 
     fn at(&self, node: NodeId) -> Where<'a> {
@@ -161,7 +190,7 @@ impl<'a> Study<'a> {
         Where { kernel, place: Place::new(self.profile, place.file, place.line), text: self.instruction(node) }
     }
 
-    fn instruction_json(&self, row: &Row) -> Instruction<'a> {
+    fn instruction_json(&self, row: &Row, figures: Figures<'a>) -> Instruction<'a> {
         let values = self.observations(row.node).iter().map(|seen| Values {
             name: &seen.name,
             register: &seen.register,
@@ -173,7 +202,7 @@ impl<'a> Study<'a> {
         });
         Instruction {
             address: format!("{:#x}", self.profile.location_of(row.node).address),
-            line: Line { at: self.at(row.node), figures: self.figures(&row.sums) },
+            line: Line { at: self.at(row.node), figures },
             values: values.collect(),
         }
     }
@@ -181,16 +210,22 @@ impl<'a> Study<'a> {
     /// With at most `limit` lines and instructions.
     pub fn json(&self, limit: usize) -> Json<'a> {
         let (gpu, name) = (self.gpu, |function| self.profile.function_name(function));
+        let mut of_kernels = self.cells_by(|node| self.kernel_of(node));
+        let (mut of_lines, mut of_nodes) = (self.cells_by(|node| self.line_of(node)), self.cells_by(|node| node));
         let zeros = vec![0; self.total.len()];
         let kernels = gpu.kernels.iter().map(|kernel| {
             let sums = self.kernels.iter().find(|row| row.kernel == kernel.function).map_or(&zeros, |row| &row.sums);
-            let figures = (kernel.profiled > 0).then(|| self.figures(sums));
+            let figures = (kernel.profiled > 0).then(|| self.figures(sums, of_kernels.remove(&kernel.function)));
             Kernel { name: name(kernel.function), launches: kernel.launches, profiled: kernel.profiled, figures }
         });
-        let line = |row: &Row| Line { at: Where { text: None, ..self.at(row.node) }, figures: self.figures(&row.sums) };
+        let line = |row: &Row| Line {
+            at: Where { text: None, ..self.at(row.node) },
+            figures: self.figures(&row.sums, of_lines.remove(&self.line_of(row.node))),
+        };
+        let instruction = |row: &Row| self.instruction_json(row, self.figures(&row.sums, of_nodes.remove(&row.node)));
         let distributions = gpu.distributions.iter().map(|it| {
-            let cells = Self::cells(it, |_| true).into_iter().map(|((row, column), count)| (row, column, count));
-            (it.name.as_str(), Distribution { rows: &it.rows, columns: &it.columns, cells: cells.collect() })
+            let cells = listed(Self::cells(it, |_| true));
+            (it.name.as_str(), Distribution { rows: &it.rows, columns: &it.columns, cells })
         });
         let runs = gpu.injections.len() as u64;
         let injections = gpu.injections.iter().map(|it| Injection {
@@ -226,7 +261,7 @@ impl<'a> Study<'a> {
             ratios: self.ratios(&self.total),
             kernels: kernels.collect(),
             lines: self.lines.iter().take(limit).map(line).collect(),
-            instructions: self.instructions.iter().take(limit).map(|row| self.instruction_json(row)).collect(),
+            instructions: self.instructions.iter().take(limit).map(instruction).collect(),
             distributions: distributions.collect(),
             uncounted: self.uncounted().into_iter().map(uncounted).collect(),
             outcomes: self.outcomes().into_iter().map(outcome).collect(),

@@ -12,7 +12,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use whyslow_profile::gpu::{Distribution, Gpu, Observation};
-use whyslow_profile::{FunctionId, Location, NodeId, Profile};
+use whyslow_profile::{FunctionId, Location, NodeId, Profile, StringId};
 
 pub(crate) use self::columns::{Column, interval};
 pub(crate) use self::json::Json;
@@ -96,7 +96,7 @@ impl<'a> Study<'a> {
         rows.iter().for_each(|row| add(&mut study.total, &row.sums));
         study.kernels = merged(&rows, |row| row.kernel);
         rows.retain(|row| study.instruction(row.node).is_some());
-        study.lines = merged(&rows, |row| (row.kernel, study.place_of(row).file, study.place_of(row).line));
+        study.lines = merged(&rows, |row| study.line_of(row.node));
         study.instructions = rows;
         let (badness, next) = (study.badness, profile.metric("global_sectors").unwrap_or(0));
         for rows in [&mut study.kernels, &mut study.lines, &mut study.instructions] {
@@ -128,6 +128,12 @@ impl<'a> Study<'a> {
     pub fn naming(&self, node: NodeId) -> NodeId {
         let is_own = |location: &Location| location.line > 0 && !is_library(self.profile.string(location.file));
         self.profile.stack(node).find(|&node| is_own(self.profile.location_of(node))).unwrap_or(node)
+    }
+
+    /// What the instructions in a row of `lines` have in common.
+    pub fn line_of(&self, node: NodeId) -> (FunctionId, StringId, u32) {
+        let place = self.profile.location_of(self.naming(node));
+        (self.kernel_of(node), place.file, place.line)
     }
 
     pub fn place_of(&self, row: &Row) -> &'a Location {

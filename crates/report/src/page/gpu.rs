@@ -13,6 +13,8 @@ pub(super) struct Gpu<'a> {
     superlative: &'static str,
     /// Each one's heading and meaning.
     columns: Vec<(&'a str, String)>,
+    /// Each kernel, with its profiled launches and all its launches.
+    launches: Vec<(usize, u64, u64)>,
     /// The worst first.
     kernels: Vec<Row>,
     lines: Vec<Row>,
@@ -75,7 +77,7 @@ impl<'a> Gpu<'a> {
             location: location(node),
             instruction: printable(study.instruction(node).unwrap_or_default()),
         };
-        let rows = |rows: &[gpu::Row]| {
+        let rows = |rows: Vec<&gpu::Row>| {
             let row = |row: &gpu::Row| Row {
                 place: place(row.node),
                 cells: study
@@ -85,7 +87,7 @@ impl<'a> Gpu<'a> {
                 heat: study.heat(row) as f32,
                 values: printable(&study.values(row.node)),
             };
-            study.notable(rows).into_iter().map(row).collect()
+            rows.into_iter().map(row).collect()
         };
         let distributions = study.gpu.distributions.iter().map(|it| Distribution {
             description: printable(&it.description),
@@ -108,9 +110,10 @@ impl<'a> Gpu<'a> {
             headline: study.headline(),
             superlative: study.superlative(),
             columns: study.shown_columns().map(|column| (column.heading, printable(column.meaning))).collect(),
-            kernels: rows(&study.kernels),
-            lines: rows(&study.lines),
-            instructions: rows(&study.instructions),
+            launches: study.gpu.kernels.iter().map(|it| (it.function.index(), it.profiled, it.launches)).collect(),
+            kernels: rows(study.kernels.iter().collect()),
+            lines: rows(study.notable(&study.lines)),
+            instructions: rows(study.notable(&study.instructions)),
             distributions: distributions.collect(),
             uncounted: study
                 .uncounted()

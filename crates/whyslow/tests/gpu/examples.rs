@@ -1,0 +1,65 @@
+//! Every example under every study.
+
+use std::fs;
+
+use crate::tools::{build_cuda, repository};
+use crate::{Folder, Run, USUAL_BUILD, command};
+
+/// A block of 1,024 threads can have no more for each.
+const MOST_REGISTERS: u32 = 64;
+
+fn study(example: &str, options: &str, size: Option<&str>) -> Run {
+    let (folder, program) = (Folder::new(), build_cuda(&format!("examples/gpu/{example}.cu"), &USUAL_BUILD));
+    Run::of(&folder, command(&folder, options, &program).args(size))
+}
+
+fn every_example_stays_correct_and_lean(options: &str) {
+    let files = fs::read_dir(repository().join("examples/gpu")).unwrap().map(|entry| entry.unwrap().file_name());
+    let examples: Vec<_> = files.filter_map(|name| Some(name.to_str()?.strip_suffix(".cu")?.to_owned())).collect();
+    assert!(examples.len() >= 10);
+    for example in examples {
+        let size = match &*example {
+            "spmv_csr" | "spmv_ell" => "4",
+            "bfs" | "histogram" | "reduction" | "thrust_sort" => "300",
+            _ => "40",
+        };
+        let run = study(&example, options, Some(size));
+        assert!(run.stdout.contains("correct") && run.rows("lines").count() > 0, "{example}: {}", run.stdout);
+        for kernel in run.kernels.iter().filter(|kernel| kernel.name.ends_with("__instrumented")) {
+            assert!(kernel.spilled_bytes == 0 && kernel.registers <= MOST_REGISTERS, "{kernel:?}");
+        }
+    }
+}
+
+#[test]
+fn under_branches() {
+    every_example_stays_correct_and_lean("--study branches");
+}
+
+#[test]
+fn under_memory() {
+    every_example_stays_correct_and_lean("--study memory");
+}
+
+#[test]
+fn under_values() {
+    every_example_stays_correct_and_lean("--study values");
+}
+
+#[test]
+fn under_faults() {
+    every_example_stays_correct_and_lean("--study faults --injections 1 --timeout 2");
+}
+
+/// docs/gpu.md shows these figures.
+#[test]
+fn csr_takes_several_times_the_sectors_of_ell() {
+    let sectors = |example| {
+        let totals = study(example, "--study memory", None).report["totals"].take();
+        ["global_requests", "global_sectors"].map(|metric| totals[metric].as_u64().unwrap())
+    };
+    let ([csr_requests, csr], [ell_requests, ell]) = (sectors("spmv_csr"), sectors("spmv_ell"));
+    // 128 warps each load three arrays 27 times, and store once.
+    assert_eq!(ell_requests, 128 * (3 * 27 + 1));
+    assert!(csr > 18 * csr_requests && ell < 6 * ell_requests, "{csr} / {csr_requests}, {ell} / {ell_requests}");
+}

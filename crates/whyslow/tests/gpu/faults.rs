@@ -1,0 +1,134 @@
+//! Campaigns on a program whose outcomes are known line by line.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::profiled::{Folder, assert_says};
+use crate::{Run, assert_refused, build, command, counts, line_of};
+
+const QUICK_OUTCOMES: [&str; 5] = ["masked", "crash", "other_symptom", "changed_stdout", "corrupted_output"];
+
+fn campaign(folder: &Folder, options: &str, arguments: &str) -> Run {
+    let mut command = command(folder, &format!("--study faults {options}"), &build("victim"));
+    Run::of(folder, command.args(arguments.split(' ')))
+}
+
+fn injections(run: &Run) -> Vec<&Value> {
+    run.rows("injections").collect()
+}
+
+#[test]
+fn each_line_gives_its_own_outcome() {
+    let folder = Folder::new();
+    fs::write(folder.path("result"), "the user's own").unwrap();
+    let run = campaign(&folder, "--where opcode=not --injections 30", "result");
+    assert_eq!((&*run.stdout, &run.report["totals"]["thread_results"]), ("printed 0\n", &json!(5)));
+    let mut all = 0;
+    for outcome in QUICK_OUTCOMES {
+        let [runs, alike] = counts(run.line("outcomes", line_of("victim", outcome)), ["injections", outcome]);
+        assert!(runs > 0 && runs == alike, "{outcome}: {alike} of {runs}");
+        let reported = &run.report["gpu"]["outcomes"][outcome];
+        let [low, high] = [0, 1].map(|end| reported["interval"][end].as_f64().unwrap());
+        assert!(reported["runs"] == runs && low < runs as f64 / 30.0 && high > runs as f64 / 30.0, "{reported}");
+        all += runs;
+    }
+    assert_eq!(all, 30);
+    let position = |outcome| run.rows("lines").position(|row| row["line"] == line_of("victim", outcome));
+    assert!(QUICK_OUTCOMES[1..].iter().all(|outcome| position(outcome) < position("masked")));
+    assert_says(&run.stderr, &["of 30 faults had an effect (95% interval:", "most vulnerable lines"]);
+    assert_eq!(fs::read_to_string(folder.path("result")).unwrap(), "the user's own");
+}
+
+#[test]
+fn a_run_that_never_ends_is_a_hang_at_its_line() {
+    let run = campaign(&Folder::new(), "--where opcode=cnot --injections 1 --timeout 1", "result");
+    assert_eq!(counts(run.line("outcomes", line_of("victim", "hang")), ["injections", "hang"]), [1, 1]);
+}
+
+#[test]
+fn predicates_are_flipped_too() {
+    let run = campaign(&Folder::new(), "--where register=predicate --where line=26 --injections 2", "1 1 1 5 1 1");
+    assert_eq!(run.report["totals"]["changed_stdout"], 2);
+    assert!(injections(&run).iter().all(|it| it["bit"] == 0 && it["register"].as_str().unwrap().starts_with("%p")));
+}
+
+#[test]
+fn every_injection_lands_where_it_says_whatever_the_block() {
+    for shape in ["3 1 1 1 1 1", "2 1 1 33 1 1", "2 1 1 1024 1 1", "2 3 2 5 3 7"] {
+        let run = campaign(&Folder::new(), "--where opcode=not --injections 8", shape);
+        assert_eq!(injections(&run).len(), 8, "{shape}");
+        for injection in injections(&run) {
+            let axes = |key: &str| [0, 1, 2].map(|axis| injection[key][axis].to_string()).join(" ");
+            let seen = format!("on stdout: \"{}, {}, {}\"", axes("block"), axes("thread"), injection["bit"]);
+            assert_eq!(injection["evidence"], seen, "{shape}");
+        }
+        let launches: BTreeSet<_> = injections(&run).iter().map(|it| it["launch"].as_u64()).collect();
+        assert_eq!(launches.len(), 2, "{shape}");
+    }
+}
+
+#[test]
+fn a_campaign_follows_its_seed_and_resumes() {
+    let run = |folder: &Folder, options: &str| campaign(folder, &format!("--where opcode=not {options}"), "result");
+    let whole = run(&Folder::new(), "--injections 8 --seed 3 --jobs 1");
+    let folder = Folder::new();
+    run(&folder, "--injections 5 --seed 3 --jobs 2");
+    // As if whyslow had been killed while it wrote the last line.
+    let log = fs::read(folder.path("profile.whyslow.log")).unwrap();
+    fs::write(folder.path("profile.whyslow.log"), &log[..log.len() - 20]).unwrap();
+    let resumed = run(&folder, "--injections 8 --seed 3");
+    assert_says(&resumed.stderr, &["8 with seed 3, 4 of them from the log"]);
+    assert_eq!(injections(&resumed), injections(&whole));
+
+    let other = run(&folder, "--injections 8 --seed 4");
+    assert!(!other.stderr.contains("from the log") && injections(&other) != injections(&whole));
+}
+
+#[test]
+fn any_injection_can_be_replayed() {
+    let folder = Folder::new();
+    let run = campaign(&folder, "--where opcode=not --injections 30", "result");
+    for outcome in QUICK_OUTCOMES {
+        let injection = run.rows("injections").find(|it| it["outcome"] == outcome).unwrap();
+        let options = format!("--study faults --where opcode=not --replay {}", injection["number"]);
+        let mut replay = command(&folder, &options, &build("victim"));
+        let output = replay.arg("result").env("TMPDIR", folder.path("")).output().unwrap();
+        let (said, flipped) = (String::from_utf8(output.stderr).unwrap(), 1u64 << injection["bit"].as_u64().unwrap());
+        let line = format!("line victim.cu:{}", injection["line"]);
+        assert_says(&said, &[&line, &format!("0x0 became {flipped:#x}"), &outcome.replace('_', " ")]);
+        match outcome {
+            "changed_stdout" => assert_eq!(output.stdout, format!("printed {flipped}\n").as_bytes()),
+            "corrupted_output" => {
+                let kept = said.split_once("its files").unwrap().1.trim();
+                assert_eq!(fs::read_to_string(format!("{kept}/result")).unwrap(), format!("saved {flipped}\n"));
+            }
+            "other_symptom" => assert_eq!(output.status.code(), Some(1)),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn output_that_differs_without_a_fault_is_set_aside_or_named() {
+    let folder = Folder::new();
+    let script = |options: &str, noise: &str| {
+        let options = format!("--study faults --where line={} --injections 2 {options}", line_of("victim", "masked"));
+        let mut command = command(&folder, &options, "/bin/sh".as_ref());
+        command.arg("-c").arg(format!("\"$0\" result; {noise}")).arg(build("victim"));
+        command
+    };
+    let timed = Run::of(&folder, &mut script("", "echo took $$ seconds"));
+    assert_says(&timed.stderr, &["differ even without a fault were not compared"]);
+    assert_refused(&mut script("", "echo $$ >run.log"), &["run.log differs between two runs", "--ignore"]);
+    let ignoring = Run::of(&folder, &mut script("--ignore *.log", "echo $$ >run.log"));
+    assert!([timed, ignoring].iter().all(|run| run.report["totals"]["masked"] == 2));
+}
+
+#[test]
+fn a_program_that_fails_by_itself_is_refused() {
+    let folder = Folder::new();
+    let mut command = command(&folder, "--study faults", &build("victim"));
+    assert_refused(command.arg("no/such/folder"), &["fails without any fault: exit status 3", "no/such/folder"]);
+}
