@@ -131,7 +131,8 @@ fn launches_are_chosen_by_kernel_skip_and_count() {
 #[test]
 fn handlers_are_compiled_again_only_when_a_file_changes() {
     let (folder, subject) = (Folder::new(), build("subject"));
-    let nvcc = format!("#!/bin/sh\n[ \"$1\" = --version ] || echo >>compiled\nexec {}/bin/nvcc \"$@\"\n", TOOLKIT.display());
+    let nvcc =
+        format!("#!/bin/sh\n[ \"$1\" = --version ] || echo >>compiled\nexec {}/bin/nvcc \"$@\"\n", TOOLKIT.display());
     fs::write(folder.path("nvcc"), nvcc).unwrap();
     fs::set_permissions(folder.path("nvcc"), fs::Permissions::from_mode(0o755)).unwrap();
     // As an editor on Windows saves it.

@@ -67,7 +67,10 @@ fn reports_name_the_worst_kernels_lines_and_instructions() {
     };
     let place = |tag| format!("paper.cu:{}", line_of("paper", tag));
     says("branches", &["128 124 96.9% 16.5 93.9% staircase", "most divergent lines", "@more bra again"]);
-    says("branches --annotate quarter_warps", &[&format!("{} if (lane() < 8)", place("quarter")), "4 25.0% st.volatile"]);
+    says(
+        "branches --annotate quarter_warps",
+        &[&format!("{} if (lane() < 8)", place("quarter")), "4 25.0% st.volatile"],
+    );
     says(
         "memory",
         &[

@@ -144,13 +144,15 @@ fn extra_passes(warp: &[i32], width: i32) -> u64 {
 fn random_accesses_agree_with_a_slow_twin() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut warp = || {
-        let (absent, stride, spread, start) = (random.u8(..10), random.i32(0..64), 1 << random.u8(..9), random.i32(0..256));
+        let (absent, stride, spread, start) =
+            (random.u8(..10), random.i32(0..64), 1 << random.u8(..9), random.i32(0..256));
         let index = |lane| if random.u8(..8) < absent / 2 * 2 { -1 } else { (start + lane * stride % spread) % 256 };
         (0..32).map(index).collect::<Vec<_>>()
     };
     let warps: Vec<_> = (0..400).map(|_| warp()).collect();
     let folder = Folder::new();
-    fs::write(folder.path("indices"), warps.concat().iter().map(|index| format!("{index} ")).collect::<String>()).unwrap();
+    fs::write(folder.path("indices"), warps.concat().iter().map(|index| format!("{index} ")).collect::<String>())
+        .unwrap();
     // sm_75 lacks the warp reductions that the handlers use where they can.
     let program = build_with("gather", &["-arch=sm_75", "-lineinfo"]);
     for options in ["--study memory", "--study memory --nvcc-option=-arch=compute_75"] {
