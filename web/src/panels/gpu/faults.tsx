@@ -24,7 +24,12 @@ export function Outcomes({ gpu }: { gpu: Gpu }) {
             title: "",
             class: "main",
             cell: ([name, runs, ends]) => (
-              <Bar value={runs / all} behind={ends?.[1] ?? 0} whole={1} colour={name === MASKED ? "--retiring" : "--worse"} />
+              <Bar
+                value={runs / all}
+                behind={ends?.[1] ?? 0}
+                whole={1}
+                colour={name === MASKED ? "--retiring" : "--worse"}
+              />
             ),
           },
         ]}

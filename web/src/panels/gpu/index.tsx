@@ -30,7 +30,11 @@ function Summary() {
       <Timings gpu={gpu} />
       <Outcomes gpu={gpu} />
       {worst.length > 0 && (
-        <Card title={`${capitalised(gpu.superlative)} lines`} aside={<Link to={{ tab: "gpu" }}>The whole study</Link>} class="gpu-lines">
+        <Card
+          title={`${capitalised(gpu.superlative)} lines`}
+          aside={<Link to={{ tab: "gpu" }}>The whole study</Link>}
+          class="gpu-lines"
+        >
           <Table rows={worst} columns={[line, kernel, ...figures(gpu, worst), source]} />
         </Card>
       )}
@@ -99,7 +103,7 @@ function Study() {
       </div>
       {instructions.length > 0 && (
         <Card title="Instructions" aside={scopeName} class="gpu-instructions">
-          <Table
+          <Table<Row>
             rows={instructions}
             limit={AT_FIRST}
             sortKey="instructionsort"
