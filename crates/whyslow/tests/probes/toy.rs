@@ -103,7 +103,7 @@ fn commits(cycles: &[Cycle]) -> Vec<Committed> {
         pending = [pending[0] + 1, pending[1] + cycle.miss, pending[2] + late, pending[3] + cycle.bytes];
         for _ in 0..cycle.valid.count_ones() {
             let [waited, misses, late, bytes] = std::mem::take(&mut pending);
-            let counts = [1, if commits.is_empty() { 0 } else { waited }, misses, late, bytes];
+            let counts = [1, if commits.is_empty() { 1 } else { waited }, misses, late, bytes];
             commits.push(Committed { cycle: index + 1, offset: instruction(commits.len()).0, counts });
         }
     }
