@@ -169,8 +169,8 @@ fn random_accesses_agree_with_a_slow_twin() {
             let row = run.line(&format!("void gather<{name}>"), line_of("gather", "gather"));
             let cells: Vec<_> = matrix.iter().map(|((threads, sectors), count)| (threads, sectors, count)).collect();
             assert_eq!(row["cells"]["coalescing"], json!(cells), "{name}");
-            let conflicts = warps.iter().map(|warp| extra_passes(warp, width)).sum();
-            assert_eq!(counts(row, SHARED), [matrix.values().sum(), conflicts], "{name}");
+            let conflicts: u64 = warps.iter().map(|warp| extra_passes(warp, width)).sum();
+            assert_eq!(counts(row, SHARED), [matrix.values().sum::<u64>(), conflicts], "{name}");
         }
     }
 }
