@@ -14,13 +14,15 @@ WHYSLOW_SETTING(bit, 0);  // Modulo the register's width.
 WHYSLOW_SETTING(flip, 0);
 
 WHYSLOW_COUNTER(thread_results, "Registers and predicates written by threads: the places where a fault can land");
-WHYSLOW_VALUES(struck, "The value that the fault met", thread_results);
+WHYSLOW_COUNTER(strikes, "Faults that landed");
+WHYSLOW_COUNTER(struck_value, "The value that the fault met");
 
 WHYSLOW_HANDLER(strike, "result") {
     if ((site.thread() & victim_mask()) != victim() || !site.executes()) return;
     Warp together = Warp::of(__activemask());
     thread_results.add(together, together.size);
     if (site.thread_word()++ != victim_result()) return;
-    struck.observe(Warp::of(1u << lane()), site.value());
+    strikes.add();
+    struck_value.add(site.value());
     site.set_value(site.value() ^ (flip() << (bit() & (site.bits() - 1))));
 }

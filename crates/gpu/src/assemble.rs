@@ -357,7 +357,7 @@ impl<'a> Assembly<'a> {
 }
 
 /// The bits ever set, ever clear and ever varying. The header keeps each half of a value apart, in four 32-bit words.
-pub(crate) fn observed(words: &[u64]) -> [u64; 3] {
+fn observed(words: &[u64]) -> [u64; 3] {
     let halves: &[u32] = bytemuck::cast_slice(words);
     std::array::from_fn(|kind| u64::from(halves[kind]) | u64::from(halves[4 + kind]) << 32)
 }

@@ -11,7 +11,6 @@ use super::Campaign;
 use super::judge::Judge;
 use super::log::{Landing, Record};
 use super::runner::{Limits, Run, Runner};
-use crate::assemble::observed;
 use crate::declarations::Declarations;
 use crate::plan::{Draw, OneLaunch, Place, Plan};
 use crate::request::set;
@@ -30,6 +29,8 @@ const ATTEMPTS: usize = 8;
 /// These keep the random choices of an injection apart from its draws in launches.
 const CHOICE_OF_PROCESS: u64 = u64::MAX;
 const CHOICE_OF_BIT: u64 = u64::MAX - 1;
+/// Whether the fault landed at a site, and the value that it met there.
+pub(super) const LANDING_COUNTERS: [&str; 2] = ["strikes", "struck_value"];
 
 pub(super) struct Injector {
     plan: Plan,
@@ -162,14 +163,15 @@ impl Injector {
     }
 
     fn landing(&self, run: &Run, process: usize, bit: u64) -> Option<Landing> {
-        let mut struck = slots(run.results.get(process)?, &self.declarations, "struck");
-        let (code, slot, words) = struck.find(|(_, _, words)| words.iter().any(|&word| word != 0))?;
+        let results = run.results.get(process)?;
+        let [strikes, values] = LANDING_COUNTERS.map(|name| slots(results, &self.declarations, name));
+        let ((code, slot, _), (_, _, value)) = strikes.zip(values).find(|((_, _, strikes), _)| strikes[0] > 0)?;
         let register = slot.register.as_ref()?;
         Some(Landing {
             function: code.name.clone(),
             instruction: *slot.instructions.first()?,
             register: register.name.clone(),
-            value: observed(words)[0],
+            value: value[0],
             bit: bit as u32 % register.bits,
         })
     }

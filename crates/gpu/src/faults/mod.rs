@@ -19,12 +19,11 @@ use anyhow::{Context, Result};
 use whyslow_profile::Exit;
 use whyslow_profile::gpu::Injection;
 
-use self::injector::Injector;
+use self::injector::{Injector, LANDING_COUNTERS};
 use self::judge::OUTCOMES;
 use self::log::{Log, Record};
 use self::runner::{Run, Runner};
 use crate::assemble::Assembly;
-use crate::declarations::Shape;
 use crate::process::interruption;
 use crate::results::KernelResults;
 use crate::site::Code;
@@ -83,9 +82,9 @@ pub fn campaign(request: &Request, campaign: &Campaign, progress: &(dyn Fn(u32) 
     let runners = [Ok(first)].into_iter().chain(others).collect::<Result<_>>()?;
     let done = inject_all(&injector, runners, &pending, (log, done), progress)?;
 
-    // The values that faults met are in the log. The run that counted saw none, so their metrics would be empty.
+    // Landings are in the log. The run that counted saw none, so their metrics would be empty. They are declared last.
     let mut declarations = injector.declarations.clone();
-    declarations.stores.pop_if(|store| matches!(store.shape, Shape::Values { .. }));
+    declarations.stores.retain(|store| !LANDING_COUNTERS.contains(&store.name.as_str()));
     let leading = [&[("injections", "Runs with one bit flipped")], &OUTCOMES[..]].concat();
     let mut assembly = Assembly::new(request, &declarations, &injector.counted, &leading)?;
     done.values().for_each(|record| add_injection(&mut assembly, &injector, record));

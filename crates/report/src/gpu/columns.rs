@@ -65,6 +65,10 @@ const KNOWN: [(&str, &str, Formula<&str>, &str); 27] = [
     ("time", "time", Count("time"), "nanoseconds"),
 ];
 
+/// What a summary leaves to the report, to fit a narrow terminal.
+const DETAILS: [&str; 5] =
+    ["threads_per_branch", "taken_share", "threads_per_request", "static_uniform_share", "static_constant_bits_share"];
+
 /// The first of these that a profile has sorts its rows.
 const BADNESS: [(&str, &str); 4] =
     [("unmasked", "masked"), ("divergent_branches", "branches"), ("waste", "global_sectors"), ("results", "results")];
@@ -122,6 +126,10 @@ pub(crate) fn interval(part: u64, trials: u64) -> Option<[f64; 2]> {
 impl Column<'_> {
     pub fn is_count(&self) -> bool {
         matches!(self.formula, Count(_))
+    }
+
+    pub fn is_detail(&self) -> bool {
+        DETAILS.contains(&self.key)
     }
 
     pub fn value(&self, sums: &[u64]) -> Option<f64> {

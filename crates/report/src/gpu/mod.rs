@@ -4,6 +4,7 @@
 
 mod columns;
 mod json;
+mod labels;
 mod text;
 
 use std::cmp::Reverse;
@@ -52,6 +53,7 @@ pub(crate) struct Study<'a> {
     /// The sum that sorts them.
     badness: usize,
     observations: FxHashMap<NodeId, Vec<&'a Observation>>,
+    labels: FxHashMap<FunctionId, String>,
 }
 
 /// Whether a file is one of the toolkit's or the system's headers. nvcc finds its own by way of its `bin` folder.
@@ -81,6 +83,7 @@ impl<'a> Study<'a> {
         let gpu = profile.gpu()?;
         let mut observations: FxHashMap<_, Vec<_>> = FxHashMap::default();
         gpu.observations.iter().for_each(|it| observations.entry(it.node).or_default().push(it));
+        let kernels = gpu.kernels.iter().map(|kernel| kernel.function);
         let mut study = Self {
             profile,
             gpu,
@@ -91,6 +94,7 @@ impl<'a> Study<'a> {
             instructions: Vec::new(),
             badness: metric.or_else(|| columns::badness(profile)).unwrap_or(0),
             observations,
+            labels: kernels.clone().zip(labels::distinct(kernels.map(|id| profile.function_name(id)))).collect(),
         };
         let mut rows: Vec<_> = profile.nodes().filter_map(|(node, _)| study.row(node)).collect();
         rows.iter().for_each(|row| add(&mut study.total, &row.sums));
@@ -122,6 +126,11 @@ impl<'a> Study<'a> {
 
     pub fn kernel_of(&self, node: NodeId) -> FunctionId {
         self.profile.location_of(self.profile.stack(node).last().unwrap_or(node)).function
+    }
+
+    /// A short name that no other kernel has.
+    pub fn label(&self, kernel: FunctionId) -> &str {
+        self.labels.get(&kernel).map_or_else(|| self.profile.function_name(kernel), String::as_str)
     }
 
     /// The user's own line, where an instruction lies in an inlined `atomicAdd` or the like.

@@ -6,12 +6,12 @@ use std::path::Path;
 use whyslow_profile::gpu::Distribution;
 use whyslow_profile::{DEFAULT_PATH, FunctionId, NodeId};
 
-use super::{Row, Study, TIMING_HEADINGS, interval, timings};
+use super::{Column, Row, Study, TIMING_HEADINGS, interval, timings};
 use crate::source::Sources;
 use crate::summary::{WARNINGS, WIDTH, handle, overview};
 use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, shorten};
-use crate::{Options, View, names};
+use crate::{Options, View};
 
 const IN_A_SUMMARY: usize = 5;
 const WORST: usize = 10;
@@ -19,6 +19,8 @@ const NAME_WIDTH: usize = 40;
 const SOURCE_WIDTH: usize = 70;
 /// For a cell with up to this share of the fullest one's events.
 const SHADES: [(f64, &str); 4] = [(0.01, "░"), (0.1, "▒"), (0.5, "▓"), (1.0, "█")];
+/// The width that a summary's tables give to figures.
+const SUMMARY_FIGURES: usize = 60;
 const GRID_SIDE: u32 = 33;
 
 struct Screen<'a> {
@@ -87,8 +89,18 @@ impl<'a> Screen<'a> {
     }
 
     fn name(&self, function: FunctionId) -> String {
-        let name = self.study.profile.function_name(function);
-        if self.is_brief { names::fitted(name, NAME_WIDTH / 2) } else { names::fitted(name, 2 * NAME_WIDTH) }
+        let full = self.study.profile.function_name(function);
+        if self.is_brief || full.len() > 2 * NAME_WIDTH { self.study.label(function) } else { full }.to_owned()
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column<'a>> {
+        let (is_brief, mut width) = (self.is_brief, 0);
+        let columns = self.study.shown_columns().filter(move |column| !(is_brief && column.is_detail()));
+        columns.take_while(move |column| {
+            let is_first = width == 0;
+            width += 2 + column.heading.len().max(column.text(&self.study.total).len());
+            !is_brief || is_first || width <= SUMMARY_FIGURES
+        })
     }
 
     fn opening(&self, warnings: usize) -> String {
@@ -113,14 +125,13 @@ impl<'a> Screen<'a> {
     }
 
     fn table(&self, text_heading: &str) -> Table {
-        Table::new(self.study.shown_columns().map(|column| column.heading.to_owned()).collect(), text_heading)
+        Table::new(self.columns().map(|column| column.heading.to_owned()).collect(), text_heading)
     }
 
     fn cells(&self, row: &Row) -> Vec<Cell> {
         let badness = self.study.badness;
         let style = heat(row.sums[badness], self.study.total[badness]);
-        self.study
-            .shown_columns()
+        self.columns()
             .map(|column| Cell(column.text(&row.sums), if column.is_count() { PLAIN } else { style }))
             .collect()
     }
@@ -153,7 +164,7 @@ impl<'a> Screen<'a> {
         for row in rows.iter().take(limit) {
             let mut text = vec![Cell::plain(self.study.place(row.node))];
             if !self.is_brief {
-                let kernel = names::fitted(self.study.profile.function_name(row.kernel), NAME_WIDTH / 2);
+                let kernel = self.study.label(row.kernel);
                 text.extend((self.study.kernels.len() > 1).then(|| Cell(format!(" in {kernel}"), DIM)));
                 text.push(Cell(format!("  {}", self.source(row)), DIM));
             }
@@ -236,8 +247,8 @@ impl<'a> Screen<'a> {
         }
         let ticks: String = (0..GRID_SIDE).step_by(4).map(|at| format!("{:>2}      ", at * step)).collect();
         let axes = match is_matrix {
-            true => format!("Down: {}. Across: {}. ", distribution.rows, distribution.columns),
-            false => format!("Across: {}. ", distribution.rows),
+            true => format!("Down: {} in each. Across: {}. ", distribution.rows, distribution.columns),
+            false => format!("Across: {} in each. ", distribution.rows),
         };
         let key = "░▒▓█: up to 1%, 10%, 50% and all of the fullest cell.";
         grid + &paint(&format!("      {}", ticks.trim_end()), DIM, self.colour)

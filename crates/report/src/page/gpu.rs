@@ -1,5 +1,7 @@
 //! A GPU study, with its cells already worded.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use whyslow_profile::{NodeId, Profile};
 
@@ -15,6 +17,8 @@ pub(super) struct Gpu<'a> {
     columns: Vec<(&'a str, String)>,
     /// Each kernel, with its profiled launches and all its launches.
     launches: Vec<(usize, u64, u64)>,
+    /// Each kernel's short name.
+    labels: BTreeMap<usize, String>,
     /// The worst first.
     kernels: Vec<Row>,
     lines: Vec<Row>,
@@ -111,6 +115,9 @@ impl<'a> Gpu<'a> {
             superlative: study.superlative(),
             columns: study.shown_columns().map(|column| (column.heading, printable(column.meaning))).collect(),
             launches: study.gpu.kernels.iter().map(|it| (it.function.index(), it.profiled, it.launches)).collect(),
+            labels: (study.gpu.kernels.iter())
+                .map(|it| (it.function.index(), printable(study.label(it.function))))
+                .collect(),
             kernels: rows(study.kernels.iter().collect()),
             lines: rows(study.notable(&study.lines)),
             instructions: rows(study.notable(&study.instructions)),

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::profiled::assert_says;
 use crate::tools::{build_cuda, repository};
 use crate::{Folder, Run, USUAL_BUILD, command};
 
@@ -49,6 +50,13 @@ fn under_values() {
 #[test]
 fn under_faults() {
     every_example_stays_correct_and_lean("--study faults --injections 1 --timeout 2");
+}
+
+#[test]
+fn the_instances_of_a_template_are_told_apart() {
+    let summary = study("transpose", "--study memory", Some("32")).stderr;
+    // Each of 32 warps reads a column of the tile, which lies in one bank unless the tile is padded.
+    assert_says(&summary, &["64 992 transpose_tiled<0>", "0.0% 64 transpose_tiled<1>"]);
 }
 
 /// docs/gpu.md shows these figures.

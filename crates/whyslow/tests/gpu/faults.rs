@@ -112,9 +112,9 @@ fn any_injection_can_be_replayed() {
 
 #[test]
 fn output_that_differs_without_a_fault_is_set_aside_or_named() {
-    let folder = Folder::new();
+    let (folder, masked) = (Folder::new(), line_of("victim", "masked"));
     let script = |options: &str, noise: &str| {
-        let options = format!("--study faults --where line={} --injections 2 {options}", line_of("victim", "masked"));
+        let options = format!("--study faults --where opcode=not --where line={masked} --injections 2 {options}");
         let mut command = command(&folder, &options, "/bin/sh".as_ref());
         command.arg("-c").arg(format!("\"$0\" result; {noise}")).arg(build("victim"));
         command

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use crate::profiled::{Folder, source};
+use crate::profiled::{Folder, assert_says, source};
+use crate::tools::WHYSLOW;
 use crate::{Run, TOOLKIT, build, build_with, command, counts, line_of};
 
 /// What subject.cu prints when left alone.
@@ -90,7 +91,7 @@ fn counters_become_modelled_metrics() {
     assert_eq!(json!([report["totals"]["sums_seen"], report["totals"]["remainders"]]), json!([120, 120]));
     assert_eq!(report["gpu"]["distributions"]["by_remainder"]["cells"], json!([[0, 0, 40], [1, 0, 40], [2, 0, 40]]));
     assert_eq!(json!(["study", "level", "executor"].map(|key| &report["gpu"][key])), json!(["handler", "ptx", "cpu"]));
-    assert_eq!(report["metrics"]["entries"]["kind"], "modelled");
+    assert_eq!(report["metrics"]["entries"], "modelled");
 }
 
 #[test]
@@ -144,7 +145,7 @@ fn handlers_are_compiled_again_only_when_a_file_changes() {
         let mut command = command(&folder, &format!("--handler my.cu --nvcc ./nvcc {options}"), &subject);
         let run = Run::of(&folder, command.env("XDG_CACHE_HOME", folder.path("cache")));
         assert_eq!(counts(run.kernel("sums"), ["steps"]), [128 * per_thread]);
-        assert_eq!(run.report["metrics"]["steps"]["description"], "Größe");
+        assert_says(&folder.tool(WHYSLOW, "report"), &["steps: Größe."]);
         assert_eq!(fs::read(folder.path("compiled")).unwrap().len(), compilations);
     }
 }
@@ -152,7 +153,7 @@ fn handlers_are_compiled_again_only_when_a_file_changes() {
 #[test]
 fn a_printed_study_is_a_handler_file_with_the_same_counts() {
     let folder = Folder::new();
-    fs::write(folder.path("copy.cu"), folder.tool(crate::tools::WHYSLOW, "gpu --print branches")).unwrap();
+    fs::write(folder.path("copy.cu"), folder.tool(WHYSLOW, "gpu --print branches")).unwrap();
     let copy = Run::of(&folder, &mut command(&folder, "--handler copy.cu", &build("paper")));
     assert_eq!(copy.report["totals"], crate::on_paper("branches").report["totals"]);
 }

@@ -80,7 +80,7 @@ fn reports_name_the_worst_kernels_lines_and_instructions() {
             &format!("uncounted 4 {} an asynchronous copy", place("copy")),
         ],
     );
-    says("memory --by line --metric global_sectors --limit 1", &["top lines", "in scattered"]);
+    says("memory --by line --metric global_sectors --limit 1", &["top lines", "128 16.5 320 2.5 0.0%", "in staircase"]);
     says("values --annotate known_bits", &["= 0000050x", "= 00000x00, uniform", "= fffffff8, uniform"]);
     says("time", &["3.00 ms 2 1.50 ms 1.00 ms 40 8 B 512 B 75% 10 16×16 scale"]);
 }

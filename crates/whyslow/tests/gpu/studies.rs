@@ -166,7 +166,7 @@ fn random_accesses_agree_with_a_slow_twin() {
                 let sectors: BTreeSet<_> = active().map(|index| index * width / 32).collect();
                 *matrix.entry((active().count(), sectors.len())).or_insert(0) += 1;
             }
-            let row = run.line(&format!("void gather<{name}>"), line_of("gather", "gather"));
+            let row = run.line(&format!("gather<{name}>"), line_of("gather", "gather"));
             let cells: Vec<_> = matrix.iter().map(|((threads, sectors), count)| (threads, sectors, count)).collect();
             assert_eq!(row["cells"]["coalescing"], json!(cells), "{name}");
             let conflicts: u64 = warps.iter().map(|warp| extra_passes(warp, width)).sum();

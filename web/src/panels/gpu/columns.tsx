@@ -23,7 +23,7 @@ export function figures(gpu: Gpu, rows: Row[]): TableColumn<Row>[] {
 
 export function usePlaceColumns(gpu: Gpu) {
   const { profile } = usePage();
-  const name = (kernel: number) => <span title={profile.functions[kernel]!.name}>{profile.shortName(kernel)}</span>;
+  const name = (kernel: number) => <span title={profile.functions[kernel]!.name}>{gpu.labels[kernel]}</span>;
   const line: TableColumn<Place> = {
     title: "Line",
     class: "text",

@@ -32,6 +32,7 @@ export interface Gpu {
   superlative: string;
   columns: [heading: string, meaning: string][];
   launches: [kernel: number, profiled: number, all: number][];
+  labels: Record<number, string>;
   kernels: Row[];
   lines: Row[];
   instructions: Row[];

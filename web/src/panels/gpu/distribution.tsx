@@ -66,9 +66,9 @@ export function DistributionCard(props: { distribution: Distribution; scope: Sco
           </text>
         )}
         <text x={WIDTH / 2} y={HEIGHT + 26}>
-          {columns || rows}
+          {columns || rows} in each
         </text>
-        <text transform={`translate(-34 ${HEIGHT / 2}) rotate(-90)`}>{columns ? rows : "share"}</text>
+        <text transform={`translate(-34 ${HEIGHT / 2}) rotate(-90)`}>{columns ? `${rows} in each` : "share"}</text>
       </svg>
     </Card>
   );

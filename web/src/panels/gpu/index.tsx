@@ -55,7 +55,7 @@ function Study() {
   const onLine: Scope = ({ kernel, location }) =>
     kernel === line?.kernel && files[location] === files[line.location] && numbers[location] === numbers[line.location];
   const scope = line ? onLine : inKernel;
-  const scopeName = line ? profile.place(line.location) : kernel ? profile.shortName(kernel.kernel) : "All kernels";
+  const scopeName = line ? profile.place(line.location) : kernel ? gpu.labels[kernel.kernel]! : "All kernels";
   const [lines, instructions] = [gpu.lines.filter(inKernel), gpu.instructions.filter(scope)];
 
   const launches = new Map(gpu.launches.map(([id, profiled, all]) => [id, [...new Set([profiled, all])]]));
