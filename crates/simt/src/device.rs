@@ -197,8 +197,9 @@ fn check(program: &Program, launch: &Launch) -> Result<(), String> {
     let Launch { grid, block, .. } = *launch;
     let fits =
         |sizes: [u32; 3], limits: [u32; 3]| sizes.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size));
-    let (max_threads, shared) =
-        (program.signature.max_threads, program.dynamic_shared_address + u64::from(launch.shared_bytes));
+    let max_threads = program.signature.max_threads;
+    let shared =
+        program.dynamic_shared_address + u64::from(launch.shared_bytes) - u64::from(program.reserved_shared_bytes);
     Err(if !fits(grid, MAX_GRID) {
         format!("its grid is {grid:?}, but the sizes must be from 1 to {MAX_GRID:?}")
     } else if !fits(block, MAX_BLOCK) || block.iter().product::<u32>() > max_threads {

@@ -70,7 +70,7 @@ impl Runtime {
         let module = self.module_of(&symbol);
         let entry = self.device.kernel(self.modules[module.0].loaded, &symbol.name);
         let signature = self.device.signature(entry.unwrap_or_else(|| symbol.refuse_without_ptx()));
-        let signature = signature.unwrap_or_else(|error| symbol.image.refuse(&error.to_string()));
+        let signature = signature.unwrap_or_else(|error| symbol.image.refuse(&naming(error, &symbol).to_string()));
         let usual = USUAL_SHARED_BYTES.saturating_sub(signature.shared_bytes);
         let most_dynamic_shared_bytes = self.context.shared_limits.get(&host).copied().unwrap_or(usual);
         Ok(Kernel { symbol, module, signature, most_dynamic_shared_bytes })
@@ -95,7 +95,7 @@ impl Runtime {
         let launch = whyslow_gpu::Launch { module: kernel.module, kernel: name, grid, block };
         let twin = study::with(|session| session.before_launch(self, &launch)).flatten();
         let entry = self.device.kernel(self.modules[kernel.module.0].loaded, twin.as_deref().unwrap_or(name));
-        let entry = entry.unwrap_or_else(|| kernel.symbol.image.refuse(&format!("{name} has no instrumented twin")));
+        let entry = entry.unwrap_or_else(|| study::refuse(&format!("{} has no instrumented twin", readable())));
         let shared_bytes = configuration.shared_bytes as u32;
         let launch = whyslow_simt::Launch { grid, block, shared_bytes, parameters: &parameters, budget: None };
         match self.device.launch(entry, &launch) {
@@ -104,7 +104,7 @@ impl Runtime {
                 readable()
             )),
             Ok(_) => {}
-            Err(error) => self.fail(error, readable()),
+            Err(error) => self.fail(naming(error, &kernel.symbol)),
         }
         if twin.is_some() {
             study::with(|session| session.after_launch(self));
@@ -116,10 +116,9 @@ impl Runtime {
         Ok(())
     }
 
-    fn fail(&mut self, error: Error, kernel: String) {
+    fn fail(&mut self, error: Error) {
         study::print(&self.device.take_output());
-        let Error::Fault(mut fault) = error else { study::refuse(&error.to_string()) };
-        fault.kernel = kernel;
+        let Error::Fault(fault) = error else { study::refuse(&error.to_string()) };
         let code = match fault.kind {
             FaultKind::OutOfBounds => Code::ILLEGAL_ADDRESS,
             FaultKind::Misaligned => Code::MISALIGNED,
@@ -133,6 +132,16 @@ impl Runtime {
         study::report_kernel_failure(&fault.to_string());
         self.context.failure = Some((code, fault.to_string()));
     }
+}
+
+/// The executor knows a kernel only by its mangled name, or its twin's.
+fn naming(mut error: Error, symbol: &Symbol) -> Error {
+    match &mut error {
+        Error::Launch { kernel, .. } => *kernel = symbol.readable(),
+        Error::Fault(fault) => fault.kernel = symbol.readable(),
+        _ => {}
+    }
+    error
 }
 
 /// A kernel's arguments, side by side.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use whyslow_cuda::driver::{Handle, Status, function_attribute, jit_option};
 use whyslow_cuda::fatbin;
 use whyslow_gpu::ModuleId;
+use whyslow_symbols::demangled;
 
 use super::gpu::{Gpu, ask, c_name};
 use crate::abi::WARP;
@@ -107,6 +108,7 @@ impl Gpu {
             if registered.contains(name) {
                 return Err(explain_missing(name));
             } else if name.starts_with("_ZZ") {
+                let name = demangled(name);
                 study::warn(&format!("instrumented launches have a copy of their own of the static variable {name}"));
             }
         }
@@ -218,5 +220,5 @@ fn registered_variables(image: &Image) -> HashSet<String> {
 }
 
 fn explain_missing(variable: &str) -> String {
-    format!("NVIDIA's driver cannot find the variable {variable}; use `--on cpu`")
+    format!("NVIDIA's driver cannot find the variable {}; use `--on cpu`", demangled(variable))
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use whyslow_ptx::Space;
 
 use super::context::{Context, Failure};
-use super::lanes::{ALL, Isa, LANES, Lanes, Word, each, first, has, lanes_of, truth};
+use super::lanes::{ALL, HALF, Isa, LANES, Lanes, Word, each, first, lanes_of, truth};
 use super::select::{Operation, built};
 use super::{Flow, Op, Run};
 use crate::translate::ir::{Access, Action};
@@ -19,8 +19,6 @@ use crate::{Engine, FaultKind};
 pub(crate) const WINDOW_SHIFT: u32 = 56;
 pub(crate) const SHARED_WINDOW: u64 = 1 << WINDOW_SHIFT;
 pub(crate) const LOCAL_WINDOW: u64 = 2 << WINDOW_SHIFT;
-
-const HALF: usize = LANES / 2;
 
 /// A range of addresses that may be accessed.
 #[derive(Clone, Copy, Default)]
@@ -66,23 +64,25 @@ pub(super) fn access_of(op: &Op) -> &Access {
 impl Context<'_> {
     #[inline(always)]
     fn global_window(&mut self, site: Option<u32>, address: u64, intent: Intent) -> Option<Window> {
-        match site.map(|site| self.worker.windows[site as usize]) {
-            Some(window) if address.wrapping_sub(window.start) < window.bytes => Some(window),
-            _ => self.open_window(site, address, intent),
+        let Some(site) = site else { return self.open_window(address, intent) };
+        let known = &self.worker.windows[site as usize];
+        if address.wrapping_sub(known.start) >= known.bytes {
+            self.worker.windows[site as usize] = self.open_window(address, intent)?;
         }
+        // Field by field, since a copy of the padding goes through the stack.
+        let Window { start, bytes, host, watched } = self.worker.windows[site as usize];
+        Some(Window { start, bytes, host, watched })
     }
 
+    #[cold]
     #[inline(never)]
-    fn open_window(&mut self, site: Option<u32>, address: u64, intent: Intent) -> Option<Window> {
+    fn open_window(&mut self, address: u64, intent: Intent) -> Option<Window> {
         let region = self.grid.inputs.memory.region(address)?;
         if intent != Intent::Read {
             self.worker.written.insert(region.start);
         }
         let watched = self.worker.footprint.as_mut().is_some_and(|footprint| footprint.watches(region.start, intent));
-        let window =
-            Window { start: region.start, bytes: region.end - region.start, host: region.start as usize, watched };
-        site.into_iter().for_each(|site| self.worker.windows[site as usize] = window);
-        Some(window)
+        Some(Window { start: region.start, bytes: region.end - region.start, host: region.start as usize, watched })
     }
 
     #[inline(always)]
@@ -247,12 +247,10 @@ enum Shape {
 #[inline(always)]
 fn shape<I: Isa, A: Word, T>(context: &mut Context, op: &Op, mask: u32, intent: Intent) -> Option<(Window, Shape)> {
     let (access, bytes) = (access_of(op), size_of::<T>() as u64);
-    let bases = *context.read::<A>(op.sources[0]);
     let leaders = [first(mask), if mask >> HALF == 0 { first(mask) } else { first(mask >> HALF << HALF) }];
     let [low, high] = [context.read::<A>(op.sources[0])[leaders[0]], context.read::<A>(op.sources[0])[leaders[1]]];
     let address = |base: A| base.plus(A::truncate(access.offset as u64)).into();
     let misalignment = u64::from(access.alignment) - 1;
-    let is_uniform = A::equal::<I>(&bases, &each(|lane| if lane < HALF { low } else { high })) & mask == mask;
     if (address(low) | address(high)) & misalignment != 0 {
         return None;
     }
@@ -262,11 +260,13 @@ fn shape<I: Isa, A: Word, T>(context: &mut Context, op: &Op, mask: u32, intent: 
     };
     if is_local {
         let offset = address(low) & !LOCAL_WINDOW;
+        let is_uniform = I::rises(context.read(op.sources[0]), [low, high], 0, mask);
         let is_simple = is_uniform && low == high && offset + bytes <= context.frame.end.into();
         return is_simple.then_some((Window::default(), Shape::Local(offset as usize)));
     }
     let window = context.window::<A>(op, address(low), intent)?;
-    if is_uniform {
+    let bases = context.read::<A>(op.sources[0]);
+    if I::rises(bases, [low, high], 0, mask) {
         let offsets = [window.admit(address(low), bytes)?, window.admit(address(high), bytes)?];
         context.note(&window, offsets[0], bytes, intent);
         context.note(&window, offsets[1], bytes, intent);
@@ -275,9 +275,7 @@ fn shape<I: Isa, A: Word, T>(context: &mut Context, op: &Op, mask: u32, intent: 
 
     let start = |base: A, leader: usize| base.plus(A::truncate(((leader % HALF) as u64 * bytes).wrapping_neg()));
     let (low_start, high_start) = (start(low, leaders[0]), start(high, leaders[1]));
-    let expected =
-        each(|lane| if lane < HALF { low_start } else { high_start }.plus(A::truncate((lane % HALF) as u64 * bytes)));
-    if A::equal::<I>(&bases, &expected) & mask == mask
+    if I::rises(bases, [low_start, high_start], bytes, mask)
         && u64::from(access.alignment) == bytes
         && let Some(low) = window.admit(address(low_start), HALF as u64 * bytes)
         && let Some(high) = window.admit(address(high_start), HALF as u64 * bytes)
@@ -289,7 +287,9 @@ fn shape<I: Isa, A: Word, T>(context: &mut Context, op: &Op, mask: u32, intent: 
     }
 
     let last = window.bytes.checked_sub(bytes)?;
-    let offsets = each(|lane| address(if has(mask, lane) { bases[lane] } else { low }).wrapping_sub(window.start));
+    let mut filled = [low; LANES];
+    I::blend(&mut filled, bases, mask);
+    let offsets = each(|lane| address(filled[lane]).wrapping_sub(window.start));
     let faulty =
         each(|lane| truth((offsets[lane] > last) | (offsets[lane].wrapping_add(window.start) & misalignment != 0)));
     if I::nonzero(&faulty) != 0 {
@@ -303,6 +303,9 @@ fn shape<I: Isa, A: Word, T>(context: &mut Context, op: &Op, mask: u32, intent: 
 
 #[inline(never)]
 fn note_consecutive(context: &mut Context, window: &Window, starts: [u64; 2], bytes: u64, mask: u32, intent: Intent) {
+    if mask == ALL && starts[0] + HALF as u64 * bytes == starts[1] {
+        return context.note(window, starts[0], LANES as u64 * bytes, intent);
+    }
     for (start, mut lanes) in starts.into_iter().zip([mask & 0xffff, mask >> HALF]) {
         while lanes != 0 {
             let skipped = lanes.trailing_zeros();
@@ -340,7 +343,7 @@ impl<A: Word, T: Pod, R: Word + From<T>> Operation for Load<A, T, R> {
                 }
             }
         };
-        context.write(op.result, values, mask)
+        context.write::<I, _>(op.result, values, mask)
     }
 }
 
@@ -376,8 +379,8 @@ impl<A: Word, T: Pod, R: Word> Operation for Store<A, T, R> {
                 Shape::Local(offset) => {
                     let (eights, shift) = (&mut context.local[offset / 8], offset % 8 * 8);
                     let field = u64::MAX >> (64 - 8 * size_of::<T>()) << shift;
-                    let changes = each(|lane| (eights[lane] ^ registers[lane].into() << shift) & field);
-                    *eights = each(|lane| eights[lane] ^ if has(mask, lane) { changes[lane] } else { 0 });
+                    let changed = each(|lane| eights[lane] & !field | registers[lane].into() << shift & field);
+                    I::blend(eights, &changed, mask);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use whyslow_ptx::Type;
 
 use super::context::Context;
-use super::lanes::{ALL, Isa, LANES, Lanes, Word, each, first, has, lanes_of, truth};
+use super::lanes::{ALL, Isa, LANES, Lanes, Portable, Word, each, first, has, lanes_of, truth};
 use super::select::{Operation, built};
 use super::{Flow, Op, Run};
 use crate::Engine;
@@ -16,11 +16,15 @@ pub(crate) enum Collective {
     /// `bar.warp.sync`
     Meet,
     Ballot,
+    /// The bits of a ballot, counted.
+    Count,
     All,
     Any,
     Uniform,
     MatchAny,
     MatchAll,
+    /// Whether no lower lane matches.
+    IsFirst,
     Elect,
     Shuffle(Shuffle),
     /// A shuffle's second result.
@@ -88,28 +92,35 @@ impl Reduction {
     }
 
     #[inline(always)]
-    fn over(self, values: &Lanes<u32>, mask: u32) -> u32 {
+    fn over<I: Isa>(self, values: &Lanes<u32>, mask: u32) -> u32 {
         #[inline(always)]
-        fn fold(values: Lanes<u32>, mask: u32, neutral: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
-            let mut total = neutral;
-            for value in each(|lane| if has(mask, lane) { values[lane] } else { neutral }) {
+        fn fold<I: Isa>(values: &Lanes<u32>, mask: u32, neutral: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
+            let (mut values, mut masked, mut total) = (values, None, neutral);
+            if mask != ALL {
+                let masked = masked.insert([neutral; LANES]);
+                I::blend(masked, values, mask);
+                values = masked;
+            }
+            for &value in values {
                 total = combine(total, value);
             }
             total
         }
         match self {
-            Self::Add => fold(*values, mask, 0, u32::wrapping_add),
-            Self::And => fold(*values, mask, ALL, |a, b| a & b),
-            Self::Or => fold(*values, mask, 0, |a, b| a | b),
-            Self::Xor => fold(*values, mask, 0, |a, b| a ^ b),
-            Self::Least(flip) => fold(each(|lane| values[lane] ^ flip), mask, ALL, u32::min) ^ flip,
+            Self::Add => fold::<I>(values, mask, 0, u32::wrapping_add),
+            Self::And => fold::<I>(values, mask, ALL, |a, b| a & b),
+            Self::Or => fold::<I>(values, mask, 0, |a, b| a | b),
+            Self::Xor => fold::<I>(values, mask, 0, |a, b| a ^ b),
+            Self::Least(0) => fold::<I>(values, mask, ALL, u32::min),
+            Self::Least(ALL) => fold::<I>(values, mask, 0, u32::max),
+            Self::Least(flip) => fold::<I>(&each(|lane| values[lane] ^ flip), mask, ALL, u32::min) ^ flip,
         }
     }
 }
 
 /// The lanes that the active ones name as members.
 pub(super) fn members(context: &Context, op: &Op, mask: u32) -> u32 {
-    Reduction::Or.over(context.read(op.sources[0]), mask)
+    Reduction::Or.over::<Portable>(context.read(op.sources[0]), mask)
 }
 
 /// Computes each lane's result, given the lanes that are present and their first operands.
@@ -132,7 +143,7 @@ impl<E: Exchange<W>, W: Word> Operation for Cooperate<E, W> {
             None => (mask, context.read(op.sources[1])),
         };
         let results = E::results::<I>(context, op, present, values);
-        context.write(op.result, results, mask)
+        context.write::<I, _>(op.result, results, mask)
     }
 }
 
@@ -157,6 +168,25 @@ fn kind(op: &Op) -> Collective {
     if let Action::Collective { kind, .. } = op.action { kind } else { unreachable!() }
 }
 
+/// Whether one lane names all that are present. PTX then requires that they all name the same.
+#[inline(always)]
+fn is_one_group(members: &Lanes<u32>, present: u32) -> bool {
+    present & !members[first(present)] == 0
+}
+
+struct Count;
+
+impl Exchange<u32> for Count {
+    #[inline(always)]
+    fn results<I: Isa>(context: &Context, op: &Op, present: u32, values: &Lanes<u32>) -> Lanes<u32> {
+        let (members, ayes) = (context.read::<u32>(op.sources[0]), I::nonzero(values) & present);
+        if is_one_group(members, present) {
+            return [ayes.count_ones(); LANES];
+        }
+        each(|lane| (members[lane] & ayes).count_ones())
+    }
+}
+
 struct Vote;
 
 impl Exchange<u32> for Vote {
@@ -174,20 +204,49 @@ impl Exchange<u32> for Vote {
     }
 }
 
+/// The first lane of each run of equal values. Only these need be compared with the others.
+#[inline(always)]
+fn heads<I: Isa, W: Word>(values: &Lanes<W>, present: u32) -> u32 {
+    present & !(W::equal::<I>(values, &each(|lane| values[lane.saturating_sub(1)])) & present << 1)
+}
+
+struct IsFirst;
+
+impl<W: Word> Exchange<W> for IsFirst {
+    #[inline(always)]
+    fn results<I: Isa>(context: &Context, op: &Op, present: u32, values: &Lanes<W>) -> Lanes<u32> {
+        if !is_one_group(context.read(op.sources[0]), present) {
+            let peers = <Match as Exchange<W>>::results::<I>(context, op, present, values);
+            return each(|lane| truth(peers[lane] & !(ALL << lane) == 0));
+        }
+        let mut firsts = heads::<I, W>(values, present);
+        let mut greatest = values[first(firsts)];
+        for head in lanes_of(firsts & (firsts - 1)) {
+            // Addresses mostly rise from lane to lane, and then each is new.
+            if values[head] > greatest {
+                greatest = values[head];
+            } else if has(firsts, head) {
+                let equal = W::equal::<I>(values, &[values[head]; LANES]) & firsts;
+                firsts &= !(equal & (equal - 1));
+            }
+        }
+        I::expand(firsts)
+    }
+}
+
 struct Match;
 
 impl<W: Word> Exchange<W> for Match {
     #[inline(always)]
     fn results<I: Isa>(context: &Context, op: &Op, present: u32, values: &Lanes<W>) -> Lanes<u32> {
-        // Only the first lane of each run of equal values need be compared with the others.
-        let continuing = W::equal::<I>(values, &each(|lane| values[lane.saturating_sub(1)])) & present << 1;
         let mut peers = [0; LANES];
-        for head in lanes_of(present & !continuing) {
+        for head in lanes_of(heads::<I, W>(values, present)) {
             let equal = W::equal::<I>(values, &[values[head]; LANES]);
-            peers = each(|lane| if has(equal, lane) { equal } else { peers[lane] });
+            let are_equal = I::expand(equal);
+            peers = each(|lane| peers[lane] | equal & are_equal[lane]);
         }
         let members = context.read::<u32>(op.sources[0]);
-        if kind(op) == Collective::MatchAny {
+        if kind(op) != Collective::MatchAll {
             return each(|lane| peers[lane] & members[lane] & present);
         }
         each(|lane| members[lane] & truth(members[lane] & present & !peers[lane] == 0))
@@ -211,7 +270,8 @@ impl Exchange<u32> for Move {
             return each(|lane| truth(sources[lane] < LANES as u32));
         }
         // What an absent lane gives is undefined. Zero repeats.
-        let offered = each(|lane| values[lane] & truth(has(present, lane)));
+        let are_present = I::expand(present);
+        let offered = each(|lane| values[lane] & are_present[lane]);
         I::permute(&offered, &each(|lane| if sources[lane] < LANES as u32 { sources[lane] } else { lane as u32 }))
     }
 }
@@ -223,14 +283,14 @@ impl Exchange<u32> for Reduce {
     fn results<I: Isa>(context: &Context, op: &Op, present: u32, values: &Lanes<u32>) -> Lanes<u32> {
         let Collective::Reduce(reduction) = kind(op) else { unreachable!() };
         let members = context.read::<u32>(op.sources[0]);
+        if is_one_group(members, present) {
+            return [reduction.over::<I>(values, present); LANES];
+        }
         let (mut results, mut remaining) = ([0; LANES], present);
         while remaining != 0 {
             let group = members[first(remaining)];
-            let (total, same) = (reduction.over(values, group & present), I::equal_32(members, &[group; LANES]));
-            if remaining == present && present & !same == 0 {
-                return [total; LANES];
-            }
-            results = each(|lane| if has(same, lane) { total } else { results[lane] });
+            let (total, same) = (reduction.over::<I>(values, group & present), I::equal_32(members, &[group; LANES]));
+            I::blend(&mut results, &[total; LANES], same);
             remaining &= !same;
         }
         results
@@ -240,6 +300,9 @@ impl Exchange<u32> for Reduce {
 pub(super) fn select(kind: Collective, wide: bool, engine: Engine) -> Run {
     match kind {
         Collective::Meet => built::<Meet>(engine),
+        Collective::Count => built::<Cooperate<Count, u32>>(engine),
+        Collective::IsFirst if wide => built::<Cooperate<IsFirst, u64>>(engine),
+        Collective::IsFirst => built::<Cooperate<IsFirst, u32>>(engine),
         Collective::MatchAny | Collective::MatchAll if wide => built::<Cooperate<Match, u64>>(engine),
         Collective::MatchAny | Collective::MatchAll => built::<Cooperate<Match, u32>>(engine),
         Collective::Shuffle(_) | Collective::InRange(_) => built::<Cooperate<Move, u32>>(engine),

@@ -1,5 +1,6 @@
 //! What an operation can reach: its warp's registers, its block's memory, and the launch.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -8,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::access::Window;
 use super::footprint::Footprint;
-use super::lanes::{ALL, LANES, Lanes, Row, each, has};
+use super::lanes::{ALL, Isa, LANES, Lanes, Portable, Row, each};
 use super::{Flow, Op, Program, Stop};
 use crate::memory::{Memory, Ranges};
 use crate::translate::ir::Constant;
@@ -107,7 +108,7 @@ impl Inputs<'_> {
 
     pub fn shared_bytes(&self) -> u64 {
         match self.launch.shared_bytes {
-            0 => self.program.signature.shared_bytes.into(),
+            0 => (self.program.signature.shared_bytes + self.program.reserved_shared_bytes).into(),
             dynamic => self.program.dynamic_shared_address + u64::from(dynamic),
         }
     }
@@ -189,13 +190,16 @@ impl Context<'_> {
     }
 
     #[inline(always)]
-    pub fn write<T: Pod>(&mut self, slot: Slot, values: Lanes<T>, mask: u32) -> Flow {
-        let register = self.register(slot);
-        if mask == ALL {
-            *register = values;
-        } else {
-            let old = *register;
-            *register = each(|lane| if has(mask, lane) { values[lane] } else { old[lane] });
+    pub fn write<I: Isa, T: Pod>(&mut self, slot: Slot, values: Lanes<T>, mask: u32) -> Flow {
+        let (register, mut aside) = (self.register(slot), MaybeUninit::uninit());
+        // One place to store to lets the compiler keep `values` in the host's registers.
+        let place = if mask == ALL { &raw mut *register } else { aside.as_mut_ptr() };
+        // SAFETY: both places are valid, and `aside` is read only if it has just been written.
+        unsafe {
+            place.write(values);
+            if mask != ALL {
+                I::blend(register, aside.assume_init_ref(), mask);
+            }
         }
         Flow::Next
     }
@@ -217,9 +221,9 @@ impl Context<'_> {
 
     pub fn set_all(&mut self, slot: Slot, values: &Lanes<u64>, mask: u32) {
         if slot.is_wide() {
-            self.write(slot, *values, mask);
+            self.write::<Portable, _>(slot, *values, mask);
         } else {
-            self.write(slot, each(|lane| values[lane] as u32), mask);
+            self.write::<Portable, _>(slot, each(|lane| values[lane] as u32), mask);
         }
     }
 

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 pub(crate) const LANES: usize = 32;
+pub(crate) const HALF: usize = LANES / 2;
 pub(crate) const ALL: u32 = u32::MAX;
 
 pub(crate) type Lanes<T> = [T; LANES];
@@ -48,7 +49,7 @@ pub(crate) fn truth(holds: bool) -> u32 {
 }
 
 /// An instruction set of the host. Only `select` names one, after checking that the host has it.
-pub(crate) trait Isa {
+pub(crate) trait Isa: Sized {
     #[inline(always)]
     fn equal_32(a: &Lanes<u32>, b: &Lanes<u32>) -> u32 {
         (0..LANES).fold(0, |mask, lane| mask | u32::from(a[lane] == b[lane]) << lane)
@@ -62,6 +63,25 @@ pub(crate) trait Isa {
     #[inline(always)]
     fn nonzero(lanes: &Lanes<u32>) -> u32 {
         !Self::equal_32(lanes, &[0; LANES])
+    }
+
+    /// The predicate that holds in the lanes of a mask.
+    #[inline(always)]
+    fn expand(mask: u32) -> Lanes<u32> {
+        each(|lane| truth(has(mask, lane)))
+    }
+
+    /// Overwrites the lanes of a mask. Never inlined: it would slow and swell each operation's code for full warps.
+    #[inline(never)]
+    fn blend<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
+        lanes_of(mask).for_each(|lane| old[lane] = new[lane]);
+    }
+
+    /// Whether the lanes of a mask rise by `step` from the start of their half of the warp.
+    #[inline(always)]
+    fn rises<W: Word>(values: &Lanes<W>, starts: [W; 2], step: u64, mask: u32) -> bool {
+        let expected = each(|lane| starts[lane / HALF].plus(W::truncate((lane % HALF) as u64 * step)));
+        W::equal::<Self>(values, &expected) & mask == mask
     }
 
     #[inline(always)]
@@ -79,7 +99,9 @@ pub(crate) mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{Isa, Lanes};
+    use bytemuck::Pod;
+
+    use super::{ALL, HALF, Isa, Lanes, Word, each};
 
     /// Compares vector by vector, and joins the masks.
     macro_rules! equal {
@@ -105,7 +127,73 @@ pub(crate) mod x86 {
 
     impl Isa for Avx2 {
         equal!(equal_32, u32, [__m256i; 4], |a, b| _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpeq_epi32(a, b))));
-        equal!(equal_64, u64, [__m256i; 8], |a, b| _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(a, b))));
+        equal!(equal_64, u64, [[__m256i; 2]; 4], |a, b| {
+            let (low, high) = (_mm256_cmpeq_epi64(a[0], b[0]), _mm256_cmpeq_epi64(a[1], b[1]));
+            _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_permute4x64_epi64::<0xd8>(_mm256_packs_epi32(low, high))))
+        });
+
+        #[inline(always)]
+        fn expand(mask: u32) -> Lanes<u32> {
+            let part = Self::selector::<u32>;
+            // SAFETY: both arrays are plain bits of one size.
+            unsafe { transmute([part(mask, 0), part(mask, 1), part(mask, 2), part(mask, 3)]) }
+        }
+
+        #[inline(always)]
+        fn blend<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
+            #[inline(never)]
+            #[target_feature(enable = "avx2")]
+            fn apart<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
+                for part in 0..size_of::<T>() {
+                    let (kept, taken) = (Avx2::part(old, part), Avx2::part(new, part));
+                    let blended = _mm256_blendv_epi8(kept, taken, Avx2::selector::<T>(mask, part));
+                    // SAFETY: the array has as many vectors as a lane has bytes.
+                    unsafe { old.as_mut_ptr().cast::<__m256i>().add(part).write_unaligned(blended) };
+                }
+            }
+            // SAFETY: the host has this instruction set.
+            unsafe { apart(old, new, mask) }
+        }
+
+        #[inline(always)]
+        fn rises<W: Word>(values: &Lanes<W>, starts: [W; 2], step: u64, mask: u32) -> bool {
+            let ramp = each(|lane| W::truncate((lane % HALF) as u64 * step));
+            // SAFETY: the host has this instruction set.
+            unsafe {
+                let (mut in_any, mut in_active) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+                for part in 0..size_of::<W>() {
+                    let start: u64 = starts[2 * part / size_of::<W>()].into();
+                    let distance = match size_of::<W>() {
+                        4 => _mm256_sub_epi32(Self::part(values, part), _mm256_set1_epi32(start as i32)),
+                        _ => _mm256_sub_epi64(Self::part(values, part), _mm256_set1_epi64x(start as i64)),
+                    };
+                    let error = _mm256_xor_si256(distance, Self::part(&ramp, part));
+                    in_any = _mm256_or_si256(in_any, error);
+                    in_active = _mm256_or_si256(in_active, _mm256_and_si256(error, Self::selector::<W>(mask, part)));
+                }
+                _mm256_testz_si256(in_any, in_any) != 0 || mask != ALL && _mm256_testz_si256(in_active, in_active) != 0
+            }
+        }
+    }
+
+    impl Avx2 {
+        /// One of the vectors of a register, which has as many as a lane has bytes.
+        #[inline(always)]
+        fn part<T: Pod>(lanes: &Lanes<T>, part: usize) -> __m256i {
+            // SAFETY: both are plain bits of one size.
+            unsafe { transmute(bytemuck::cast_slice::<T, [u8; 32]>(lanes)[part]) }
+        }
+
+        /// Ones in those lanes of that vector that the mask has.
+        #[inline(always)]
+        fn selector<T>(mask: u32, part: usize) -> __m256i {
+            let bit = |word: usize| 1 << ((8 * part + word) * 4 / size_of::<T>());
+            // SAFETY: the host has this instruction set.
+            unsafe {
+                let bits = _mm256_setr_epi32(bit(0), bit(1), bit(2), bit(3), bit(4), bit(5), bit(6), bit(7));
+                _mm256_cmpeq_epi32(_mm256_and_si256(_mm256_set1_epi32(mask as i32), bits), bits)
+            }
+        }
     }
 
     pub(crate) struct Avx512;
@@ -113,6 +201,11 @@ pub(crate) mod x86 {
     impl Isa for Avx512 {
         equal!(equal_32, u32, [__m512i; 2], |a, b| _mm512_cmpeq_epi32_mask(a, b));
         equal!(equal_64, u64, [__m512i; 4], |a, b| _mm512_cmpeq_epi64_mask(a, b));
+
+        #[inline(always)]
+        fn blend<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
+            Avx2::blend(old, new, mask);
+        }
 
         #[inline(always)]
         fn permute(values: &Lanes<u32>, sources: &Lanes<u32>) -> Lanes<u32> {

@@ -36,6 +36,7 @@ pub(crate) struct Program {
     pub signature: Signature,
     pub required_block: Option<[u32; 3]>,
     pub dynamic_shared_address: u64,
+    pub reserved_shared_bytes: u32,
     pub uses_heap: bool,
     pub code: Vec<Code>,
     /// The kernel first.

@@ -38,7 +38,7 @@ struct ActiveMask;
 impl Operation for ActiveMask {
     #[inline(always)]
     fn run<I: Isa>(context: &mut Context, op: &Op, mask: u32) -> Flow {
-        context.write(op.result, [mask; LANES], mask)
+        context.write::<I, _>(op.result, [mask; LANES], mask)
     }
 }
 
@@ -58,9 +58,9 @@ impl Operation for Read {
             }
             Special::ActiveMask => [mask; LANES],
             Special::Frame => [context.frame.start; LANES],
-            Special::Clock => return context.write(op.result, [context.executed; LANES], mask),
+            Special::Clock => return context.write::<I, _>(op.result, [context.executed; LANES], mask),
         };
-        context.write(op.result, values, mask)
+        context.write::<I, _>(op.result, values, mask)
     }
 }
 

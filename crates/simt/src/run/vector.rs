@@ -23,7 +23,7 @@ macro_rules! map {
                     $(let $source = $source[lane];)*
                     $result
                 });
-                context.write(op.result, results, mask)
+                context.write::<I, _>(op.result, results, mask)
             }
         }
         built::<Map>($engine)

@@ -388,7 +388,7 @@ impl Paths {
     pub fn pass_barrier(&mut self, context: &mut Context, result: u32) {
         while let Some(path) = self.at_barrier.pop() {
             let code = &context.grid.inputs.program.code[path.code as usize];
-            code.results.iter().for_each(|&slot| _ = context.write(slot, [result; LANES], path.mask));
+            code.results.iter().for_each(|&slot| context.set_all(slot, &[result.into(); LANES], path.mask));
             self.wake(Path::entering(code.targets[0], path.mask, path.join));
         }
     }

@@ -51,11 +51,9 @@ pub(super) fn find(form: &Form) -> Option<Pure> {
             let holds = comparison(name)?;
             pure(Pred, &[ty; 2], move |[a, b, ..]| holds(Some(n(a).cmp(&n(b)))).into())
         }
-        // Not PTX: the two results of extended-precision arithmetic. The third source is the carry or borrow.
+        // Not PTX: the two results of extended-precision arithmetic. The third source is the carry.
         ("carrying", ["add"]) => pure(ty, &[ty, ty, U32], |[a, b, c, _]| a.wrapping_add(b).wrapping_add(c)),
-        ("carrying", ["sub"]) => pure(ty, &[ty, ty, U32], |[a, b, c, _]| a.wrapping_sub(b).wrapping_sub(c)),
         ("carry", ["add"]) => pure(U32, &[ty, ty, U32], move |[a, b, c, _]| ((n(a) + n(b) + n(c)) >> bits) as u64),
-        ("carry", ["sub"]) => pure(U32, &[ty, ty, U32], move |[a, b, c, _]| (n(a) < n(b) + n(c)).into()),
         _ => None,
     }
 }

@@ -156,10 +156,15 @@ impl Builder<'_, '_> {
             let half = if instruction.has("hi") { "hi" } else { "lo" };
             values = vec![self.compute(&format!("mul.{half}.{}", ty.name()), &[a, b])?, c];
         }
-        let [a, b] = values[..] else { return Err(MALFORMED.into()) };
-        let operation = if instruction.opcode.starts_with("sub") { "sub" } else { "add" };
-        let form = format!("{operation}.u{}", ty.bytes() * 8);
-        let carry = if instruction.opcode.ends_with('c') { Value::Register(self.carry) } else { narrow(0) };
+        let [a, mut b] = values[..] else { return Err(MALFORMED.into()) };
+        // A subtraction adds the complement, so its flag means "no borrow". nvcc's 128-bit division reads it with `addc`.
+        let (subtracts, bits) = (instruction.opcode.starts_with("sub"), ty.bytes() * 8);
+        if subtracts {
+            b = self.compute(&format!("not.b{bits}"), &[b])?;
+        }
+        let form = format!("add.u{bits}");
+        let carry =
+            if instruction.opcode.ends_with('c') { Value::Register(self.carry) } else { narrow(subtracts.into()) };
         let sum = self.compute(&format!("carrying.{form}"), &[a, b, carry])?;
         if instruction.has("cc") {
             let carry = self.compute(&format!("carry.{form}"), &[a, b, carry])?;

@@ -8,6 +8,7 @@ mod compute;
 mod copies;
 mod encode;
 mod flow;
+mod fuse;
 pub(crate) mod ir;
 mod operands;
 mod optimise;
@@ -24,6 +25,9 @@ use crate::run::Program;
 use crate::scalar::Pure;
 use crate::{Engine, MAX_PARAMETER_BYTES, MAX_SHARED_BYTES, MAX_THREADS, Signature};
 
+/// The scratch that cooperative groups expect for tiles of several warps. It does not count as the kernel's.
+const RESERVED_SHARED_BYTES: u32 = 288;
+
 /// Why an instruction cannot be translated.
 type Refusal = String;
 
@@ -35,12 +39,24 @@ struct Unit<'m> {
     origins: Vec<Origin>,
     shared_addresses: FxHashMap<*const Variable, u64>,
     shared_bytes: u64,
+    reserved_shared: Option<u64>,
     dynamic_alignment: u64,
     /// The items of the functions that need code of their own, the kernel first.
     functions: Vec<usize>,
     sizes: FxHashMap<usize, usize>,
     calls_indirectly: bool,
     uses_heap: bool,
+}
+
+impl Unit<'_> {
+    /// Only kernels that ask get this memory, so that the others' overruns do not land in it.
+    fn reserved_shared_address(&mut self) -> u64 {
+        *self.reserved_shared.get_or_insert_with(|| {
+            let start = self.shared_bytes.next_multiple_of(8);
+            self.shared_bytes = start + u64::from(RESERVED_SHARED_BYTES);
+            start
+        })
+    }
 }
 
 pub(crate) fn translate(module: &Loaded, item: usize, kernel: &Function, engine: Engine) -> Result<Program, String> {
@@ -51,6 +67,7 @@ pub(crate) fn translate(module: &Loaded, item: usize, kernel: &Function, engine:
         origins: Vec::new(),
         shared_addresses: FxHashMap::default(),
         shared_bytes: 0,
+        reserved_shared: None,
         dynamic_alignment: 16,
         functions: vec![item],
         sizes: FxHashMap::default(),
@@ -78,9 +95,10 @@ pub(crate) fn translate(module: &Loaded, item: usize, kernel: &Function, engine:
         Some([(); 3].map(|()| sizes.next().and_then(|size| size.parse().ok()).unwrap_or(1u32)))
     };
     let bound = extent("maxntid").or(extent("reqntid")).map(|sizes| sizes.into_iter().fold(1, u32::saturating_mul));
+    let reserved_shared_bytes = unit.reserved_shared.map_or(0, |_| RESERVED_SHARED_BYTES);
     let signature = Signature {
         parameters: unit.parameters.clone(),
-        shared_bytes: unit.shared_bytes as u32,
+        shared_bytes: unit.shared_bytes as u32 - reserved_shared_bytes,
         local_bytes: bodies[0].frame_bytes,
         max_threads: bound.unwrap_or(MAX_THREADS).min(MAX_THREADS),
     };
@@ -89,6 +107,7 @@ pub(crate) fn translate(module: &Loaded, item: usize, kernel: &Function, engine:
         signature,
         required_block: extent("reqntid"),
         dynamic_shared_address: unit.shared_bytes.next_multiple_of(unit.dynamic_alignment),
+        reserved_shared_bytes,
         uses_heap: unit.uses_heap,
         origins: unit.origins,
         ..Program::default()

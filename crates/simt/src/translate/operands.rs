@@ -88,6 +88,7 @@ impl Builder<'_, '_> {
             "total_smem_size" | "aggr_smem_size" => return constant(Constant::TotalSharedBytes),
             "smid" | "gridid" | "cluster_ctaid" | "cluster_ctarank" | "is_explicit_cluster" => return Some(narrow(0)),
             "nsmid" | "cluster_nctaid" | "cluster_nctarank" => return Some(narrow(1)),
+            "reserved_smem_offset_1" => return Some(narrow(self.unit.reserved_shared_address())),
             "nwarpid" => return Some(narrow(64)),
             "envreg1" => return constant(Constant::Workspace { shift: 32 }),
             "envreg2" => return constant(Constant::Workspace { shift: 0 }),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow;
+use super::fuse::fuse;
 use super::ir::{Action, Block, Body, Register, Step, Transfer, Value};
 use crate::run::Special;
 use crate::scalar::Pure;
@@ -14,8 +15,11 @@ use crate::scalar::Pure;
 const ROUNDS: usize = 3;
 
 pub(super) fn optimise(body: &mut Body) {
-    for _ in 0..ROUNDS {
+    for round in 1..=ROUNDS {
         flow::merge_blocks(body);
+        if round == ROUNDS {
+            fuse(body);
+        }
         let mut facts = Facts::new(body);
         body.blocks.iter_mut().for_each(|block| facts.simplify(block));
         flow::order_blocks(body);
@@ -185,7 +189,8 @@ fn remove_unused(body: &mut Body) {
         while let Some(mut step) = block.steps.pop() {
             // A poll does not count as a use of the atomic before it.
             if let (Action::Poll, Some(Step { action: Action::Atomic(..), .. })) = (&step.action, block.steps.last())
-                && step.sources[0].register().is_some_and(|value| reads[value.number as usize] == 1)
+                && let Some(value) = step.sources[0].register()
+                && (reads[value.number as usize] == 1 || overwritten.contains(&value))
             {
                 step.reads().for_each(|read| reads[read.number as usize] -= 1);
                 continue;

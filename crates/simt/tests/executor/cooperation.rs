@@ -1,5 +1,7 @@
 //! Shuffles, votes, matches, reductions, barriers and locks.
 
+use std::collections::BTreeSet;
+
 use crate::{ALL, Case, lanes, lanes_where};
 
 /// Runs `instructions` on `%r1` in the lanes of `%r2`, which are `members`. Returns each lane's `%r0`.
@@ -74,6 +76,30 @@ fn votes_matches_and_reductions_cover_their_members() {
         for (instructions, expected) in cases {
             let results = among(members, &values, instructions);
             lanes(members).for_each(|lane| assert_eq!(results[lane as usize], expected(of(lane)), "{instructions}"));
+        }
+    }
+}
+
+#[test]
+fn distinct_values_are_counted_in_one_group_or_two() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for round in 0..90 {
+        let (members, low) =
+            (if round % 2 == 0 { ALL } else { random.u32(1..) }, [ALL, 0xffff, 0x5555_5555][round % 3]);
+        let mut values = [(); 32].map(|()| random.u32(..=round as u32 / 2));
+        values[..round % 33].sort_unstable();
+        let group = |lane: u32| members & if low >> lane & 1 != 0 { low } else { !low };
+        let distinct = |lane| BTreeSet::from_iter(lanes(group(lane)).map(|lane| values[lane as usize])).len() as u32;
+        for matching in ["b32 %r10, %r1", "b64 %r10, %d0"] {
+            let instructions = format!(
+                "and.b32 %r4, %lanemask_eq, {low}; setp.ne.u32 %p2, %r4, 0; selp.b32 %r5, {low}, {}, %p2;
+                and.b32 %r6, %r5, %r2; mov.b64 %d0, {{7, %r1}}; match.any.sync.{matching}, %r6;
+                and.b32 %r11, %lanemask_lt, %r10; setp.eq.u32 %p1, %r11, 0;
+                vote.sync.ballot.b32 %r12, %p1, %r6; popc.b32 %r0, %r12;",
+                !low
+            );
+            let results = among(members, &values, &instructions);
+            lanes(members).for_each(|lane| assert_eq!(results[lane as usize], distinct(lane), "{instructions}"));
         }
     }
 }

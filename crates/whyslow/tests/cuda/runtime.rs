@@ -6,13 +6,16 @@ use crate::tools::{build_cuda, repository, text_of};
 use crate::{build, launches, library, on_cpu, one_add};
 
 #[test]
-fn every_example_verifies_its_result() {
+fn every_example_verifies_its_result_with_either_runtime() {
     let sources = repository().join("examples/gpu").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let sources: Vec<_> = sources.filter(|path| path.extension().is_some_and(|extension| extension == "cu")).collect();
     assert!(sources.len() >= 10);
     for source in sources {
-        let program = build_cuda(source.to_str().unwrap(), &["-arch=sm_90", "-lineinfo"]);
-        assert!(on_cpu(program, &[]).correct().instructions() > 0);
+        // Leaving the machine code out of the second shortens its build.
+        let builds = [&["-arch=sm_90", "-lineinfo"][..], &["-arch=compute_90", "-lineinfo", "-cudart", "shared"]];
+        let [linked_in, shared] =
+            builds.map(|options| on_cpu(build_cuda(source.to_str().unwrap(), options), &[]).correct().instructions());
+        assert!(linked_in > 0 && linked_in == shared, "{source:?}: {linked_in} and {shared}");
     }
 }
 

@@ -11,7 +11,8 @@ __global__ void print() { printf(FORMATS); }
 
 __global__ void allocate(size_t bytes, int *succeeded) {
     char *memory = (char *)malloc(bytes);
-    *succeeded = memory && (memory[bytes - 1] = 1);
+    if (memory) memory[bytes - 1] = 1;
+    *succeeded = memory != nullptr;
     free(memory);
 }
 
