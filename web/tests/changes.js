@@ -26,6 +26,17 @@ await checks({
     assert.match(await (await view.frame(0.7, 2)).tip(), /^gone/);
   },
 
+  async "a frame links to its function, on the side that has it"(view) {
+    await view.open(url);
+    await (await view.frame(0.2, 2)).click();
+    await view.click(".status a:text-is('Callers and callees')");
+    assert.match(await view.text(".neighbourhood"), /^sort.part.0 .*Self 25.0% · 200/);
+    await view.open(url);
+    await (await view.frame(0.8, 2)).click();
+    await view.press("f");
+    assert.match(await view.text(".neighbourhood"), /^gone .*Self 30.0% · 300/);
+  },
+
   async "each side can be read alone, and switching keeps the function"(view) {
     await view.open(url);
     await view.click("td a:text-is('sort')");

@@ -1,5 +1,6 @@
 // main 50 -> walk 100 -> walk 400 -> square (inlined) 300, and main -> memcpy 150.
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { checks, json, pageOf } from "./browser.js";
 
 const url = pageOf("export");
@@ -89,6 +90,19 @@ await checks({
     assert.equal(await view.text(STATUS), "main 100.0% · 1.00k cycles");
     await view.press("ArrowDown", "s");
     assert.match(await view.text(".chips"), /^Hottest tree.c:3 50.0%/);
+  },
+
+  async "a search marks frames too thin to draw"(view) {
+    writeFileSync(`${process.env.FOLDER}/thin`, "main;wide 1000000\nmain;thin;needle 1\nmain;wide;straw 1\n");
+    const thin = pageOf("export", "thin");
+    for (const [state, row, isMarked] of [
+      ["search=needle", 2, true],
+      ["search=straw", 2, false],
+      ["search=thin&invert=1", 1, true],
+    ]) {
+      await view.open(thin, `tab=flame&${state}`);
+      assert.equal((await (await view.frame(0.9995, row)).colour())[3] === 255, isMarked, state);
+    }
   },
 
   async "source and assembly are tied together"(view) {

@@ -77,6 +77,8 @@ await checks({
     await view.open(pageOf("export", "tracks"), "tab=timeline");
     assert.deepEqual(await view.texts(".labels > *"), ["refills 600 in all", "queue 5 on average"]);
     assert.equal(await view.page.locator(".plot canvas").count(), 2);
+    assert.equal(await view.page.locator(".flame").count(), 0);
+    assert.deepEqual(await view.texts("nav a"), ["Verdict", "Timeline", "Details"]);
     await view.open(nodes, "tab=timeline&range=1-3");
     assert.deepEqual(await view.texts(".labels > div"), ["refills 300 in all", "queue 6 on average"]);
   },

@@ -7,7 +7,7 @@ use whyslow_profile::{LocationId, MetricKind, NodeId, Profile, StringId, Unit};
 
 use crate::columns::{Column, apportion};
 use crate::error::{Cause, Fault, excerpt};
-use crate::lines::{Line, each_line, fixed_point};
+use crate::lines::{Line, each_line, fixed_point, words};
 use crate::single_line;
 use crate::tree::{Tree, UNKNOWN};
 
@@ -26,16 +26,27 @@ pub enum Counts {
 pub fn counts(lines: &[&[u8]], cut_line: Option<&[u8]>) -> Option<Counts> {
     let lines: Vec<_> = lines.iter().filter(|line| !line.starts_with(b"#")).collect();
     let stacks: Vec<_> = lines.iter().filter_map(|line| split_count(line)).map(|(stack, _)| stack).collect();
-    let has_calls = stacks.iter().any(|stack| stack.contains(&b';'));
+    let has_calls = stacks.iter().any(|stack| stack.contains(&b';') && !is_number(stack));
     if has_calls && stacks.len() > 1 && stacks.iter().all(|stack| split_count(stack).is_some()) {
         return Some(Counts::Two);
     }
     // A stray line does not make the file foreign: it gets an error of its own.
     let is_folded = match lines.len() {
         0 => cut_line.is_some_and(|line| line.contains(&b';')),
-        all => stacks.len() == all || (has_calls && 2 * stacks.len() >= all),
+        all if has_calls => 2 * stacks.len() >= all,
+        all => stacks.len() == all && 2 * stacks.iter().filter(|name| is_function(name)).count() >= all,
     };
     is_folded.then_some(Counts::One)
+}
+
+/// Whether a name is more likely a function's than a sentence's or a table's start. It may have spaces among arguments.
+fn is_function(name: &[u8]) -> bool {
+    let mut before_arguments = words(name.split(|byte| b"(<[".contains(byte)).next().unwrap_or(name));
+    before_arguments.next().is_none_or(|word| !is_number(word)) && before_arguments.next().is_none()
+}
+
+fn is_number(word: &[u8]) -> bool {
+    word.iter().all(|byte| byte.is_ascii_digit() || b" \t.,;:|-".contains(byte))
 }
 
 /// What is before a line's last word, and that word in millionths.
@@ -58,6 +69,7 @@ struct Reader {
     locations: FxHashMap<Box<[u8]>, LocationId>,
     /// Lines are mostly sorted, so each begins as the last did. This has that one, and the end and node of its frames.
     previous: (Vec<u8>, Vec<(usize, NodeId)>),
+    has_calls: bool,
 }
 
 pub fn read(text: impl Read, counts: Counts) -> Result<Profile, Fault> {
@@ -71,7 +83,8 @@ pub fn read(text: impl Read, counts: Counts) -> Result<Profile, Fault> {
     }
     let column = |name| Column::new(name, "", MetricKind::Measured, Unit::Count);
     let sums = names.iter().map(|name| Sums { whole: column(name), fractions: column(name) }).collect();
-    let mut reader = Reader { tree, sums, locations: FxHashMap::default(), previous: Default::default() };
+    let mut reader =
+        Reader { tree, sums, locations: FxHashMap::default(), previous: Default::default(), has_calls: false };
     let (_, end) = each_line(text, |line| reader.line(&line))?;
     reader.finish().map_err(|cause| cause.at(end))
 }
@@ -114,12 +127,18 @@ impl Reader {
             frames.push((end, node));
             start = end + 1;
             if start >= stack.len() {
+                self.has_calls |= frames.len() > 1;
                 return Ok(node);
             }
         }
     }
 
     fn finish(mut self) -> Result<Profile, Cause> {
+        if !self.has_calls {
+            let warning =
+                "no line has a `;`, so this may not be folded stacks; each was taken for a function and its count";
+            self.tree.run.warnings.push(warning.to_owned());
+        }
         let mut columns = Vec::new();
         for Sums { mut whole, mut fractions } in self.sums {
             if !fractions.costs.is_empty() {

@@ -148,6 +148,12 @@ pub fn write_perfetto(profile: &Profile, metric: usize, out: &mut dyn Write) -> 
     layout.tracks.iter().zip(uuids).try_for_each(|(track, uuid)| writer.track(uuid, track))
 }
 
+/// Whether a file begins as [`write_perfetto`]'s do, with the packet of the process.
+pub(crate) fn is_export(mut head: &[u8]) -> bool {
+    let first = head.split_off_first().and_then(|_| Packet::decode_length_delimited(head).ok());
+    first.and_then(|packet| packet.track_descriptor?.process).is_some()
+}
+
 impl Writer<'_> {
     fn packet(&mut self, packet: Packet) -> io::Result<()> {
         self.buffer.clear();

@@ -6,15 +6,26 @@ use std::io::Read;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::error::excerpt;
-use crate::{callgrind, folded, perf, pprof};
+use crate::{callgrind, folded, perf, perfetto, pprof};
 
 /// How much of a file is looked at.
 pub const HEAD_BYTES: u64 = 64 << 10;
 pub const GZIP: &[u8] = b"\x1f\x8b";
 
 const UNPACK: &str = "it is compressed or an archive, so unpack it first";
+const EXPORTED: &str =
+    "it is for a browser or a viewer in one, so open it there, or name the profile that it was made from";
+const TRACE: &str = "it is a simulator's trace, so make a profile of it with `whyslow trace --elf PROGRAM`";
+/// What the logs of TracerV, Rocket, CVA6, Ibex, Spike and gem5 have in them, and a waveform.
+const TRACE_MARKS: [&str; 8] =
+    [" I0: ", "Start label: ", " pc=[", "DASM(", "Cycle\tPC\t", "core   0: ", ": system.cpu", "$timescale"];
 /// Files that get mistaken for profiles.
-const STRANGERS: [(&[u8], &str); 8] = [
+const STRANGERS: [(&[u8], &str); 13] = [
+    (b"<!doctype html>", EXPORTED),
+    (b"<?xml", EXPORTED),
+    (b"{\"meta\":", EXPORTED),
+    (b"WHYTRACE ", TRACE),
+    (b"# Clock Domain", TRACE),
     (b"\x7fELF", "it is a program, so profile it with `whyslow run`"),
     (b"PERFFILE", "it is from a perf older than 3.4, so convert it with `perf script`"),
     (b"# started on", "it is from `perf stat`, which takes no samples, so use `perf record`"),
@@ -61,6 +72,8 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
         return Ok(Format::PerfData);
     } else if let Some((_, what)) = STRANGERS.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(format!("from byte 0, {what}"));
+    } else if perfetto::is_export(head) {
+        return Err(format!("from byte 0, {EXPORTED}"));
     } else if pprof::is_pprof(head) {
         return Ok(Format::Pprof);
     }
@@ -81,7 +94,11 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
     } else if perf::is_script(&lines) {
         Ok(Format::PerfScript)
     } else {
-        let foreign = || format!("line {} is {}, which begins none of them", first + 1, excerpt(opening));
+        let foreign = || {
+            let is_trace = TRACE_MARKS.iter().any(|mark| memchr::memmem::find(&text, mark.as_bytes()).is_some());
+            let verdict = if is_trace { format!("and {TRACE}") } else { "which begins none of them".to_owned() };
+            format!("line {} is {}, {verdict}", first + 1, excerpt(opening))
+        };
         folded::counts(&lines, cut_line).map(Format::Folded).ok_or_else(foreign)
     }
 }

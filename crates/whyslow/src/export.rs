@@ -1,13 +1,12 @@
 //! `whyslow export`
 
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::Page;
 
-use crate::output::to_file_or_stdout;
+use crate::output::{is_terminal, to_file_or_stdout};
 use crate::page;
 
 #[derive(clap::Args)]
@@ -61,8 +60,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Format::Firefox => whyslow_formats::write_firefox,
         Format::Perfetto => whyslow_formats::write_perfetto,
     };
-    let on_stdout = args.output.as_deref().is_none_or(|path| path == Path::new("-"));
-    let garbles = matches!(args.format, Format::Pprof | Format::Perfetto) && on_stdout && io::stdout().is_terminal();
+    let garbles = matches!(args.format, Format::Pprof | Format::Perfetto) && is_terminal(args.output.as_deref());
     ensure!(!garbles, "this format is binary; name a file with -o, or redirect the output");
     to_file_or_stdout(args.output.as_deref(), &[&args.file], |out| write(&profile, metric, out))
 }

@@ -1,12 +1,11 @@
 //! What `view`, `export` and `diff` share in making the page.
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use whyslow_report::{Page, PageOptions};
 
-use crate::output::{tell, to_file_or_stdout};
+use crate::output::{is_terminal, tell, to_file_or_stdout};
 
 #[derive(clap::Args)]
 #[group(id = "page")]
@@ -30,8 +29,10 @@ impl Args {
 
 /// Writes the page of `profiles`, and says if it quotes source, since it is made to be passed on.
 pub fn export(page: &Page, output: Option<&Path>, profiles: &[&Path]) -> anyhow::Result<()> {
-    let floods = output.is_none() && io::stdout().is_terminal();
-    ensure!(!floods, "the page is not for a terminal; name a file with -o, or open it with `whyslow view`");
+    ensure!(
+        !is_terminal(output),
+        "the page is not for a terminal; name a file with -o, or open it with `whyslow view`"
+    );
     to_file_or_stdout(output, profiles, |out| page.write(out))?;
     if let files @ 1.. = page.source_files() {
         let plural = if files == 1 { "" } else { "s" };

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS};
@@ -20,6 +21,7 @@ use crate::page;
 
 /// Any other name that leads here belongs to a web site, which could then read the page (DNS rebinding).
 const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +80,11 @@ fn serve(listener: TcpListener, html: &'static str) -> std::io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         loop {
-            let (stream, _) = listener.accept().await?;
+            let Ok((stream, _)) = listener.accept().await else {
+                // A connection was reset or descriptors ran out. Both pass, as the open connections end.
+                tokio::task::spawn_blocking(|| std::thread::sleep(ACCEPT_PAUSE)).await?;
+                continue;
+            };
             let service = service_fn(move |request| async move { Ok::<_, Infallible>(answer(&request, html)) });
             tokio::spawn(http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service));
         }

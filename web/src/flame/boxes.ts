@@ -68,6 +68,21 @@ export class Box {
     return this.cursors.reduce((sum, stack) => sum + own[stack]!, 0);
   }
 
+  /** A test of whether a box of this graph, or any below it, is of a function that `matches`. */
+  finder(matches: boolean[]): (box: Box) => boolean {
+    const { stacks, isInverted, width } = this.shape;
+    const [{ size, parent }, widths] = [stacks.tree, this.column(width)];
+    const leads = new Uint8Array(size);
+    for (let step = 0; step < size; step++) {
+      const stack = isInverted ? step : size - 1 - step;
+      if (matches[stacks.function[stack]!] && width.total[stack]) leads[stack] = 1;
+      if (parent[stack]! < 0) continue;
+      if (isInverted) leads[stack]! |= leads[parent[stack]!]!;
+      else leads[parent[stack]!]! |= leads[stack]!;
+    }
+    return ({ cursors, origins }) => cursors.some((stack, member) => leads[stack] && widths[origins[member]!]);
+  }
+
   /** The widest first. */
   children(): Box[] {
     if (this.found) return this.found;

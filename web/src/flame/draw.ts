@@ -15,6 +15,8 @@ export interface Placed {
   width: number;
   /** It stands for all the siblings from this one on, which are too thin to draw. */
   isRest?: boolean;
+  /** Where those of them are that hold what is searched for. */
+  marks?: number[];
 }
 
 export interface Look {
@@ -33,11 +35,11 @@ export interface Style {
 }
 
 /** The root and the nearest ancestors of `zoom`, then `zoom` itself, then its descendants. */
-export function layOut(zoom: Box, width: number, mostRows: number): Placed[][] {
+export function layOut(zoom: Box, width: number, holdsMatch?: (box: Box) => boolean): Placed[][] {
   const lineage = zoom.lineage().filter((_, index, all) => index === 0 || index >= all.length - 1 - ANCESTORS);
   const rows: Placed[][] = lineage.map((box) => [{ box, x: 0, width }]);
   const scale = width / zoom.width;
-  while (rows.length < mostRows) {
+  while (rows.length < MOST_ROWS) {
     const row: Placed[] = [];
     for (const parent of rows.at(-1)!) {
       let { x } = parent;
@@ -45,11 +47,15 @@ export function layOut(zoom: Box, width: number, mostRows: number): Placed[][] {
       for (const box of parent.isRest ? [] : parent.box.children()) {
         const placed = { box, x, width: box.width * scale };
         x += placed.width;
-        if (placed.width >= THINNEST) row.push(placed);
-        else if (rest) rest.width += placed.width;
-        else rest = { ...placed, isRest: true };
+        if (placed.width >= THINNEST) {
+          row.push(placed);
+          continue;
+        }
+        rest ??= { ...placed, width: 0, isRest: true };
+        rest.width += placed.width;
+        if (holdsMatch?.(box)) (rest.marks ??= []).push(Math.min(Math.floor(placed.x), width - THINNEST));
       }
-      if (rest && rest.width >= 1) row.push(rest);
+      if (rest && (rest.width >= 1 || rest.marks)) row.push(rest);
     }
     if (row.length === 0) break;
     rows.push(row);
@@ -72,7 +78,7 @@ export function paint(context: CanvasRenderingContext2D, rows: Placed[][], zoom:
       const { box, isRest } = placed;
       const x = Math.round(placed.x);
       const width = Math.max(1, Math.round(placed.x + placed.width) - x - 1);
-      const isMatch = matches?.[box.id] === true;
+      const isMatch = !isRest && matches?.[box.id] === true;
       const isFaint = !isMatch && (depth < zoomRow || matches !== undefined);
       if (isRest) fill("--neutral", 0.4);
       else if (isMatch) fill("--match", 1);
@@ -90,6 +96,8 @@ export function paint(context: CanvasRenderingContext2D, rows: Placed[][], zoom:
       fill(isMatch ? "--on-match" : "--text", isFaint ? 0.65 : 1);
       context.fillText(fit(context, style.label(box), width - 2 * PADDING), x + PADDING, y + ROW_HEIGHT / 2);
     }
+    fill("--match", 1);
+    for (const x of new Set(row.flatMap(({ marks }) => marks ?? []))) context.fillRect(x, y, THINNEST, ROW_HEIGHT - 1);
   });
 }
 

@@ -24,7 +24,11 @@ export function FlameGraph({ root, zoomKey, label, look, matches, tooltip, statu
   const canvas = useRef<HTMLCanvasElement>(null);
   const path = state[zoomKey];
   const zoom = useMemo(() => descend(root, indicesIn(path, Infinity)), [root, path]);
-  const rows = useMemo(() => (width > 0 && zoom.width > 0 ? layOut(zoom, width, MOST_ROWS) : []), [zoom, width]);
+  const holdsMatch = useMemo(() => matches && root.finder(matches), [root, matches]);
+  const rows = useMemo(
+    () => (width > 0 && zoom.width > 0 ? layOut(zoom, width, holdsMatch) : []),
+    [zoom, width, holdsMatch],
+  );
   const height = rows.length * ROW_HEIGHT;
   useLayoutEffect(() => {
     paint(prepare(canvas.current!, width, height), rows, zoom, { label, look, matches, colour });
@@ -101,7 +105,9 @@ export function FlameGraph({ root, zoomKey, label, look, matches, tooltip, statu
       </div>
       {hovered && pointer && (
         <Tooltip at={pointer}>
-          {hovered.isRest ? "Frames too thin to draw. Zoom in, or search for them." : tooltip(hovered.box)}
+          {hovered.isRest
+            ? `Frames too thin to draw${hovered.marks ? ", with matches in or below them" : ""}. Click to zoom in.`
+            : tooltip(hovered.box)}
         </Tooltip>
       )}
       {root.width === 0 && <Note>Nothing was counted here.</Note>}

@@ -1,6 +1,6 @@
 import { useCallback, useMemo } from "preact/hooks";
 import { usePage } from "../context";
-import type { Pair } from "../data/payload";
+import type { Changes, Pair } from "../data/payload";
 import { search } from "../data/search";
 import { type Measure, Tree } from "../data/tree";
 import { fraction } from "../data/util";
@@ -9,8 +9,22 @@ import { diverging } from "../flame/colouring";
 import { FlameGraph } from "../flame/graph";
 import { amount, growth, signed } from "../format";
 import { useKeys } from "../hooks";
-import { Card, Choice, Facts, Legend, Note, SearchField } from "../parts/basics";
+import { Card, Choice, Facts, Legend, Link, Note, SearchField } from "../parts/basics";
+import type { Edit } from "../state";
 import type { Compared } from "./changes";
+
+/** Where `f` and `s` lead from a paired function: into the new profile, or the old one if it is gone. */
+export function useFunctionLinks(changes: Changes): (id: number) => Record<string, Edit> {
+  const { reader, profiles } = usePage().contents;
+  const pairing = useMemo(() => changes.pairing.map((column) => reader.indices(column)), [reader, changes]);
+  return (id) => {
+    if (id < 0) return {};
+    const side = changes.functions[id]!.mark === "gone" ? 0 : 1;
+    const to = { side: side ? "" : "old", fn: pairing[side]!.indexOf(id), at: "", zoom: "", focus: "" };
+    const { hasLines, hasAssembly } = profiles[side]!;
+    return { f: { tab: "functions", ...to }, ...((hasLines || hasAssembly) && { s: { tab: "source", ...to } }) };
+  };
+}
 
 export function ChangedFlame({ changes, metric, unit }: Compared) {
   const { contents, state, update } = usePage();
@@ -56,14 +70,19 @@ export function ChangedFlame({ changes, metric, unit }: Compared) {
       </>
     );
   };
+  const linksOf = useFunctionLinks(changes);
+  const links = ({ id }: Box) => linksOf(id);
   const status = (box: Box) => {
     const [old, now] = costs(box);
+    const { s: source, f: neighbours } = links(box);
     return (
       <>
         <b class="name">{label(box)}</b>
         <span class="figure">
           {amount(old, unit)} → {amount(now, unit)} {metric.name} · {growth(old, now)}
         </span>
+        {source && <Link to={source}>Source</Link>}
+        {neighbours && <Link to={neighbours}>Callers and callees</Link>}
       </>
     );
   };
@@ -99,7 +118,7 @@ export function ChangedFlame({ changes, metric, unit }: Compared) {
         {roots.map((root, side) => (
           <div key={side}>
             {isApart && <h3>{side === 0 ? "Old" : "New"}</h3>}
-            <FlameGraph {...{ root, label, look, matches, tooltip, status }} zoomKey="path" />
+            <FlameGraph {...{ root, label, look, matches, tooltip, status, links }} zoomKey="path" />
           </div>
         ))}
       </div>

@@ -10,7 +10,7 @@ import { amount, baseName, counted, growth, points, signed, times } from "../for
 import { Card, Legend, Link, Note, Warnings } from "../parts/basics";
 import { Table, type TableColumn } from "../parts/table";
 import { TopDownBar } from "../parts/topdown";
-import { ChangedFlame } from "./changed-flame";
+import { ChangedFlame, useFunctionLinks } from "./changed-flame";
 import { isDenominator } from "./functions";
 
 export const changes: Panel = {
@@ -105,14 +105,14 @@ function Runs() {
 function ChangedFunctions({ changes, metric, unit }: Compared) {
   const { contents, state } = usePage();
   const { reader } = contents;
-  const { own, total, margins, pairing } = useMemo(
+  const links = useFunctionLinks(changes);
+  const { own, total, margins } = useMemo(
     () => ({
       own: metric.own.map((column) => reader.numbers(column)) as Pair<Float64Array>,
       total: metric.total.map((column) => reader.numbers(column)) as Pair<Float64Array>,
       margins: reader.numbers(metric.margins),
-      pairing: changes.pairing.map((column) => reader.indices(column)),
     }),
-    [reader, changes, metric],
+    [reader, metric],
   );
   const change = ([old, now]: Pair<Float64Array>, id: number) => now[id]! - old[id]!;
   const rows = useMemo(() => {
@@ -127,18 +127,9 @@ function ChangedFunctions({ changes, metric, unit }: Compared) {
 
   const name = (id: number) => {
     const { name, short, was, mark, origin } = changes.functions[id]!;
-    const side = mark === "gone" ? 0 : 1;
-    const to = {
-      tab: "functions",
-      side: side ? "" : "old",
-      fn: pairing[side]!.indexOf(id),
-      at: "",
-      zoom: "",
-      focus: "",
-    };
     return (
       <>
-        <Link to={to} class="name" title={name}>
+        <Link to={links(id).f!} class="name" title={name}>
           {short ?? name}
         </Link>{" "}
         {mark && <span class="badge">{mark}</span>} <small>{was ? `was ${was}` : baseName(origin)}</small>

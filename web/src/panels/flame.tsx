@@ -12,7 +12,12 @@ import { Card, Choice, Facts, Legend, Link, SearchField } from "../parts/basics"
 import { TopDownBar } from "../parts/topdown";
 import { type Edit, indexIn } from "../state";
 
-export const flame: Panel = { id: "flame", title: "Flame graph", appears: () => true, View: Flame };
+export const flame: Panel = {
+  id: "flame",
+  title: "Flame graph",
+  appears: ({ stacks }) => stacks.tree.size > 0,
+  View: Flame,
+};
 
 export function Flame() {
   const { profile, costs, metric, unit, state, update } = usePage();

@@ -11,7 +11,12 @@ import { Table, type TableColumn } from "../parts/table";
 import { TopDownBar } from "../parts/topdown";
 import { indexIn } from "../state";
 
-export const functions: Panel = { id: "functions", title: "Functions", appears: () => true, View: Functions };
+export const functions: Panel = {
+  id: "functions",
+  title: "Functions",
+  appears: ({ stacks }) => stacks.tree.size > 0,
+  View: Functions,
+};
 
 const MOST_OTHER_METRICS = 5;
 

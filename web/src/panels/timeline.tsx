@@ -18,14 +18,19 @@ export const timeline: Panel = {
   id: "timeline",
   title: "Timeline",
   appears: ({ timeline }) => timeline !== null && (timeline.hasEntries || timeline.data.tracks.length > 0),
-  View: () => (
-    <>
-      <Rows />
-      <Flame />
-    </>
-  ),
+  View: Timeline,
   withoutStrip: true,
 };
+
+function Timeline() {
+  const { profile } = usePage();
+  return (
+    <>
+      <Rows />
+      {profile.timeline!.hasEntries && <Flame />}
+    </>
+  );
+}
 
 /** Of lanes, and of tracks, until more are asked for. */
 const ROWS_AT_FIRST = 12;

@@ -98,6 +98,21 @@ fn foreign_files_are_named_as_such() {
 }
 
 #[test]
+fn traces_are_sent_to_their_command() {
+    for trace in [
+        "# Clock Domain: baseClock\n",
+        "Cycle: 0000000000000079 I0: 0000000000010040\n",
+        "booting\nC0:         19 [1] pc=[0000000000010040] inst=[fc1ff06f] DASM(fc1ff06f)\n",
+        "Time\tCycle\tPC\tInsn\n     0\t   5\t80000080\t00800117\tauipc\tx2,0x800\n",
+        "core   0: 0x0000000080000000 (0x00000297) auipc   t0, 0\n",
+        "    500: system.cpu: T0 : 0x10078 @_start    : auipc gp, 2   : IntAlu :  D=0x0000000000012078\n",
+        "$date today $end\n$timescale 1ps $end\n",
+    ] {
+        assert_refused(trace, &["whyslow trace --elf"]);
+    }
+}
+
+#[test]
 fn stacks_may_be_as_deep_as_the_limit() {
     let inputs = |depth: usize| {
         [

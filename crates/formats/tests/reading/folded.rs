@@ -39,3 +39,16 @@ fn a_bad_line_is_named() {
     assert_refused("a;b 1\n\na;c", &["line 3", "cut short"]);
     assert_refused("a 9223372036854775807\nb 1\n", &["line 2", "2^63"]);
 }
+
+#[test]
+fn other_lines_that_end_in_numbers_are_not_stacks() {
+    for text in
+        ["Minutes of the meeting of 2024\nSee page 3\n", "10 80000000\n11 80000004\n", "10; 80; 13\n11; 84; 13\n"]
+    {
+        assert_refused(text, &["is not a whyslow profile", "line 1"]);
+    }
+    let flat = read("main 5\nparse(char const*, int) 30\n<T as Clone>::clone 1\noperator new 2\n");
+    assert_eq!(totals(&flat), "samples=38");
+    assert!(warnings(&flat).contains("may not be folded stacks"));
+    assert_eq!(warnings(&read(TEXT)), "");
+}

@@ -27,6 +27,16 @@ fn exports_read_back_the_same() {
 }
 
 #[test]
+fn exports_for_a_browser_are_refused_with_the_remedy() {
+    let sample = Sample::known();
+    for format in ["html", "svg", "firefox", "perfetto"] {
+        succeed(&mut sample.whyslow(&["export", "--format", format, "-o", format]));
+        let message = sample.error(&["report", format]);
+        assert!(message.contains("name the profile that it was made from"), "{format}: {message}");
+    }
+}
+
+#[test]
 fn exports_keep_units() {
     let sample = Sample::nothing();
     fs::write(sample.path("text"), "a 1 1.0: 2500000 cpu-clock:\n\t10 f (m)\n").unwrap();

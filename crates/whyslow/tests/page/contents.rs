@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::samples::{Frame, Sample, build};
-use crate::tools::succeed;
+use crate::tools::{WHYSLOW, succeed};
 
 /// All that an exported page holds of its profile, and what the export said.
 fn export(sample: &Sample, options: &[&str]) -> (String, String) {
@@ -63,4 +63,14 @@ fn moved_source_is_found_under_a_directory() {
 fn a_profile_always_gives_the_same_page() {
     let sample = Sample::known();
     assert!(export(&sample, &[]) == export(&sample, &[]));
+}
+
+#[test]
+fn a_terminal_is_not_given_the_page() {
+    let sample = Sample::known();
+    for words in ["export", "export -o -", "diff profile.whyslow profile.whyslow -o -"] {
+        let line = format!("'{WHYSLOW}' {words} --format html");
+        let output = sample.command("script", &["--quiet", "--command", &line, "/dev/null"]).output().unwrap();
+        assert!(output.stdout.starts_with(b"whyslow: the page is not for a terminal"), "{words}");
+    }
 }

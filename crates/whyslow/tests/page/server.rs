@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::samples::Sample;
-use crate::tools::{succeed, text_of};
+use crate::tools::{WHYSLOW, succeed, text_of};
 
 struct Server {
     process: Child,
@@ -54,6 +54,19 @@ fn the_page_is_served_on_loopback_and_under_its_own_names_only() {
     }
     let statuses = ["HEAD /", "POST /", "GET /profile.whyslow"].map(|request| server.ask(request, "localhost").0);
     assert_eq!(statuses, [200, 405, 404]);
+}
+
+#[test]
+fn running_out_of_descriptors_does_not_stop_the_server() {
+    let sample = Sample::known();
+    let server = Server::start(&mut sample.command("sh", &["-c", "ulimit -n 16; exec \"$0\" view --no-open", WHYSLOW]));
+    let idle: Vec<_> = (0..32).map(|_| TcpStream::connect(server.address).unwrap()).collect();
+    let descriptors = || fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap().count();
+    while (1..16).contains(&descriptors()) {
+        std::thread::yield_now();
+    }
+    drop(idle);
+    assert_eq!(server.ask("GET /", "localhost").0, 200);
 }
 
 #[test]
