@@ -67,7 +67,7 @@ export function Header({ panels, current, theme }: { panels: Panel[]; current: P
           <rect y="11.6" width="6" height="4.4" rx="1.2" fill="var(--memory)" />
         </svg>
         <b>whyslow</b>
-        <h1 title={profile.overview.title}>{profile.overview.title}</h1>
+        <h1 title={profile.overview.title}>{profile.overview.title.replace(/^\/\S*\/(?=\S)/, "")}</h1>
         <button class="icon" onClick={switchTheme} title="Light or dark (t)" aria-label="Light or dark">
           <svg viewBox="0 0 16 16" aria-hidden="true">
             <circle cx="8" cy="8" r="6.5" fill="none" stroke="currentColor" stroke-width="1.5" />

@@ -16,7 +16,8 @@ await checks({
     await view.open(markup);
     await view.forPanels(async (title) => {
       await staysText(view)(title);
-      assert((await view.text("main")).includes(MARKUP), title);
+      // A legend has only the short name, with its brackets emptied.
+      assert((await view.text("main")).includes(title === "Flame graph" ? "</script><…>" : MARKUP), title);
     });
     await view.open(markup, "tab=source");
     assert.deepEqual(await view.texts(".ran .text"), [MARKUP, MARKUP]);

@@ -12,8 +12,10 @@ await checks({
     assert(titles.length > 0);
     assert.deepEqual(await view.texts(".fix h3"), titles);
     const slots = await view.text(".slots");
-    assert(slots.includes(`Retiring ${(100 * found.topdown.retiring).toFixed(1)}%`), slots);
-    assert(slots.includes(`Memory ${(100 * found.topdown_level2.memory_bound).toFixed(1)}%`), slots);
+    const shares = { Retiring: found.topdown.retiring, Core: found.topdown_level2.core_bound };
+    for (const [name, share] of Object.entries(shares)) {
+      assert(slots.includes(`${name} ${(100 * share).toFixed(1)}%`), slots);
+    }
     assert.match(await view.text(".tile[aria-current]"), /^cycles estimated \S+ ±[\d.]+%/);
 
     const code = await view.text(".fix >> nth=0 >> .code");

@@ -6,7 +6,7 @@ const [nodes, frames, sampled] = ["nodes", "frames", "sampled"].map((name) => pa
 
 async function selfCosts(view, url, state, metric = "cycles") {
   await view.open(url, `tab=functions&metric=${metric}&${state}`);
-  const rows = await view.columns("main", "Function", metric);
+  const rows = await view.columns("main", "Function", metric.replace("_", " "));
   return Object.fromEntries(rows.filter(([, cost]) => cost).map(([name, cost]) => [name, Number(cost)]));
 }
 

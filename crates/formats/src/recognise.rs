@@ -89,16 +89,19 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
     let opening = lines[first];
     let cut_line = lines.pop_if(|_| head.len() as u64 == HEAD_BYTES);
     lines.retain(|line| !line.is_empty());
-    if callgrind::is_callgrind(&lines) {
-        Ok(Format::Callgrind)
-    } else if perf::is_script(&lines) {
-        Ok(Format::PerfScript)
+    let is_marked =
+        |line: &&&[u8]| TRACE_MARKS.iter().any(|mark| memchr::memmem::find(line, mark.as_bytes()).is_some());
+    let marked = lines.iter().filter(is_marked).count();
+    // Some traces would pass for `perf script` text without stacks.
+    let format = if callgrind::is_callgrind(&lines) {
+        Some(Format::Callgrind)
+    } else if 2 * marked <= lines.len() && perf::is_script(&lines) {
+        Some(Format::PerfScript)
     } else {
-        let foreign = || {
-            let is_trace = TRACE_MARKS.iter().any(|mark| memchr::memmem::find(&text, mark.as_bytes()).is_some());
-            let verdict = if is_trace { format!("and {TRACE}") } else { "which begins none of them".to_owned() };
-            format!("line {} is {}, {verdict}", first + 1, excerpt(opening))
-        };
-        folded::counts(&lines, cut_line).map(Format::Folded).ok_or_else(foreign)
-    }
+        folded::counts(&lines, cut_line).map(Format::Folded)
+    };
+    format.ok_or_else(|| {
+        let verdict = if marked > 0 { format!("and {TRACE}") } else { "which begins none of them".to_owned() };
+        format!("line {} is {}, {verdict}", first + 1, excerpt(opening))
+    })
 }

@@ -22,13 +22,12 @@ export interface Colouring {
 /** Those that suit a profile, by their key in the URL. The first is the default. */
 export function colourings(profile: Profile): Record<string, string> {
   const hasIpc = profile.metric("cycles") !== undefined && profile.metric("instructions") !== undefined;
-  const hasModules = profile.functions.some(({ module }) => profile.path(module) !== "");
-  const isOneModule = profile.functions.every(({ module }) => module === profile.functions[0]!.module);
+  const modules = new Set(profile.functions.map(({ module }) => profile.path(module)).filter(Boolean)).size;
   return {
     ...(profile.findings && { bottleneck: "Bottleneck" }),
-    ...(!isOneModule && { module: "Module" }),
+    ...(modules > 1 && { module: "Module" }),
     function: "Function",
-    ...(hasModules && { module: "Module" }),
+    ...(modules > 0 && { module: "Module" }),
     ...(hasIpc && { ipc: "IPC" }),
   };
 }

@@ -104,11 +104,18 @@ fn traces_are_sent_to_their_command() {
         "Cycle: 0000000000000079 I0: 0000000000010040\n",
         "booting\nC0:         19 [1] pc=[0000000000010040] inst=[fc1ff06f] DASM(fc1ff06f)\n",
         "Time\tCycle\tPC\tInsn\n     0\t   5\t80000080\t00800117\tauipc\tx2,0x800\n",
+        "                 286 0x80000000 M (0x0800006f) DASM(0800006f)\n",
         "core   0: 0x0000000080000000 (0x00000297) auipc   t0, 0\n",
         "    500: system.cpu: T0 : 0x10078 @_start    : auipc gp, 2   : IntAlu :  D=0x0000000000012078\n",
         "$date today $end\n$timescale 1ps $end\n",
     ] {
         assert_refused(trace, &["whyslow trace --elf"]);
+    }
+    for unmarked in [
+        "    5720ns      286 M 0000000080000000 0 0800006f j pc + 128\n    5760ns      288 M 0000000080000080 0 00800117 nop\n",
+        "3 0x0000000080000000 (0x00000297) x 5 0x0000000080000000\n3 0x0000000080000004 (0x00000013)\n",
+    ] {
+        assert_refused(unmarked, &["is not a whyslow profile"]);
     }
 }
 

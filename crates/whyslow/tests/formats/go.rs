@@ -12,9 +12,13 @@ fn cpu_heap_and_difference() {
     for (file, metric) in [("cpu", "samples"), ("late", "alloc_objects")] {
         let top = pprof(&["-top", "-nodefraction=0", "-sample_index", metric, file]);
         let rows = || top.lines().skip_while(|line| !line.contains("flat%")).skip(1);
+        // A sample without a stack is in pprof's total, but in none of its rows.
+        let number = |word: &str| word.parse::<u64>().unwrap();
+        let total = number(top.split_once(" total\n").unwrap().0.rsplit(' ').next().unwrap());
+        let stackless = total - rows().map(|row| number(row.split_whitespace().next().unwrap())).sum::<u64>();
         for (costs, column) in [("self", 0), ("total", 3)] {
             let rows = rows().map(|row| row.split_whitespace().collect::<Vec<_>>());
-            let theirs = summed(rows.map(|words| (words[5], words[column].parse().unwrap())));
+            let theirs = summed(rows.map(|words| (words[5], number(words[column]))).chain([("[unknown]", stackless)]));
             assert_eq!(costs_by_name(&sample.json(&[file]), costs, metric), theirs);
         }
     }

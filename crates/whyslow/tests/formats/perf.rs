@@ -32,7 +32,8 @@ impl Perf {
     }
 
     fn record(&self, options: &str) {
-        let output = succeed(&mut self.command("perf", &format!("record {options} ./program")));
+        // Without -o, perf would write to its standard output because that is a pipe. A later -o wins.
+        let output = succeed(&mut self.command("perf", &format!("record -o perf.data {options} ./program")));
         fs::write(self.0.path("piped"), output.stdout).unwrap();
     }
 
@@ -64,7 +65,9 @@ impl Perf {
     /// Checks a recording against perf's text of it, and returns its stacks.
     fn check(&self, file: &str) -> Costs {
         let periods = self.script(&format!("-i {file} -F period"));
-        let periods: Vec<u64> = periods.split_whitespace().map(|period| period.parse().unwrap()).collect();
+        // Of a piped recording, perf prints the frames even so.
+        let periods = periods.lines().filter(|line| !line.starts_with('\t')).flat_map(str::split_whitespace);
+        let periods: Vec<u64> = periods.map(|period| period.parse().unwrap()).collect();
         let totals = &self.report(file)["totals"];
         assert_eq!([&totals["samples"], &totals["cpu_clock"]], [periods.len() as u64, periods.iter().sum()]);
         self.script(&format!("-i {file} --no-inline"));
@@ -170,7 +173,7 @@ fn only_the_recorded_build_gives_names() {
 #[test]
 fn a_perf_map_names_generated_code() {
     let Some(perf) = Perf::with_program(&[]) else { return };
-    let output = succeed(&mut perf.command("perf", "record -q -e cpu-clock:u ./program generate"));
+    let output = succeed(&mut perf.command("perf", "record -q -o perf.data -e cpu-clock:u ./program generate"));
     let costs = costs_by_name(&perf.report("perf.data"), "self", "samples");
     fs::remove_file(String::from_utf8(output.stderr).unwrap().trim()).unwrap();
     assert!(costs.contains_key("generated"), "{costs:?}");

@@ -4,26 +4,25 @@ const path = require("node:path");
 const vm = require("node:vm");
 
 const folder = process.argv[2];
-const instantiate = async (name, imports) => {
-  const instantiated = await WebAssembly.instantiate(fs.readFileSync(path.join(folder, await name)), imports);
-  // The engine finishes starting in promise callbacks, which all run before this.
-  setImmediate(serve);
-  return instantiated;
-};
-// As much of a browser's worker as the engine uses. Its `fetch` only passes a file's name on.
+// As much of a browser's worker as the engine uses. It asks for one file, its WebAssembly.
 const worker = {
   WorkerGlobalScope: class {},
   location: { href: "" },
-  fetch: async (name) => name,
-  WebAssembly: Object.create(WebAssembly, { instantiateStreaming: { value: instantiate } }),
+  XMLHttpRequest: class {
+    open(_method, name) {
+      this.response = fs.readFileSync(path.join(folder, name));
+    }
+    send() {}
+  },
   console: new console.Console(process.stderr),
   ...{ Uint8Array, TextDecoder, performance, crypto, setTimeout, clearTimeout },
 };
 worker.self = worker;
 vm.runInNewContext(fs.readFileSync(path.join(folder, "engine_bundle.js"), "utf8"), worker);
 
-function serve() {
+// The engine finishes starting in promise callbacks, which all run before this.
+setImmediate(() => {
   const port = { postMessage: (reply) => process.stdout.write(reply) };
   worker.onmessage({ data: port });
   process.stdin.on("data", (data) => port.onmessage({ data }));
-}
+});

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use whyslow_profile::{Axis, Location, Metric, MetricKind, ProfileBuilder, Resolution, RunDetails, Timeline, Track};
@@ -16,22 +17,41 @@ fn viewers() -> PathBuf {
 }
 
 /// A session of `profiler-cli` on the export.
-struct Firefox<'a>(&'a Sample);
+struct Firefox<'a> {
+    sample: &'a Sample,
+    daemon: Child,
+}
+
+fn profiler_cli(sample: &Sample, arguments: &str) -> Command {
+    let modules = viewers().join("node_modules");
+    let mut command = sample.command(modules.join("node/bin/node").to_str().unwrap(), &[]);
+    command.arg(modules.join("@firefox-devtools/profiler-cli/dist/profiler-cli.js")).args(arguments.split(' '));
+    command.args(["--session", "test"]);
+    command.env("PROFILER_CLI_SESSION_DIR", sample.path("sessions")).env("PROFILER_CLI_NO_SYMBOLICATE", "1");
+    command
+}
 
 impl<'a> Firefox<'a> {
+    /// `load` gives its daemon half a second to start, which is too little on a busy computer. So this starts it.
     fn open(sample: &'a Sample, arguments: &[&str]) -> Self {
         succeed(sample.whyslow(&["export", "--format", "firefox", "-o", "out.json"]).args(arguments));
-        let session = Self(sample);
-        succeed(&mut session.command("load out.json"));
-        session
+        let load = format!("--daemon {}", sample.path("out.json").display());
+        let daemon = profiler_cli(sample, &load).stdout(Stdio::null()).spawn().unwrap();
+        let mut firefox = Self { sample, daemon };
+        let deadline = Instant::now() + Duration::from_secs(300);
+        loop {
+            std::thread::sleep(Duration::from_millis(500));
+            let answer = firefox.command("status").output().unwrap();
+            if answer.status.success() {
+                return firefox;
+            }
+            let has_hope = firefox.daemon.try_wait().unwrap().is_none() && Instant::now() < deadline;
+            assert!(has_hope, "{}", answer.stderr.escape_ascii());
+        }
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let modules = viewers().join("node_modules");
-        let mut command = self.0.command(modules.join("node/bin/node").to_str().unwrap(), &[]);
-        command.arg(modules.join("@firefox-devtools/profiler-cli/dist/profiler-cli.js")).args(arguments.split(' '));
-        command.env("PROFILER_CLI_SESSION_DIR", self.0.path("sessions")).env("PROFILER_CLI_NO_SYMBOLICATE", "1");
-        command
+        profiler_cli(self.sample, arguments)
     }
 
     fn ask(&self, question: &str) -> Value {
@@ -50,7 +70,8 @@ impl<'a> Firefox<'a> {
 
 impl Drop for Firefox<'_> {
     fn drop(&mut self) {
-        drop(self.command("stop").output());
+        drop(self.daemon.kill());
+        drop(self.daemon.wait());
     }
 }
 
@@ -124,7 +145,8 @@ fn threads_keep_their_times() {
     assert_eq!(firefox.costs(1, 1e6)[0], summed([("read", 1_000_000)]));
     succeed(&mut firefox.command("zoom push 0.030,0.034"));
     assert_eq!(firefox.costs(0, 1e6)[0], summed([("wait", 1_000_000)]));
-    let query = "SELECT thread.name, slice.name, ts, dur FROM slice JOIN thread_track ON track_id = thread_track.id
+    let query =
+        "SELECT thread.name AS thread, slice.name, ts, dur FROM slice JOIN thread_track ON track_id = thread_track.id
                  JOIN thread USING (utid) WHERE depth = 1 ORDER BY ts";
     let expected =
         json!([["ui 5", "draw", 0, 1000000], ["io 6", "read", 1 << 24, 1000000], ["ui 5", "wait", 1 << 25, 1000000]]);

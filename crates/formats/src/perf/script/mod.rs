@@ -26,6 +26,7 @@ pub fn is_script(lines: &[&[u8]]) -> bool {
         let is_event = !header.event.is_empty() && !header.event.contains(&b';') && !header.command.contains(&b';');
         let has_count = header.period.is_some() || header.thread.is_some();
         is_tabbed_frame(line)
+            || header.record.is_some()
             || (header.time.is_some() && (is_event || has_count || header.frame.is_some() || line.ends_with(b":")))
             || (is_event && has_count && line.ends_with(b":"))
             || (header.frame.is_some() && !line.contains(&b';') && (has_count || line.starts_with(b" ")))

@@ -45,7 +45,9 @@ impl Word<'_> {
     }
 
     fn is_address(&self) -> bool {
-        self.width() >= ADDRESS_WIDTH && self.text.len() < ADDRESS_WIDTH && self.text.iter().all(u8::is_ascii_hexdigit)
+        // perf pads with spaces. Simulators and `nm` pad with zeros.
+        let is_padded = self.width() >= ADDRESS_WIDTH && !matches!(self.text, [b'0', _, ..]);
+        is_padded && self.text.len() < ADDRESS_WIDTH && self.text.iter().all(u8::is_ascii_hexdigit)
     }
 
     fn time(&self) -> Option<u64> {
