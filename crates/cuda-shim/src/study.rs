@@ -57,7 +57,8 @@ pub fn warn(message: &str) {
 }
 
 pub fn report_kernel_failure(message: &str) {
-    tell(message, Session::record_kernel_failure);
+    // A profile's warning is one line.
+    tell(&message.replace("\n  ", "; "), Session::record_kernel_failure);
 }
 
 /// Ends the program, because whyslow cannot do what it asks.

@@ -21,7 +21,7 @@ WHYSLOW_INLINE void count_global(const Site site, const Warp warp) {
     uint32_t sectors = warp.distinct(site.address() / SECTOR_BYTES);
     coalescing.add(warp, warp.size, sectors);
     uint32_t fewest = (warp.size * site.width() + SECTOR_BYTES - 1) / SECTOR_BYTES;
-    if (sectors > fewest) global_excess_sectors.add(warp, sectors - fewest);
+    global_excess_sectors.add_if(sectors > fewest, warp, sectors - fewest);
 }
 
 // A pass serves one word of each bank. So 8-byte accesses go half a warp at a time, and 16-byte ones a quarter, and

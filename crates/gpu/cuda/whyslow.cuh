@@ -60,7 +60,7 @@ struct Warp {
     uint32_t mask;  // For CUDA's own __ballot_sync, __shfl_sync and the like.
     uint32_t size;
     uint32_t first_lane;
-    bool is_first;  // Whether this thread is the lowest of them.
+    uint32_t is_first;  // Whether this thread is the lowest of them. A bool would cost conversions at every site.
 
     static WHYSLOW_INLINE Warp of(uint32_t mask) {
         uint32_t first = __ffs(mask) - 1;
@@ -129,7 +129,7 @@ struct Site {
     WHYSLOW_INLINE Warp active() const {
         uint32_t size = WHYSLOW_BLANK_32("active_size");
         __builtin_assume(size <= 32);
-        return {WHYSLOW_BLANK_32("active"), size, WHYSLOW_BLANK_32("active_first"), bool(WHYSLOW_BLANK_32("is_first"))};
+        return {WHYSLOW_BLANK_32("active"), size, WHYSLOW_BLANK_32("active_first"), WHYSLOW_BLANK_32("is_first")};
     }
 
     // Those of them that the guard lets through.
@@ -204,6 +204,11 @@ template <typename Name> struct Counter {
     // One thread of `warp` adds its amount. That is up to 32 times cheaper.
     static WHYSLOW_INLINE void add(const Warp &warp, uint64_t amount = 1) {
         detail::add_if(warp.is_first, detail::cell<Name>(0), amount);
+    }
+
+    // The same under a condition, without the branch and the meeting after it that an `if` costs.
+    static WHYSLOW_INLINE void add_if(bool condition, const Warp &warp, uint64_t amount = 1) {
+        detail::add_if(condition & bool(warp.is_first), detail::cell<Name>(0), amount);
     }
 };
 

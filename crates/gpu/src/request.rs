@@ -1,5 +1,6 @@
 //! One run of a program under handlers, from the command's side.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -151,14 +152,17 @@ impl Request {
         ensure!(interruption().is_none(), "stopped before any kernel was profiled");
         let (program, Selection { kernels: patterns, skip, .. }) = (self.command[0].display(), &self.selection);
         if kernels().next().is_none() {
-            match exit {
-                Exit::Code(0) => bail!(
+            let ending = match exit {
+                Exit::Code(0) => format!(
                     "{program} launched no kernel through the CUDA runtime; check its arguments. \
                      Programs that load modules through the driver API cannot be instrumented"
                 ),
-                Exit::Code(code) => bail!("{program} ended with status {code} before it launched a kernel"),
-                Exit::Signal(signal) => bail!("signal {signal} killed {program} before it launched a kernel"),
-            }
+                Exit::Code(code) => format!("{program} ended with status {code} before it launched a kernel"),
+                Exit::Signal(signal) => format!("signal {signal} killed {program} before it launched a kernel"),
+            };
+            // No profile will show these, and they are the likely cause.
+            let warnings: BTreeSet<_> = results.iter().flat_map(|process| &process.warnings).collect();
+            bail!(warnings.into_iter().fold(ending, |text, warning| text + "\n  warning: " + warning));
         }
         let matches = |name: &str| patterns.is_empty() || patterns.iter().any(|it| names::matches(it, name));
         let launches: u64 = kernels().filter(|kernel| matches(&kernel.name)).map(|kernel| kernel.tally.all).sum();

@@ -48,6 +48,16 @@ pub(crate) fn truth(holds: bool) -> u32 {
     u32::from(holds).wrapping_neg()
 }
 
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch(address: *mut i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is a hint, which cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address)
+    };
+}
+
 /// An instruction set of the host. Only `select` names one, after checking that the host has it.
 pub(crate) trait Isa: Sized {
     #[inline(always)]
@@ -71,7 +81,7 @@ pub(crate) trait Isa: Sized {
         each(|lane| truth(has(mask, lane)))
     }
 
-    /// Overwrites the lanes of a mask. Never inlined: it would slow and swell each operation's code for full warps.
+    /// Overwrites the lanes of a mask.
     #[inline(never)]
     fn blend<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
         lanes_of(mask).for_each(|lane| old[lane] = new[lane]);
@@ -141,9 +151,8 @@ pub(crate) mod x86 {
 
         #[inline(always)]
         fn blend<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
-            #[inline(never)]
             #[target_feature(enable = "avx2")]
-            fn apart<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
+            fn vectors<T: Pod>(old: &mut Lanes<T>, new: &Lanes<T>, mask: u32) {
                 for part in 0..size_of::<T>() {
                     let (kept, taken) = (Avx2::part(old, part), Avx2::part(new, part));
                     let blended = _mm256_blendv_epi8(kept, taken, Avx2::selector::<T>(mask, part));
@@ -152,7 +161,7 @@ pub(crate) mod x86 {
                 }
             }
             // SAFETY: the host has this instruction set.
-            unsafe { apart(old, new, mask) }
+            unsafe { vectors(old, new, mask) }
         }
 
         #[inline(always)]

@@ -80,6 +80,8 @@ pub(crate) type Run = unsafe fn(&mut Context, &Op, u32) -> Flow;
 pub(crate) struct Op {
     pub run: Run,
     pub unguarded: Run,
+    /// What `unguarded` falls back on.
+    pub general: Run,
     pub guard: Slot,
     pub result: Slot,
     pub sources: [Slot; 4],

@@ -95,11 +95,23 @@ pub(crate) fn guarded(negated: bool, engine: Engine) -> Run {
     if negated { built::<Guarded<true>>(engine) } else { built::<Guarded<false>>(engine) }
 }
 
+/// Code for the usual case of a step, which passes any other on to [`Op::general`].
+pub(crate) fn shortcut(step: &Step, engine: Engine) -> Option<Run> {
+    match &step.action {
+        Action::Load(access) | Action::Store(access) if engine == Engine::Reference || !access::is_plain(access) => {
+            None
+        }
+        Action::Load(access) => Some(access::load_rows(access, engine)),
+        Action::Store(access) => Some(access::store_rows(access, engine)),
+        _ => None,
+    }
+}
+
 pub(crate) fn action(step: &Step, engine: Engine) -> Run {
     let is_wide = step.result.is_some_and(|result| result.wide);
     match &step.action {
         Action::Copy => vector::copy(is_wide, engine),
-        Action::Pure(pure) => vector::find(pure, engine),
+        Action::Pure(pure) => vector::find(pure, &step.sources, engine),
         Action::Special(special) => special::select(*special, engine),
         Action::Load(access) => access::load(access, engine),
         Action::Store(access) => access::store(access, engine),

@@ -8,7 +8,7 @@ use super::select::{Operation, built};
 use super::{Flow, Op, Run};
 use crate::Engine;
 use crate::scalar::Pure;
-use crate::translate::ir::Action;
+use crate::translate::ir::{Action, Value};
 
 /// Code that computes an expression of the sources in every lane.
 macro_rules! map {
@@ -112,8 +112,24 @@ pub(super) fn copy(wide: bool, engine: Engine) -> Run {
     if wide { map!(engine, |a: u64| a) } else { map!(engine, |a: u32| a) }
 }
 
-pub(super) fn find(pure: &Pure, engine: Engine) -> Run {
-    let vector = || particular(&pure.name, engine).or_else(|| general(pure, engine));
+/// A 64-bit shift by the same amount in every lane.
+struct Shift<const LEFT: bool>;
+
+impl<const LEFT: bool> Operation for Shift<LEFT> {
+    #[inline(always)]
+    fn run<I: Isa>(context: &mut Context, op: &Op, mask: u32) -> Flow {
+        let (values, amount) = (context.read::<u64>(op.sources[0]), context.read::<u32>(op.sources[1])[0] % 64);
+        let results = each(|lane| if LEFT { values[lane] << amount } else { values[lane] >> amount });
+        context.write::<I, _>(op.result, results, mask)
+    }
+}
+
+pub(super) fn find(pure: &Pure, sources: &[Value], engine: Engine) -> Run {
+    let vector = || match (pure.name.as_str(), sources.last().and_then(|amount| amount.known())) {
+        ("shl.b64", Some(..64)) => Some(built::<Shift<true>>(engine)),
+        ("shr.u64" | "shr.b64", Some(..64)) => Some(built::<Shift<false>>(engine)),
+        (name, _) => particular(name, engine).or_else(|| general(pure, engine)),
+    };
     (engine != Engine::Reference).then(vector).flatten().unwrap_or(lane_by_lane)
 }
 
@@ -135,8 +151,11 @@ fn general(pure: &Pure, engine: Engine) -> Option<Run> {
         _ => (form, Type::named(ty)?),
     };
     Some(match (form, ty) {
-        ("selp", _) if ty.bytes() == 8 => map!(engine, |a: u64, b: u64, c: u32| if c != 0 { a } else { b }),
-        ("selp", _) => map!(engine, |a: u32, b: u32, c: u32| if c != 0 { a } else { b }),
+        // With an `if`, the compiler would choose between the addresses, lane by lane.
+        ("selp", _) if ty.bytes() == 8 => {
+            map!(engine, |a: u64, b: u64, c: u32| b ^ (a ^ b) & u64::from(c != 0).wrapping_neg())
+        }
+        ("selp", _) => map!(engine, |a: u32, b: u32, c: u32| b ^ (a ^ b) & truth(c != 0)),
         (_, Type::F32) => floats!(engine, form, f32, u32),
         (_, Type::F64) => floats!(engine, form, f64, u64),
         (_, Type::B64 | Type::U64 | Type::S64) => integers!(engine, form, ty.is_signed(), u64, i64),

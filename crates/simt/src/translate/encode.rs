@@ -76,7 +76,8 @@ impl Encoder<'_> {
     }
 
     fn op(&mut self, step: Step, allocation: &Allocation) -> Op {
-        let run = select::action(&step, self.engine);
+        let general = select::action(&step, self.engine);
+        let run = select::shortcut(&step, self.engine).unwrap_or(general);
         let mut sources = [Slot::NONE; 4];
         sources.iter_mut().zip(&step.sources).for_each(|(slot, &value)| *slot = self.value(value, allocation));
         let counter = match step.action {
@@ -88,6 +89,7 @@ impl Encoder<'_> {
         Op {
             run: step.guard.map_or(run, |guard| select::guarded(guard.negated, self.engine)),
             unguarded: run,
+            general,
             guard: step.guard.map_or(Slot::NONE, |guard| self.value(guard.predicate, allocation)),
             result: step.result.map_or(Slot::NONE, |register| self.register(register, allocation)),
             sources,

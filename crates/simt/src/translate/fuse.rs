@@ -18,8 +18,7 @@ struct Uses {
 
 pub(super) fn fuse(body: &mut Body) {
     let uses = count_uses(body);
-    let uses_of = |value: Value| value.register().map_or(Uses::default(), |register| uses[register.number as usize]);
-    let is_lower_lanes = |value| matches!(uses_of(value), Uses { writes: 1, is_lower_lanes: true, .. });
+    let is_lower_lanes = |value: Value| value.register().is_some_and(|it| uses[it.number as usize].is_lower_lanes);
     for block in &mut body.blocks {
         // The steps so far whose result has one reader.
         let mut makers: FxHashMap<Value, usize> = FxHashMap::default();
@@ -69,13 +68,15 @@ fn count_uses(body: &Body) -> Vec<Uses> {
     for block in &body.blocks {
         let at_end = block.end.sources.iter().filter_map(|source| source.register());
         block.steps.iter().flat_map(Step::reads).chain(at_end).for_each(|read| uses[read.number as usize].reads += 1);
-        block.end.results.iter().for_each(|register| uses[register.number as usize].writes += 1);
-        for step in &block.steps {
-            let Some(result) = step.result else { continue };
-            let uses = &mut uses[result.number as usize];
-            uses.writes += 1;
-            uses.is_lower_lanes = step.guard.is_none() && matches!(step.action, Action::Special(LOWER_LANES));
-        }
+        let results = block.steps.iter().flat_map(|step| &step.result).chain(&block.end.results);
+        results.for_each(|register| uses[register.number as usize].writes += 1);
+    }
+    for step in body.blocks.iter().flat_map(|block| &block.steps).filter(|step| step.guard.is_none()) {
+        let Some(result) = step.result.filter(|result| uses[result.number as usize].writes == 1) else { continue };
+        uses[result.number as usize].is_lower_lanes = match (&step.action, &step.sources[..]) {
+            (Action::Copy, [Value::Register(source)]) => uses[source.number as usize].is_lower_lanes,
+            (action, _) => matches!(action, Action::Special(LOWER_LANES)),
+        };
     }
     uses
 }

@@ -94,7 +94,7 @@ fn distinct_values_are_counted_in_one_group_or_two() {
             let instructions = format!(
                 "and.b32 %r4, %lanemask_eq, {low}; setp.ne.u32 %p2, %r4, 0; selp.b32 %r5, {low}, {}, %p2;
                 and.b32 %r6, %r5, %r2; mov.b64 %d0, {{7, %r1}}; match.any.sync.{matching}, %r6;
-                and.b32 %r11, %lanemask_lt, %r10; setp.eq.u32 %p1, %r11, 0;
+                mov.b32 %r7, %lanemask_lt; and.b32 %r11, %r7, %r10; setp.eq.u32 %p1, %r11, 0;
                 vote.sync.ballot.b32 %r12, %p1, %r6; popc.b32 %r0, %r12;",
                 !low
             );

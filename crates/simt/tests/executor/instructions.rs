@@ -131,6 +131,18 @@ fn corner_cases_are_as_the_manual_defines_them() {
 }
 
 #[test]
+fn wide_shifts_by_a_constant_stop_at_the_width() {
+    let value = 0x9234_5678_9abc_def1u64;
+    for amount in [1, 33, 63, 64, 200] {
+        for (name, expected) in [("shl.b64", value.unbounded_shl(amount)), ("shr.u64", value.unbounded_shr(amount))] {
+            let body = format!("ld.global.b64 %d0, [%data]; {name} %d0, %d0, {amount}; st.global.b64 [%data], %d0;");
+            let words = Case::new(1, body).data(bytemuck::cast::<_, [u32; 2]>(value)).run();
+            assert_eq!(words, bytemuck::cast::<_, [u32; 2]>(expected), "{name} by {amount}");
+        }
+    }
+}
+
+#[test]
 fn carries_chain_through_words() {
     let values = [u128::MAX, 1, u64::MAX.into(), 0x1234_5678_ffff_ffff_0000_0000_8000_0001];
     for (a, b) in values.iter().flat_map(|&a| values.map(|b| (a, b))) {

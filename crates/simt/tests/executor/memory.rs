@@ -43,7 +43,9 @@ fn accesses_of_every_shape_size_and_space_reach_their_bytes() {
             and.b32 %r0, %lanemask_eq, {mask}; setp.ne.u32 %p0, %r0, 0; mad.wide.u32 %d9, %t, 8, %data;
             ld.global.u32 %d1, [%own]; ld.global.u32 %d2, [%own+128]; ld.global.u64 %d3, [%d9+256];
             add.u64 %d1, %d1, %d0; add.u64 %d2, %d2, %d0; mov.u64 %d4, 77;
-            @%p0 st{space}.{ty} [%d1], %d3; @%p0 ld{space}.{ty} %d4, [%d2]; st.global.u64 [%d9+512], %d4;"
+            // An access takes a shortcut once it knows its allocation. The first round leaves wrong values.
+            not.b64 %d5, %d3; again: @%p0 st{space}.{ty} [%d1], %d5; @%p0 ld{space}.{ty} %d4, [%d2];
+            setp.ne.u64 %p1, %d5, %d3; mov.b64 %d5, %d3; @%p1 bra again; st.global.u64 [%d9+512], %d4;"
         );
         let data = [&stores[..], &loads, bytemuck::cast_slice(&values), &[0; 384]].concat();
         let result = Case::new(32, body).data(data).run();

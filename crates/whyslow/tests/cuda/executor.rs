@@ -44,9 +44,10 @@ fn line(comment: &str) -> String {
 
 #[test]
 fn a_kernel_s_mistake_is_reported_with_its_thread_and_line() {
-    let overrun = ["offset 400 of an allocation of 400 bytes", "kernel clear_all<1>", "block (1,0,0), thread (36,0,0)"];
+    let overrun = ["offset 400 of an allocation of 400 bytes", "kernel clear_all<1>", "(1,0,0), thread (36,0,0); at"];
+    let lines = ["overrun", "caller"].map(line);
     let cases: [(&str, &str, &[&str]); 3] = [
-        ("overrun", "cudaErrorIllegalAddress", &[&overrun[..], &[&line("overrun"), &line("caller")]].concat()),
+        ("overrun", "cudaErrorIllegalAddress", &[&overrun[..], &[&lines[0], &lines[1]]].concat()),
         ("barrier", "cudaErrorLaunchTimeout", &["deadlock", "kernel wait_apart", "thread (0,0,0)", &line("barrier")]),
         ("assert", "cudaErrorAssert", &["`threadIdx.x < limit` failed", "thread (40,0,0)"]),
     ];
