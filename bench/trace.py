@@ -33,8 +33,8 @@ KERNEL_TARGET_MB = 1000
 TEXT_FORMATS = ["tracerv-text", "tracerv-labels", "rocket", "ibex", "cva6", "spike", "gem5", "columns", "csv"]
 TEXT_BYTES = 500_000_000
 SIGNALS = ["--clock", "clock", "--valid", "valid", "--pc", "pc"]
-# Forks, pipes, page faults and task switches.
-BUSY_LINUX = "echo ready; while true; do ls -lR /sys/devices | sort | gzip | wc -c; done"
+# Forks, pipes, page faults and task switches, once the kernel has tested its ciphers.
+BUSY_LINUX = "sleep 30; echo ready; while true; do ls -lR /sys/devices | sort | gzip | wc -c; done"
 
 Command = Sequence[str | Path]
 

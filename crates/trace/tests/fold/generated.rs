@@ -251,10 +251,14 @@ fn a_window_of_a_run_shows_only_true_callers() {
     for_each_seed(|random| {
         let program = Program::new(random.bool(), random);
         let truths = program.run(random.bool(), random);
-        let window = commits(&truths[random.usize(..COMMITS / 2)..]);
-        let profile = program.system.try_commits(&window).unwrap();
-        assert_each_cycle_is_charged_once(&profile, &window);
-        assert_honest(&cycles(&profile), &truths);
+        let anywhere = commits(&truths[random.usize(..COMMITS / 2)..]);
+        assert_each_cycle_is_charged_once(&program.system.try_commits(&anywhere).unwrap(), &anywhere);
+
+        // A task that waits from before the window can pass for a known one. And a window that opens in a handler
+        // shows where that returns to, which may be the other end of a call.
+        let alone = truths.iter().take(COMMITS / 2).take_while(|truth| !truth.stack.ends_with(&name(SWITCH))).count();
+        let first = truths[..=random.usize(..alone)].iter().rposition(|truth| !truth.stack.contains("[trap]"));
+        assert_honest(&cycles(&program.system.try_commits(&commits(&truths[first.unwrap()..])).unwrap()), &truths);
     });
 }
 

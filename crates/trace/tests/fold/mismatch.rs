@@ -26,7 +26,7 @@ fn other_words_are_shown() {
 #[test]
 fn another_build_shows_in_the_pcs_alone() {
     let commits = System::bare(PROGRAM).commits(&LAP.repeat(20));
-    let rebuilt = System::bare(&PROGRAM.replace("main: ", "main: nop; nop; "));
+    let rebuilt = System::bare(&PROGRAM.replace("main: ", "main: nop; "));
     assert_refused(&rebuilt, &commits, "cannot lead to the PC that follows");
 }
 

@@ -136,3 +136,31 @@ fn a_lost_call_or_return_does_not_cost_the_stack() {
     assert_folded(&profile, "instructions", "start 1\n start;main 3\n start;main;outer 2\n start;main;outer;inner 3");
     assert_eq!((fact(&profile, "Missing commits"), fact(&profile, "Gaps in the trace")), (Some("2"), None));
 }
+
+#[test]
+fn a_trace_that_begins_in_a_handler_shows_what_it_interrupted() {
+    System::bare(TRAPS).expect(
+        "serve handler:2 work:3 main:1",
+        "[unknown callers];main 1\n [unknown callers];main;work 1\n [unknown callers];main;work;[trap];handler 1
+         [unknown callers];main;work;[trap];handler;serve 1",
+    );
+}
+
+#[test]
+fn a_handler_may_follow_the_instruction_that_it_interrupts() {
+    System::bare("idle: nop; j idle\n handler: csrr t0, mcause; mret")
+        .expect("idle idle:1? handler:0-1 idle:1", "idle 3\n idle;[trap: interrupt];handler 2");
+}
+
+#[test]
+fn a_tail_call_that_was_held_up_is_no_return() {
+    let system = System::bare("handler: csrrw sp, mscratch, sp; mret\n a: jr a5\n main: nop; jal a; nop\n b: nop; ret");
+    let stacks = folded(&system.profile("main:0-1 a handler:0-1 b:0-1 main:2"), "cycles");
+    assert_eq!(stacks.get("main;b"), Some(&2), "{stacks:#?}");
+}
+
+#[test]
+fn code_that_prepares_for_traps_is_no_handler() {
+    System::bare("main: jalr a5; jalr a5\n set: csrw mscratch, a0; ret\n enter: mv t0, sp; csrw sscratch, t0; sret")
+        .expect("main set:0-1 main:1 enter:0-1", "main 2\n main;set 2\n main;enter 2");
+}

@@ -41,11 +41,11 @@ fn a_task_gets_its_own_stack_back() {
 
 #[test]
 fn tasks_that_the_trace_cannot_tell_apart_are_not_guessed() {
-    let trace = format!("{} schedule:1 +50 wait:1 wait {SWITCH} schedule:1 boot:1", threads());
+    let trace = format!("{} schedule:1 boot:1 boot {SWITCH} schedule:1 +50 wait:1 wait {SWITCH} schedule:1 boot:1", threads());
     let profile = linux().profile(&trace);
     let stacks = folded(&profile, "cycles");
     assert_eq!(stacks.get("[ambiguous task];wait"), Some(&52), "{stacks:#?}");
-    assert_eq!((stacks["boot"], fact(&profile, "Ambiguous task switches")), (2, Some("1")));
+    assert_eq!((stacks["boot"], fact(&profile, "Ambiguous task switches")), (4, Some("1")));
 }
 
 #[test]

@@ -13,8 +13,10 @@ use crate::trace;
 const LOG: &str = "-d exec,nochain -D /dev/stdout";
 const LIBRARIES: &str = "/usr/riscv64-linux-gnu";
 
-/// Writes the PCs that QEMU logs to the file `trace`, one a cycle, and returns QEMU's status.
-fn record(folder: &Folder, qemu: &mut Command) -> Option<i32> {
+const MAX_COMMITS: usize = 20_000_000;
+
+/// Writes the PCs that QEMU logs, up to `last`, to the file `trace`, one a cycle. Returns QEMU's status.
+fn record(folder: &Folder, qemu: &mut Command, last: Option<u64>) -> Option<i32> {
     let mut child = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
     let mut pcs = Vec::new();
     for line in BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap) {
@@ -23,7 +25,12 @@ fn record(folder: &Folder, qemu: &mut Command) -> Option<i32> {
         } else if line.starts_with("Stopped execution") || line.starts_with("cpu_io_recompile") {
             pcs.pop();
         }
+        if pcs.len() == MAX_COMMITS || last.is_some_and(|last| pcs.last() == Some(&last)) {
+            child.kill().unwrap();
+            break;
+        }
     }
+    assert!(pcs.len() < MAX_COMMITS, "the guest does not end");
     let mut file = BufWriter::new(File::create(folder.path("trace")).unwrap());
     pcs.iter().enumerate().for_each(|(cycle, pc)| writeln!(file, "{cycle} {pc:x}").unwrap());
     child.wait().unwrap().code()
@@ -34,17 +41,17 @@ pub fn traced(name: &str, flags: &str) -> Folder {
     let compiler = if name.ends_with(".cpp") { "riscv64-linux-gnu-g++" } else { LINUX_GCC };
     let folder = Folder::build(compiler, &format!("stacks/{name}"), flags);
     let mut qemu = folder.command("qemu-riscv64", &format!("-L {LIBRARIES} {LOG} ./program"));
-    assert_eq!(record(&folder, qemu.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1")), Some(0));
+    assert_eq!(record(&folder, qemu.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1"), None), Some(0));
     folder
 }
 
-fn record_system(folder: &Folder, target: &str, arguments: &str) -> Option<i32> {
+fn record_system(folder: &Folder, target: &str, arguments: &str, last: Option<u64>) -> Option<i32> {
     let programs = text_of(&mut Command::new(repository().join("scripts/fetch-qemu")));
     let qemu = Path::new(programs.trim_end()).join(format!("qemu-system-{target}"));
     let qemu = qemu.to_str().unwrap();
     let is_old = folder.tool(qemu, "-help").contains("-singlestep");
     let stepping = if is_old { "-singlestep" } else { "-accel tcg,one-insn-per-tb=on" };
-    record(folder, &mut folder.command(qemu, &format!("-nodefaults -display none {stepping} {LOG} {arguments}")))
+    record(folder, &mut folder.command(qemu, &format!("-nodefaults -display none {stepping} {LOG} {arguments}")), last)
 }
 
 /// The stacks that end in `mark`, as `run` shows them: recursion is folded, and a handler has no frame beneath it.
@@ -133,7 +140,8 @@ fn tasks_that_a_timer_preempts_keep_their_stacks() {
         let in_ram = "-ffreestanding -nostdlib -mcmodel=medany -Wl,--no-relax,-Ttext=0x80000000";
         let folder = Folder::build(BARE_GCC, "board/tasks.c", &format!("{flags} {in_ram}"));
         let board = "-M virt -bios none -device loader,file=program,cpu-num=0 -icount shift=7";
-        record_system(&folder, target, board);
+        // This board has no `tohost` to end the run.
+        record_system(&folder, target, board, Some(folder.address_of("finish")));
         let run = trace(&folder, "--elf program trace");
         assert_eq!(marks(&run), marks(&folder.profile_once("--set board.cycles_per_tick=1 ./program")));
     }
@@ -144,7 +152,7 @@ fn firmware_a_kernel_and_two_tasks() {
     let folder = Folder::new();
     succeed(&mut folder.command(source("system/build").to_str().unwrap(), "riscv ."));
     let board = "-M virt -bios firmware.elf -device loader,file=kernel.elf -device loader,file=user.elf";
-    assert_eq!(record_system(&folder, "riscv64", &format!("{board} -icount shift=0,sleep=off")), Some(33));
+    assert_eq!(record_system(&folder, "riscv64", &format!("{board} -icount shift=0,sleep=off"), None), Some(33));
     let run = trace(&folder, "--elf firmware.elf kernel.elf user.elf trace");
     let under = |callers: &str, leaf: &str| -> u64 {
         let is_wanted = |stack: &str| stack.starts_with(callers) && stack.ends_with(leaf);
@@ -152,7 +160,11 @@ fn firmware_a_kernel_and_two_tasks() {
     };
     // As in `user.c`: 40 rounds of two instructions a lap.
     let spins = ["compute", "allocate"].map(|task| under(&format!("user_main;{task};work;spin"), ";spin"));
-    assert_eq!(spins, [40 * 60_001, 40 * 20_001], "{:#?}", run.stacks);
+    // While both wait in `spin`, no PC says which of them resumes.
+    let doubtful = under("[ambiguous task];", ";spin");
+    assert!(spins[0] <= 40 * 60_001 && spins[1] <= 40 * 20_001, "{:#?}", run.stacks);
+    assert_eq!(spins[0] + spins[1] + doubtful, 40 * 80_002, "{:#?}", run.stacks);
+    assert!(doubtful < spins[0] + spins[1], "{:#?}", run.stacks);
     assert_eq!(under("user_main;allocate;touch;[trap];kernel_trap;", ";map_heap_page"), under("", ";map_heap_page"));
     assert_eq!(under("kernel_start;kernel_main;schedule;", ";choose"), under("", ";choose"));
     assert!(under("user_main;", ";start_timer;call_firmware;[trap: system call];firmware_trap;serve_call") > 0);

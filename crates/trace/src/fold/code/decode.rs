@@ -47,6 +47,8 @@ pub enum Hint {
     Nop,
     Load,
     Store,
+    /// Computes a register other than the stack pointer, which a handler would have to save first.
+    Overwrites,
     /// Takes the stack pointer from a saved context, as a task switch or `longjmp` does.
     LoadsStack,
     /// Reads a register that describes a trap.
@@ -148,8 +150,12 @@ fn riscv_hint(insn: &Insn) -> Hint {
         Kind::Imm(_) if insn.rd == 0 => Hint::Nop,
         Kind::Imm(_) if insn.rd == SP && insn.imm == 0 && ARGUMENTS.contains(&insn.rs1) => Hint::LoadsStack,
         Kind::Reg(_) if insn.rd == SP && insn.rs1 == 0 && ARGUMENTS.contains(&insn.rs2) => Hint::LoadsStack,
-        Kind::Csr { .. } if trap_register && insn.imm & 0xff == 0x40 && insn.rs1 != 0 => Hint::SwapsScratch,
+        Kind::Csr { .. } if trap_register && insn.imm & 0xff == 0x40 && insn.rs1 != 0 => {
+            // Ordinary code sets it too.
+            if insn.rd == 0 { Hint::Store } else { Hint::SwapsScratch }
+        }
         Kind::Csr { .. } if trap_register && insn.rd != 0 => Hint::ReadsTrap,
+        _ if ![0, SP].contains(&insn.rd) => Hint::Overwrites,
         _ => Hint::None,
     }
 }

@@ -15,8 +15,11 @@ const SAME_BYTES: i32 = 12;
 const DIRECT_JUMP: i32 = 8;
 const INDIRECT_JUMP: i32 = 3;
 const SAME_LENGTH: i32 = 1;
-/// Enough for a file that is known to be loaded there, and for one of the many addresses that a search tries.
+/// Enough for a file that is known to be loaded there.
 const ENOUGH_IF_PLACED: i32 = 12;
+/// One that has been seen to run there may be in a loop of two instructions.
+const ENOUGH_IF_SEEN: i32 = DIRECT_JUMP;
+/// Enough for one of the many addresses that a search tries.
 const ENOUGH_IF_FOUND: i32 = 32;
 /// Enough even though the trace later leaves the file's code, as it does after `exec`.
 const CERTAIN: i32 = 64;
@@ -264,8 +267,10 @@ impl Code {
             contenders = scores.iter().map(|&(candidate, _)| candidate).collect();
             if is_clear || !has_more || scores.is_empty() {
                 let is_enough = |candidate: &Candidate, bits| {
-                    let starts = self.programs[candidate.program].entries.contains(&at.pc.wrapping_sub(candidate.bias));
-                    if candidate.is_placed { starts || bits >= ENOUGH_IF_PLACED } else { bits >= ENOUGH_IF_FOUND }
+                    let program = &self.programs[candidate.program];
+                    let starts = program.entries.contains(&at.pc.wrapping_sub(candidate.bias));
+                    let enough = if program.agreement.seen > 0 { ENOUGH_IF_SEEN } else { ENOUGH_IF_PLACED };
+                    if candidate.is_placed { starts || bits >= enough } else { bits >= ENOUGH_IF_FOUND }
                 };
                 let leading = scores.iter().filter(|(it, score)| Some(*score) == best && is_enough(it, score.0));
                 let leaders: Vec<_> = leading.map(|&(candidate, _)| candidate).collect();

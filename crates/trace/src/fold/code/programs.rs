@@ -101,7 +101,11 @@ impl Program {
             return Err(unusable("it holds no code; give the program itself, not only its debug file".into()));
         };
         let extent = first.start..last.end;
-        let base = elf.segments().next().map_or(extent.start, |segment| segment.address());
+        let segment = elf.segments().next().map_or(extent.start, |segment| segment.address());
+        // A linker may put the headers in a page before the first section, and an image for a board leaves them out.
+        let sections = elf.sections().map(|section| section.address()).filter(|&address| address >= segment);
+        let base = sections.min().filter(|first| first.is_multiple_of(PAGE) && elf.kind() != ObjectKind::Dynamic);
+        let base = base.unwrap_or(segment);
         let is_upper = is_upper(isa, extent.start);
         let is_linux = is_upper && elf.symbols().any(|symbol| symbol.name() == Ok("__switch_to"));
         let kind = match elf.kind() {

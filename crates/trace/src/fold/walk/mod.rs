@@ -3,6 +3,7 @@
 mod clock;
 mod labels;
 mod moves;
+mod parked;
 mod plan;
 mod sprint;
 mod stack;

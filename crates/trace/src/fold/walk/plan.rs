@@ -223,7 +223,7 @@ impl Walker<'_> {
             (_, Some(depth)) => Plan::once(Move::Return(depth), to),
             (None, _) if is_after_call => Plan::once(Move::Reveal { reason: Reason::Call, parked: None }, to),
             (Some(_), _) if is_entry || is_nameless => Plan::once(Move::Jump, to),
-            (Some(_), _) if self.shared.tasks.has_caller_at(&self.shared.code, to) => {
+            (Some(_), _) if self.shared.tasks.parked.has_caller_at(&self.shared.code, to) => {
                 Plan::once(Move::Reveal { reason: Reason::Call, parked: Some(from.depth) }, to)
             }
             (None, _) if !is_entry && self.shared.code.has_kernel && self.shared.code.is_upper(at.pc) => {
@@ -241,7 +241,7 @@ impl Walker<'_> {
     fn switch(&mut self, from: Departure, to: SiteId, is_own_return: bool) -> Result<Plan, Ask> {
         let is_certain = self.core.stack.switching.is_some_and(|switching| switching.is_certain);
         let (is_after_call, code, parked) = (self.call_before(to).is_some(), &self.shared.code, Some(from.depth));
-        let step = if is_own_return || self.shared.tasks.has_caller_at(code, to) {
+        let step = if is_own_return || self.shared.tasks.parked.has_caller_at(code, to) {
             Move::Reveal { reason: Reason::Call, parked }
         } else if code.is_entry(to) {
             Move::Start { parked }
@@ -291,6 +291,7 @@ impl Walker<'_> {
         }
         let plan = match self.missing(from, at) {
             Some(path) => Plan::once(Move::Missing(path), to)?,
+            None if self.is_fault(from.site, to) => return self.trap(at, Cause::Signal),
             None => self.lost(at)?,
         };
         // A process that turns out to be another program says nothing against the file.
@@ -298,6 +299,16 @@ impl Walker<'_> {
             self.shared.code.note_exit(from.site, false);
         }
         Ok(plan)
+    }
+
+    /// Whether a lone process went from a load or store straight to a function: a signal's handler that never returns.
+    fn is_fault(&self, from: SiteId, to: SiteId) -> bool {
+        let (code, detail) = (&self.shared.code, &self.shared.code.details[from]);
+        matches!(detail.hint, Hint::Load | Hint::Store)
+            && code.is_entry(to)
+            && !code.has_kernel
+            && self.core.has_system_calls
+            && self.end - self.core.now <= MAX_MISSING_CYCLES
     }
 
     /// What a kernel may have rewritten an instruction to, going by where it led.

@@ -5,51 +5,27 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stack::{Cause, Fit, Frame, Reason, Root, Stack, find, fit};
+use super::parked::{Candidate, Parked, Revealed, Task};
+use super::stack::{Cause, Frame, Reason, Root, Stack, find};
 use super::{After, Core, Walker, sprint};
 use crate::fold::Mark;
 use crate::fold::code::decode::Flow;
-use crate::fold::code::{Arrival, Code, Role, SiteId, Source};
+use crate::fold::code::{Arrival, Role, SiteId, Source};
 use crate::fold::queue::{Ask, Input, LOOK_AHEAD};
 use crate::fold::tree::MAX_DEPTH;
 
-/// Ended tasks look like waiting ones, so the oldest are forgotten past so many, or so many frames in all.
-const MAX_PARKED: usize = 4096;
 const MAX_NAMED: usize = 1 << 16;
-const MAX_PARKED_FRAMES: usize = 1 << 21;
-const MAX_ALTERNATIVES: usize = 16;
 /// Roots that can still be moved beneath their callers.
 const MAX_AWAITED: usize = 4096;
 /// A rehearsal looks for its answer after each of its first so many frames.
 const EARLY_FRAMES: usize = 64;
 
-struct Parked {
-    stack: Stack,
-    /// The number of tasks that wait like this. A fork's stack, which any child may copy, has none.
-    copies: u32,
-    /// When the first was put aside.
-    time: u64,
-    /// The one lane on which it can resume.
-    lane: Option<u32>,
-}
-
 #[derive(Default)]
 pub struct Tasks {
-    parked: Vec<Parked>,
+    pub(super) parked: Parked,
     named: FxHashMap<u64, Stack>,
-    frames: usize,
-    /// Every task has been seen since it began.
-    is_complete: bool,
     awaited: usize,
     no_handlers: FxHashSet<u64>,
-}
-
-/// A frame that control has returned into.
-#[derive(Clone, Copy)]
-struct Revealed {
-    frame: Frame,
-    pc: u64,
-    to: SiteId,
 }
 
 #[derive(Default)]
@@ -60,74 +36,7 @@ pub struct Rehearsal {
     is_over: bool,
 }
 
-/// How far a stack goes along with the frames that were revealed.
-struct Agreement {
-    matched: usize,
-    first: Fit,
-    is_contradicted: bool,
-    /// What is left of the stack: so many of its frames, and a call that a trap held up.
-    depth: usize,
-    held_call: Option<SiteId>,
-}
-
-fn compare(code: &Code, stack: &Stack, revealed: &[Revealed]) -> Agreement {
-    let (mut depth, mut held_call, mut first) = (stack.frames.len(), None, Fit::Exact);
-    for (matched, seen) in revealed.iter().enumerate() {
-        let frames = &stack.frames[..depth];
-        let stop = |is_contradicted| Agreement { matched, first, is_contradicted, depth, held_call };
-        if seen.frame.is_trap() {
-            let trap = find(frames, Frame::is_trap).next().filter(|&trap| matched > 0 || trap + 1 == depth);
-            let Some(trap) = trap else { return stop(matched == 0) };
-            let fits = fit(code, &frames[..=trap], seen.pc, Some(seen.to));
-            if fits == Fit::No {
-                return stop(true);
-            }
-            let (frame, detail) = (frames[trap], &code.details[frames[trap].site]);
-            let flow = code.sites[frame.site].flow;
-            let is_done = frame.is_retired() && (fits == Fit::Exact || !(detail.pc..=detail.last).contains(&seen.pc));
-            first = if matched == 0 { fits } else { first };
-            held_call = (is_done && flow.is_call()).then_some(frame.site);
-            depth = trap - usize::from(is_done && flow == Flow::Return && trap > 0 && !frames[trap - 1].is_trap());
-        } else if let Some(call) = held_call {
-            if !Frame::new(call, Reason::Call).returns_to_site(code, seen.to) {
-                return stop(true);
-            }
-            held_call = None;
-        } else {
-            match frames.last() {
-                Some(frame) if frame.returns_to_site(code, seen.to) => depth -= 1,
-                Some(_) => return stop(true),
-                None => return stop(matched == 0 || stack.root == Root::Nothing),
-            }
-        }
-    }
-    Agreement { matched: revealed.len(), first, is_contradicted: false, depth, held_call }
-}
-
-/// How many of their innermost frames look the same.
-fn in_common(code: &Code, one: &[Frame], other: &[Frame]) -> usize {
-    one.iter().rev().zip(other.iter().rev()).take_while(|(one, other)| one.is_like(code, other)).count()
-}
-
-fn is_like(code: &Code, one: &Stack, other: &Stack) -> bool {
-    let length = one.frames.len();
-    one.root == other.root && length == other.frames.len() && in_common(code, &one.frames, &other.frames) == length
-}
-
 impl Tasks {
-    fn waiting(&self) -> impl Iterator<Item = &[Frame]> {
-        self.parked.iter().filter(|parked| parked.copies > 0).map(|parked| &parked.stack.frames[..])
-    }
-
-    pub fn has_caller_at(&self, code: &Code, to: SiteId) -> bool {
-        self.waiting().any(|frames| frames.last().is_some_and(|top| top.returns_to_site(code, to)))
-    }
-
-    pub fn best_fit(&self, code: &Code, pc: u64, to: SiteId) -> Fit {
-        let trapped = self.waiting().filter(|frames| frames.last().is_some_and(Frame::is_trap));
-        trapped.map(|frames| fit(code, frames, pc, Some(to))).max().unwrap_or(Fit::No)
-    }
-
     pub fn is_no_handler(&self, pc: u64) -> bool {
         self.no_handlers.contains(&pc)
     }
@@ -137,62 +46,6 @@ impl Tasks {
             self.no_handlers.clear();
         }
         self.no_handlers.insert(pc);
-    }
-
-    /// `is_new` says that it is a task of its own, and not another guess at one that may be here already.
-    fn add(&mut self, code: &Code, parked: Parked, is_new: bool) {
-        let is_same = |old: &&mut Parked| {
-            (old.lane, old.copies == 0) == (parked.lane, parked.copies == 0) && is_like(code, &old.stack, &parked.stack)
-        };
-        if let Some(old) = self.parked.iter_mut().rev().find(is_same) {
-            old.copies = old.copies.saturating_add(u32::from(is_new) * parked.copies);
-            return;
-        }
-        self.frames += parked.stack.frames.len();
-        self.parked.push(parked);
-        while self.parked.len() > MAX_PARKED || (self.frames > MAX_PARKED_FRAMES && !self.parked.is_empty()) {
-            self.frames -= self.parked.remove(0).stack.frames.len();
-            self.is_complete = false;
-        }
-    }
-
-    fn take(&mut self, index: usize) -> Stack {
-        let parked = &mut self.parked[index];
-        if parked.copies != 1 {
-            parked.copies = parked.copies.saturating_sub(1);
-            return parked.stack.clone();
-        }
-        self.frames -= parked.stack.frames.len();
-        self.parked.remove(index).stack
-    }
-
-    /// The stack of the task that the revealed frames belong to, or what all that they could belong to have in common.
-    fn choose(&mut self, code: &Code, candidates: &[usize], revealed: &[Revealed]) -> Option<Stack> {
-        let compared = candidates.iter().map(|&index| (index, compare(code, &self.parked[index].stack, revealed)));
-        let is_possible = |it: &Agreement| !it.is_contradicted || (self.is_complete && it.matched > 0);
-        let mut best: Vec<_> = compared.filter(|(_, agreement)| is_possible(agreement)).collect();
-        let rank = |agreement: &Agreement| (agreement.matched, !agreement.is_contradicted, agreement.first);
-        let top = best.iter().map(|(_, agreement)| rank(agreement)).max()?;
-        best.retain(|(_, agreement)| rank(agreement) == top);
-        let rest = |(index, agreement): &(usize, Agreement)| {
-            let stack = &self.parked[*index].stack;
-            let held = agreement.held_call.map(|site| Frame::new(site, Reason::Call));
-            Stack::new(stack.root, stack.frames[..agreement.depth].iter().copied().chain(held).collect())
-        };
-        let mut alternatives: Vec<_> = best.iter().map(rest).collect();
-        if alternatives.iter().all(|other| is_like(code, &alternatives[0], other)) {
-            return Some(self.take(best[0].0));
-        }
-        let common = alternatives.iter().map(|other| in_common(code, &alternatives[0].frames, &other.frames)).min()?;
-        let mut frames = alternatives[0].frames[alternatives[0].frames.len() - common..].to_vec();
-        frames.extend(revealed[..top.0].iter().rev().map(|seen| seen.frame));
-        alternatives.iter_mut().for_each(|other| other.frames.truncate(other.frames.len() - common));
-        if alternatives.len() > MAX_ALTERNATIVES {
-            alternatives.clear();
-        }
-        let mut stack = Stack { alternatives, ..Stack::new(Root::Ambiguous, frames) };
-        stack.forget_places();
-        Some(stack)
     }
 }
 
@@ -216,20 +69,23 @@ impl Walker<'_> {
         }
         let lane = self.has_role(&stack, Role::Idle).then_some(self.core.lane);
         let (shared, time) = (&mut *self.shared, self.core.now);
-        if stack.alternatives.is_empty() && !stack.frames.is_empty() {
-            stack.switching = None;
-            return shared.tasks.add(&shared.code, Parked { stack, copies: 1, time, lane }, true);
-        }
-        for mut whole in std::mem::take(&mut stack.alternatives) {
+        let mut stacks = std::mem::take(&mut stack.alternatives);
+        for whole in &mut stacks {
             whole.frames.extend(stack.frames.iter().map(|frame| Frame::new(frame.site, frame.reason)));
-            shared.tasks.add(&shared.code, Parked { stack: whole, copies: 1, time, lane }, false);
+        }
+        if stacks.is_empty() {
+            stacks.push(Stack::new(stack.root, stack.frames));
+        }
+        stacks.retain(|stack| !stack.frames.is_empty());
+        if !stacks.is_empty() {
+            shared.tasks.parked.add(&shared.code, Task { stacks, copies: 1, time, lane });
         }
     }
 
     pub(super) fn remember_fork(&mut self) {
         if self.core.rehearsal.is_none() {
             let stack = Stack::new(self.core.stack.root, self.core.stack.frames.clone());
-            self.shared.tasks.add(&self.shared.code, Parked { stack, copies: 0, time: 0, lane: None }, false);
+            self.shared.tasks.parked.add(&self.shared.code, Task { stacks: vec![stack], copies: 0, time: 0, lane: None });
         }
     }
 
@@ -285,7 +141,7 @@ impl Walker<'_> {
     fn note_start(&mut self, to: SiteId) {
         let code = &self.shared.code;
         let is_boot = code.is_start(to) && !code.is_user(code.details[to].placement);
-        self.shared.tasks.is_complete |= is_boot && self.shared.tasks.parked.is_empty();
+        self.shared.tasks.parked.is_complete |= is_boot && self.shared.tasks.parked.is_empty();
     }
 
     /// Goes on at `to`, which the trace begins with or which follows a gap.
@@ -297,7 +153,7 @@ impl Walker<'_> {
         if !is_first {
             self.note_break();
             self.shared.incidents.gaps += 1;
-            self.shared.tasks.is_complete = false;
+            self.shared.tasks.parked.is_complete = false;
             if self.end > self.core.now + 1 {
                 let gap = self.shared.code.marker("[gap]", Role::Marker);
                 self.install(Stack::default(), gap);
@@ -345,7 +201,7 @@ impl Walker<'_> {
         old.take_if(|_| !is_certain).into_iter().for_each(|(stack, depth)| self.park(stack, depth));
         let candidates = self.candidates(&first, old_root == Root::Nothing && parked.is_none());
         let (rehearsal, is_cut_short) = self.rehearse(Some(first), to, at, &candidates);
-        let chosen = self.shared.tasks.choose(&self.shared.code, &candidates, &rehearsal.revealed);
+        let chosen = self.shared.tasks.parked.choose(&self.shared.code, &candidates, &rehearsal.revealed);
         old.into_iter().for_each(|(stack, depth)| self.park(stack, depth));
 
         let awaited = match old_root {
@@ -387,16 +243,13 @@ impl Walker<'_> {
         }
     }
 
-    fn candidates(&self, first: &Revealed, is_new_task: bool) -> Vec<usize> {
-        let (code, parked) = (&self.shared.code, &self.shared.tasks.parked);
-        let shares_clock = self.core.is_timed && code.blocks.is_empty();
-        let is_candidate = |parked: &Parked| {
-            (parked.copies > 0 || is_new_task)
-                && parked.lane.is_none_or(|lane| lane == self.core.lane)
-                && (!shares_clock || parked.time <= self.end)
-                && compare(code, &parked.stack, std::slice::from_ref(first)).matched == 1
-        };
-        (0..parked.len()).filter(|&index| is_candidate(&parked[index])).collect()
+    fn candidates(&self, first: &Revealed, is_new_task: bool) -> Vec<Candidate> {
+        let shares_clock = self.core.is_timed && self.shared.code.blocks.is_empty();
+        self.shared.tasks.parked.candidates(&self.shared.code, first, |task| {
+            (task.copies > 0 || is_new_task)
+                && task.lane.is_none_or(|lane| lane == self.core.lane)
+                && (!shares_clock || task.time <= self.end)
+        })
     }
 
     /// Follows the trace on from `to`. Also says whether the input ended before the stack was left.
@@ -405,7 +258,7 @@ impl Walker<'_> {
         first: Option<Revealed>,
         to: SiteId,
         at: &Arrival,
-        candidates: &[usize],
+        candidates: &[Candidate],
     ) -> (Rehearsal, bool) {
         let ahead = self.ahead.unwrap_or_default();
         let mut core = self.shared.understudy.take().unwrap_or_else(|| Box::new(Core::new(self.shared, 0)));
@@ -419,14 +272,14 @@ impl Walker<'_> {
         walker.catch_up();
 
         // If every task is known, one candidate is enough. Otherwise a stranger could still be returning the same way.
-        let may_stop = self.shared.tasks.is_complete && self.shared.lanes == 1 && first.is_some();
+        let may_stop = self.shared.tasks.parked.is_complete && self.shared.lanes == 1 && first.is_some();
         let (mut inputs, mut left, mut checked) = (ahead[..ahead.len().min(LOOK_AHEAD)].iter(), candidates.to_vec(), 0);
         let is_cut_short = loop {
             let rehearsal = core.rehearsal.as_ref().expect("it was set above");
             let revealed = &rehearsal.revealed[..rehearsal.revealed.len().min(EARLY_FRAMES)];
             if may_stop && std::mem::replace(&mut checked, revealed.len()) < checked {
                 let parked = &self.shared.tasks.parked;
-                left.retain(|&index| !compare(&self.shared.code, &parked[index].stack, revealed).is_contradicted);
+                left.retain(|&candidate| !parked.is_contradicted(&self.shared.code, candidate, revealed));
             }
             if rehearsal.is_over || (may_stop && left.len() == 1) {
                 break false;

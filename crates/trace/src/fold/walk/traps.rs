@@ -73,9 +73,13 @@ impl Walker<'_> {
     }
 
     pub(super) fn after_trapped(&mut self, from: Departure, at: &Arrival, cause: Cause) -> Result<Plan, Ask> {
-        let detail = self.shared.code.details[from.site];
+        let (code, detail) = (&self.shared.code, self.shared.code.details[from.site]);
+        let is_skipped = at.pc == detail.next
+            && detail.pc == detail.last
+            && cause != Cause::Interrupt
+            && !code.vectors.contains(&at.pc);
         // The simulator handled it.
-        if (at.pc == detail.pc || (at.pc == detail.next && detail.pc == detail.last)) && at.mark != Mark::Handler {
+        if (at.pc == detail.pc || is_skipped) && at.mark != Mark::Handler {
             return Plan::once(Move::Jump, self.site_near(from.site, at)?);
         }
         self.trap_unless_moved(from, at, cause)
@@ -152,7 +156,7 @@ impl Walker<'_> {
         let may_switch = !self.shared.code.is_linux && !self.is_settled;
         let best = sure.or(innermost);
         let own = best.map_or(Fit::No, |depth| self.fit_at(depth, at, Some(to)));
-        let rival = if may_switch { self.shared.tasks.best_fit(&self.shared.code, at.pc, to) } else { Fit::No };
+        let rival = if may_switch { self.shared.tasks.parked.best_fit(&self.shared.code, at.pc, to) } else { Fit::No };
         let parked = innermost.filter(|_| may_switch).map(|depth| depth + 1);
         let reason = Reason::Trap { cause: Cause::Unknown, is_retired: false };
         if rival > Fit::No && rival >= own {
@@ -166,7 +170,12 @@ impl Walker<'_> {
                 Root::Nothing => is_user && !is_nameless,
                 _ => is_user || !is_nameless,
             };
-            let step = match (is_resumed && !is_entry, is_local) {
+            // A first instruction begins a task, unless one was interrupted there.
+            let is_awaited = || match self.core.rehearsal {
+                Some(_) => self.shared.tasks.parked.has_trap_at(code, at.pc),
+                None => self.core.stack.root == Root::Ambiguous,
+            };
+            let step = match (is_resumed && (!is_entry || is_awaited()), is_local) {
                 (true, false) => Move::Reveal { reason, parked: None },
                 (_, true) => Move::Jump,
                 _ => Move::Start { parked: None },
@@ -195,7 +204,8 @@ impl Walker<'_> {
         let from = Departure { site: frame.site, depth };
         let is_after = |start: u64| at.pc.wrapping_sub(start) <= 4;
         let caller = self.frames(from).last().filter(|caller| !caller.is_trap());
-        let has_returned = caller.is_some_and(|caller| is_after(code.details[caller.site].next));
+        let is_back = |next: u64| at.pc == next || (flow == Flow::Return && is_after(next));
+        let has_returned = caller.is_some_and(|caller| is_back(code.details[caller.site].next));
         let is_retry = (detail.pc..=detail.last).contains(&at.pc);
         let is_unknown = detail.placement == PlacementId::USER && code.is_nameless(to);
         let step = match flow {
