@@ -35,10 +35,28 @@ await checks({
     assert.equal(await view.text("nav [aria-current]"), "Source");
   },
 
+  async "a matrix's cell lies at its own row and column"(view) {
+    await view.open(pages.memory, "tab=gpu");
+    await choose(view, "generic");
+    const place = await view.page
+      .locator(".distribution")
+      .last()
+      .evaluate((chart) => {
+        const [ground, bin] = [".ground", ".bin"].map((part) => chart.querySelector(part).getBBox());
+        const edges = [bin.x / ground.width, bin.width / ground.width, 1 - bin.y / ground.height];
+        return edges.map((share) => Math.round(33 * share));
+      });
+    // 3 sectors, one column wide, and ending where the row of 24 threads does.
+    assert.deepEqual(place, [3, 1, 25]);
+  },
+
   async "columns sort, and uncounted traffic is listed"(view) {
     await view.open(pages.memory, "tab=gpu");
     await view.click(".gpu-kernels th button:text-is('sectors')");
-    assert.deepEqual((await view.columns(".gpu-kernels", "Kernel", "sectors"))[0], ["scattered", "128"]);
+    assert.deepEqual((await view.columns(".gpu-kernels", "Kernel", "sectors")).slice(0, 2), [
+      ["staircase", "320"],
+      ["scattered", "128"],
+    ]);
     assert.deepEqual(await view.columns(".gpu-uncounted", "Kernel", "What", "By warps"), [
       ["copies", "an asynchronous copy", "4"],
     ]);

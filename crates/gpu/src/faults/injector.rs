@@ -19,9 +19,11 @@ use crate::session::draw::random;
 use crate::site::{Code, Slot};
 use crate::{Request, Target, hash};
 
-/// A run hangs if it takes this many times as long as the plain run, and as the run that counted.
+/// A run hangs if it takes this many times as much processor time as the plain run, and as the run that counted.
 const TIMES_PLAIN: u32 = 10;
 const TIMES_COUNTING: u32 = 3;
+/// One that only waits gets this many times the limit, or the duration of those runs if that is longer.
+const TIMES_WAITING: u32 = 10;
 /// No file grows past this, or past 16 times all that the plain run wrote.
 const FILE_BYTES: u64 = 256 << 20;
 /// On a device, races can change how long a thread runs. An injection past its end is tried again, earlier.
@@ -106,8 +108,11 @@ impl Injector {
         ensure!(totals.iter().any(|&total| total > 0), "no chosen instruction wrote a register; choose others");
 
         let time = campaign.timeout.unwrap_or_else(|| {
-            (golden.time * TIMES_PLAIN).max(counting.time * TIMES_COUNTING).max(Duration::from_secs(1))
+            (golden.processor_time * TIMES_PLAIN)
+                .max(counting.processor_time * TIMES_COUNTING)
+                .max(Duration::from_secs(1))
         });
+        let patience = time.max(golden.elapsed).max(counting.elapsed) * TIMES_WAITING;
         let judge = Judge::new(golden, &counting, &campaign.ignored, &runner.mirror)?;
         let executor = counting.results.iter().find_map(|process| process.executor.as_ref());
         let is_on_device = executor.is_some_and(|executor| executor.target == Target::Device);
@@ -118,7 +123,7 @@ impl Injector {
         let inputs = (program, &request.command, modules, totals, executor.map(|executor| &executor.name));
         let choices = (campaign.seed, &campaign.ignored, campaign.timeout, &plan.selection, &plan.filter);
         let fingerprint = hash(format!("{inputs:?} {choices:?} {}", judge.fingerprint(&runner.mirror)).as_bytes());
-        let (seed, counted, limits) = (campaign.seed, counting.results, Limits { time, file_bytes });
+        let (seed, counted, limits) = (campaign.seed, counting.results, Limits { time, patience, file_bytes });
         Ok(Self { plan, declarations, seed, judge, counted, places, limits, fingerprint, is_on_device })
     }
 

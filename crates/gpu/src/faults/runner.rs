@@ -19,13 +19,12 @@ use crate::process::{exit_of, interruption};
 use crate::request::read_results;
 use crate::results::Results;
 
-/// A run's limit is on its processor time, which a busy computer does not stretch. One that only waits gets this many
-/// times as long.
-const PATIENCE: u32 = 10;
-
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
+    /// Of the processor, which a busy computer does not stretch.
     pub time: Duration,
+    /// On the clock, for a run that only waits.
+    pub patience: Duration,
     pub file_bytes: u64,
 }
 
@@ -37,7 +36,9 @@ pub(super) struct Run {
     pub stderr: Vec<u8>,
     pub outputs: Outputs,
     pub results: Vec<Results>,
-    pub time: Duration,
+    pub elapsed: Duration,
+    /// Of all its threads. It is the run's own only if no other ended meanwhile.
+    pub processor_time: Duration,
 }
 
 pub(super) struct Runner<'a> {
@@ -77,16 +78,16 @@ impl<'a> Runner<'a> {
         command.stdin(File::open(&input).map_or_else(|_| Stdio::piped(), Stdio::from));
         limit(&mut command, limits);
 
-        let began = Instant::now();
+        let (began, used) = (Instant::now(), time_of_children());
         let mut child = self.spawn(command, &cache, plan.kept_ptx.as_deref())?;
         if let Some(pipe) = child.stdin.take() {
             record_input(pipe, File::create(input)?);
         }
-        let (exit, was_killed) = wait(child, limits.map(|limits| began + limits.time * PATIENCE))?;
+        let (exit, was_killed) = wait(child, limits.map(|limits| began + limits.patience))?;
         if interruption().is_some() {
             return Ok(None);
         }
-        let time = began.elapsed();
+        let (elapsed, processor_time) = (began.elapsed(), time_of_children() - used);
         self.left = self.mirror.outputs().context("cannot read a run's output files")?;
         // A shell reports its child's signal as a status.
         let is_out_of_time = [Exit::Signal(libc::SIGXCPU), Exit::Code(128 + libc::SIGXCPU)].contains(&exit);
@@ -97,7 +98,8 @@ impl<'a> Runner<'a> {
             stderr: fs::read(stderr)?,
             outputs: self.left.clone(),
             results: read_results(own.path())?,
-            time,
+            elapsed,
+            processor_time,
         }))
     }
 
@@ -120,6 +122,17 @@ impl<'a> Runner<'a> {
         };
         thread::scope(|scope| scope.spawn(start).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
+}
+
+/// The processor time of all the processes that have been waited for.
+fn time_of_children() -> Duration {
+    // SAFETY: all zeros is a valid value, and the call only fills it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime].map(|it| Duration::new(it.tv_sec as u64, 1000 * it.tv_usec as u32)).iter().sum()
 }
 
 fn limit(command: &mut Command, limits: Option<Limits>) {

@@ -330,7 +330,8 @@ impl Session {
     /// Notes that a kernel failed, through the program's own fault.
     pub fn record_kernel_failure(&mut self, message: &str) {
         if self.noted.insert(message.to_owned()) {
-            self.mention(Event::KernelFailure(message.to_owned()));
+            // It will be a warning, or a cell of a table.
+            self.mention(Event::KernelFailure(message.lines().map(str::trim).collect::<Vec<_>>().join(" ")));
         }
     }
 

@@ -1,11 +1,14 @@
 //! Campaigns on a program whose outcomes are known line by line.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
 use crate::profiled::{Folder, assert_says};
+use crate::tools::succeed;
 use crate::{Run, assert_refused, build, command, counts, line_of};
 
 const QUICK_OUTCOMES: [&str; 5] = ["masked", "crash", "other_symptom", "changed_stdout", "corrupted_output"];
@@ -35,6 +38,8 @@ fn each_line_gives_its_own_outcome() {
         all += runs;
     }
     assert_eq!(all, 30);
+    let crash = run.rows("injections").find(|it| it["outcome"] == "crash").unwrap()["evidence"].as_str().unwrap();
+    assert!(crash.starts_with("out-of-bounds write") && crash.contains(") in kernel outcomes,"), "{crash}");
     let position = |outcome| run.rows("lines").position(|row| row["line"] == line_of("victim", outcome));
     assert!(QUICK_OUTCOMES[1..].iter().all(|outcome| position(outcome) < position("masked")));
     assert_says(&run.stderr, &["of 30 faults had an effect (95% interval:", "most vulnerable lines"]);
@@ -45,6 +50,18 @@ fn each_line_gives_its_own_outcome() {
 fn a_run_that_never_ends_is_a_hang_at_its_line() {
     let run = campaign(&Folder::new(), "--where opcode=cnot --injections 1 --timeout 1", "result");
     assert_eq!(counts(run.line("outcomes", line_of("victim", "hang")), ["injections", "hang"]), [1, 1]);
+}
+
+#[test]
+fn the_time_limit_follows_the_processor_and_not_the_clock() {
+    let folder = Folder::new();
+    let options =
+        format!("--study faults --where opcode=not --where line={} --injections 1", line_of("victim", "masked"));
+    let mut sleeper = command(&folder, &options, "/bin/sh".as_ref());
+    let run = Run::of(&folder, sleeper.args(["-c", "sleep 1.1; \"$0\" result"]).arg(build("victim")));
+    let limit = run.report["run"]["facts"]["time limit"].as_str().unwrap();
+    let seconds: u32 = limit.split(' ').next().unwrap().parse().unwrap();
+    assert!(seconds < 10 && run.report["totals"]["masked"] == 1, "{}", run.stderr);
 }
 
 #[test]
@@ -84,6 +101,23 @@ fn a_campaign_follows_its_seed_and_resumes() {
 
     let other = run(&folder, "--injections 8 --seed 4");
     assert!(!other.stderr.contains("from the log") && injections(&other) != injections(&whole));
+}
+
+#[test]
+fn an_interrupted_campaign_keeps_what_it_has() {
+    let folder = Folder::new();
+    let mut endless = command(&folder, "--study faults --where opcode=not --injections 100000", &build("victim"));
+    let mut child = endless.arg("result").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    while !fs::read(folder.path("profile.whyslow.log")).is_ok_and(|log| log.contains(&b'\n')) {
+        assert!(child.try_wait().unwrap().is_none(), "{:?}", child.wait_with_output());
+        thread::sleep(Duration::from_millis(10));
+    }
+    succeed(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["the same command resumes"]);
+    let logged = fs::read_to_string(folder.path("profile.whyslow.log")).unwrap().lines().count();
+    assert_eq!(folder.report()["totals"]["injections"], logged);
 }
 
 #[test]

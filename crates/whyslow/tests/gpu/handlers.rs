@@ -102,6 +102,15 @@ fn registers_of_every_width_can_be_overwritten() {
 }
 
 #[test]
+fn writing_every_register_back_changes_nothing() {
+    let program = build("assorted");
+    let studies = ["branches", "memory", "values"].map(|study| format!("--study {study}"));
+    for options in studies.into_iter().chain([handler("rewrite")]) {
+        assert_eq!(Run::new(&options, &program).stdout, "0 of 64 differ from the host's\n", "{options}");
+    }
+}
+
+#[test]
 fn debug_builds_and_those_without_lines_are_instrumented() {
     for (options, has_lines) in [(&["-arch=sm_90", "-G"][..], true), (&["-arch=sm_90"], false)] {
         let run = Run::new("--study memory", &build_with("subject", options));

@@ -39,7 +39,7 @@ export function DistributionCard(props: { distribution: Distribution; scope: Sco
       : { x: row * width, y: HEIGHT - bar, height: bar };
     const where = columns ? `${rows} ${row}, ${columns} ${column}` : `${rows} ${row}`;
     return (
-      <rect key={row * SIDE + column} class="cell" width={width} {...shape}>
+      <rect key={row * SIDE + column} class="bin" width={width} {...shape}>
         <title>{`${where}: ${grouped(count)} (${percent(count, all)})`}</title>
       </rect>
     );

@@ -109,6 +109,7 @@ function Study() {
             sortKey="instructionsort"
             columns={[
               columns.line,
+              !kernel && !line && columns.kernel,
               ...figures(gpu, instructions),
               columns.instruction,
               instructions.some(({ values }) => values) && {
