@@ -25,6 +25,8 @@ pub(crate) enum Collective {
     MatchAll,
     /// Whether no lower lane matches.
     IsFirst,
+    /// How many lanes are such. Its members are always the active lanes.
+    Distinct,
     Elect,
     Shuffle(Shuffle),
     /// A shuffle's second result.
@@ -210,6 +212,32 @@ fn heads<I: Isa, W: Word>(values: &Lanes<W>, present: u32) -> u32 {
     present & !(W::equal::<I>(values, &each(|lane| values[lane.saturating_sub(1)])) & present << 1)
 }
 
+/// The lowest lane with each value.
+#[inline(always)]
+fn firsts<I: Isa, W: Word>(values: &Lanes<W>, present: u32) -> u32 {
+    let mut firsts = heads::<I, W>(values, present);
+    let mut greatest = values[first(firsts)];
+    for head in lanes_of(firsts & (firsts - 1)) {
+        // Addresses mostly rise from lane to lane, and then each is new.
+        if values[head] > greatest {
+            greatest = values[head];
+        } else if has(firsts, head) {
+            let equal = W::equal::<I>(values, &[values[head]; LANES]) & firsts;
+            firsts &= !(equal & (equal - 1));
+        }
+    }
+    firsts
+}
+
+struct Distinct;
+
+impl<W: Word> Exchange<W> for Distinct {
+    #[inline(always)]
+    fn results<I: Isa>(_: &Context, _: &Op, present: u32, values: &Lanes<W>) -> Lanes<u32> {
+        [firsts::<I, W>(values, present).count_ones(); LANES]
+    }
+}
+
 struct IsFirst;
 
 impl<W: Word> Exchange<W> for IsFirst {
@@ -219,18 +247,7 @@ impl<W: Word> Exchange<W> for IsFirst {
             let peers = <Match as Exchange<W>>::results::<I>(context, op, present, values);
             return each(|lane| truth(peers[lane] & !(ALL << lane) == 0));
         }
-        let mut firsts = heads::<I, W>(values, present);
-        let mut greatest = values[first(firsts)];
-        for head in lanes_of(firsts & (firsts - 1)) {
-            // Addresses mostly rise from lane to lane, and then each is new.
-            if values[head] > greatest {
-                greatest = values[head];
-            } else if has(firsts, head) {
-                let equal = W::equal::<I>(values, &[values[head]; LANES]) & firsts;
-                firsts &= !(equal & (equal - 1));
-            }
-        }
-        I::expand(firsts)
+        I::expand(firsts::<I, W>(values, present))
     }
 }
 
@@ -301,6 +318,8 @@ pub(super) fn select(kind: Collective, wide: bool, engine: Engine) -> Run {
     match kind {
         Collective::Meet => built::<Meet>(engine),
         Collective::Count => built::<Cooperate<Count, u32>>(engine),
+        Collective::Distinct if wide => built::<Cooperate<Distinct, u64>>(engine),
+        Collective::Distinct => built::<Cooperate<Distinct, u32>>(engine),
         Collective::IsFirst if wide => built::<Cooperate<IsFirst, u64>>(engine),
         Collective::IsFirst => built::<Cooperate<IsFirst, u32>>(engine),
         Collective::MatchAny | Collective::MatchAll if wide => built::<Cooperate<Match, u64>>(engine),

@@ -1,10 +1,10 @@
 //! Chooses each step's code, built for the best vector instructions that the host has.
 
 use super::context::Context;
-use super::lanes::{Isa, Lanes, Portable};
+use super::lanes::{Isa, Lanes, Portable, first};
 use super::{Flow, Op, Run, access, atomic, builtin, collective, special, vector};
 use crate::Engine;
-use crate::translate::ir::{Action, Step};
+use crate::translate::ir::{Action, Guard, Step};
 
 /// An operation whose code is built once for each instruction set.
 pub(super) trait Operation {
@@ -91,8 +91,23 @@ impl<const NEGATED: bool> Operation for Guarded<NEGATED> {
     }
 }
 
-pub(crate) fn guarded(negated: bool, engine: Engine) -> Run {
-    if negated { built::<Guarded<true>>(engine) } else { built::<Guarded<false>>(engine) }
+fn for_leader<const GUARDED: bool>(context: &mut Context, op: &Op, mask: u32) -> Flow {
+    if GUARDED && context.read::<u32>(op.guard)[first(mask)] == 0 {
+        return Flow::Next;
+    }
+    // SAFETY: `action` chose the function for this host.
+    unsafe { (op.unguarded)(context, op, 1 << first(mask)) }
+}
+
+/// Code that leaves some lanes out, and passes the others on to [`Op::unguarded`].
+pub(crate) fn guard(step: &Step, engine: Engine) -> Option<Run> {
+    let leads = step.is_for_leader && matches!(step.action, Action::Atomic(..));
+    match step.guard {
+        None => leads.then_some(for_leader::<false>),
+        Some(_) if leads => Some(for_leader::<true>),
+        Some(Guard { negated: true, .. }) => Some(built::<Guarded<true>>(engine)),
+        Some(_) => Some(built::<Guarded<false>>(engine)),
+    }
 }
 
 /// Code for the usual case of a step, which passes any other on to [`Op::general`].
@@ -101,6 +116,7 @@ pub(crate) fn shortcut(step: &Step, engine: Engine) -> Option<Run> {
         Action::Load(access) | Action::Store(access) if engine == Engine::Reference || !access::is_plain(access) => {
             None
         }
+        Action::Pure(pure) if step.is_for_leader => vector::for_leader(pure),
         Action::Load(access) => Some(access::load_rows(access, engine)),
         Action::Store(access) => Some(access::store_rows(access, engine)),
         _ => None,

@@ -3,7 +3,7 @@
 use whyslow_ptx::Type;
 
 use super::context::Context;
-use super::lanes::{Isa, each, lanes_of, truth};
+use super::lanes::{Isa, each, first, lanes_of, truth};
 use super::select::{Operation, built};
 use super::{Flow, Op, Run};
 use crate::Engine;
@@ -110,6 +110,34 @@ macro_rules! integers {
 
 pub(super) fn copy(wide: bool, engine: Engine) -> Run {
     if wide { map!(engine, |a: u64| a) } else { map!(engine, |a: u32| a) }
+}
+
+/// As `map`, for the first active lane alone.
+macro_rules! one {
+    (|$($source:ident: $ty:ty),*| $result:expr) => {
+        |context: &mut Context, op: &Op, mask: u32| {
+            let [$($source,)* ..] = op.sources;
+            $(let $source = context.read::<$ty>($source)[first(mask)];)*
+            context.register(op.result)[first(mask)] = $result;
+            Flow::Next
+        }
+    };
+}
+
+/// What counters' addresses, amounts and conditions are mostly made of. Others may as well run on all lanes.
+pub(super) fn for_leader(pure: &Pure) -> Option<Run> {
+    Some(match pure.name.as_str() {
+        "add.s32" | "add.u32" => one!(|a: u32, b: u32| a.wrapping_add(b)),
+        "sub.s32" | "sub.u32" => one!(|a: u32, b: u32| a.wrapping_sub(b)),
+        "add.s64" | "add.u64" => one!(|a: u64, b: u64| a.wrapping_add(b)),
+        "mad.lo.s32" | "mad.lo.u32" => one!(|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c)),
+        "mad.wide.u32" => one!(|a: u32, b: u32, c: u64| c.wrapping_add(u64::from(a) * u64::from(b))),
+        "min.u32" => one!(|a: u32, b: u32| a.min(b)),
+        "shr.u32" => one!(|a: u32, n: u32| a.unbounded_shr(n)),
+        "cvt.u64.u32" => one!(|a: u32| u64::from(a)),
+        "setp.gt.u32" => one!(|a: u32, b: u32| truth(a > b)),
+        _ => return None,
+    })
 }
 
 /// A 64-bit shift by the same amount in every lane.

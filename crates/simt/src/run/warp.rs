@@ -3,6 +3,7 @@
 //! Lanes that part at a branch wait for each other at its join. They go on without the others only when nothing else
 //! can move: the others wait for them at a barrier, or spin on something that they hold.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::context::{Context, Meeting, Slot};
@@ -170,7 +171,8 @@ impl Paths {
                         }
                         path.mask = leading;
                     }
-                    path.code = code.targets[usize::from(leading == 0)];
+                    // The host must predict this, not compute it: the next operations would wait for the predicate.
+                    path.code = if leading == 0 { black_box(code.targets[1]) } else { code.targets[0] };
                 }
                 _ => return self.transfer(context, path, code).map(|()| false),
             }

@@ -311,7 +311,8 @@ impl<'m> Builder<'_, 'm> {
     }
 
     fn push(&mut self, action: Action, result: Option<Register>, merges: bool, sources: Vec<Value>) {
-        let step = Step { action, guard: self.guard, result, merges, sources, origin: self.origin };
+        let step =
+            Step { action, guard: self.guard, result, merges, is_for_leader: false, sources, origin: self.origin };
         self.body.blocks[self.current].steps.push(step);
     }
 

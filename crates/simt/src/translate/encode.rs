@@ -87,7 +87,7 @@ impl Encoder<'_> {
         };
         let site = std::mem::replace(counter, *counter + 1);
         Op {
-            run: step.guard.map_or(run, |guard| select::guarded(guard.negated, self.engine)),
+            run: select::guard(&step, self.engine).unwrap_or(run),
             unguarded: run,
             general,
             guard: step.guard.map_or(Slot::NONE, |guard| self.value(guard.predicate, allocation)),

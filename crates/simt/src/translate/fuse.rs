@@ -10,10 +10,10 @@ use crate::run::{Collective, Special};
 const LOWER_LANES: Special = Special::LaneMask { below: true, own: false, above: false };
 
 #[derive(Clone, Copy, Default)]
-struct Uses {
-    reads: u32,
-    writes: u32,
-    is_lower_lanes: bool,
+pub(super) struct Uses {
+    pub reads: u32,
+    pub writes: u32,
+    pub is_lower_lanes: bool,
 }
 
 pub(super) fn fuse(body: &mut Body) {
@@ -27,6 +27,12 @@ pub(super) fn fuse(body: &mut Body) {
             let Step { result: Some(result), guard: None, .. } = steps[index] else { continue };
             let maker = |value: &Value| makers.get(value).copied();
             let fusion = match pure(&steps[index]) {
+                // This merges two meetings, so neither may have to wait.
+                (_, [_, flags]) if is_converged(&steps[index], Collective::Count) => maker(flags)
+                    .filter(|&at| {
+                        is_converged(&steps[at], Collective::IsFirst) && !steps[at..].iter().any(Step::may_regroup)
+                    })
+                    .map(|at| (Collective::IsFirst, Collective::Distinct, vec![at, index])),
                 ("popc.b32", [ballot]) => {
                     maker(ballot).map(|vote| (Collective::Ballot, Collective::Count, vec![vote, index]))
                 }
@@ -57,12 +63,16 @@ pub(super) fn fuse(body: &mut Body) {
     }
 }
 
+fn is_converged(step: &Step, wanted: Collective) -> bool {
+    matches!(step.action, Action::Collective { kind, converged: true } if kind == wanted)
+}
+
 /// The name and the sources of a step that only computes. Others have no name.
-fn pure(step: &Step) -> (&str, &[Value]) {
+pub(super) fn pure(step: &Step) -> (&str, &[Value]) {
     (if let Action::Pure(pure) = &step.action { &pure.name } else { "" }, &step.sources)
 }
 
-fn count_uses(body: &Body) -> Vec<Uses> {
+pub(super) fn count_uses(body: &Body) -> Vec<Uses> {
     let mut uses = vec![Uses::default(); body.registers as usize];
     body.parameters.iter().for_each(|register| uses[register.number as usize].writes += 1);
     for block in &body.blocks {

@@ -105,11 +105,18 @@ pub(crate) struct Step {
     pub result: Option<Register>,
     /// Whether lanes that the guard excludes need the result's old value.
     pub merges: bool,
+    /// Whether only the first active lane needs it.
+    pub is_for_leader: bool,
     pub sources: Vec<Value>,
     pub origin: u32,
 }
 
 impl Step {
+    /// Whether other lanes can join the active ones here.
+    pub fn may_regroup(&self) -> bool {
+        matches!(self.action, Action::Poll | Action::Collective { converged: false, .. })
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = Register> {
         let values = self.sources.iter().copied().chain(self.guard.map(|guard| guard.predicate));
         values.filter_map(Value::register).chain(self.result.filter(|_| self.merges))

@@ -10,6 +10,7 @@ mod encode;
 mod flow;
 mod fuse;
 pub(crate) mod ir;
+mod leader;
 mod operands;
 mod optimise;
 mod warp;

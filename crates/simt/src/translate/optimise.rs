@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::flow;
 use super::fuse::fuse;
 use super::ir::{Action, Block, Body, Register, Step, Transfer, Value};
+use super::{flow, leader};
 use crate::run::Special;
 use crate::scalar::Pure;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 4;
+/// Fusing needs the copies gone, and one fusion can lead to another.
+const FIRST_FUSING_ROUND: usize = 3;
 
 pub(super) fn optimise(body: &mut Body) {
     for round in 1..=ROUNDS {
         flow::merge_blocks(body);
-        if round == ROUNDS {
+        if round >= FIRST_FUSING_ROUND {
             fuse(body);
         }
         let mut facts = Facts::new(body);
@@ -26,6 +28,9 @@ pub(super) fn optimise(body: &mut Body) {
         remove_unused(body);
     }
     flow::merge_blocks(body);
+    leader::find_reductions(body);
+    remove_unused(body);
+    leader::find_operands(body);
 }
 
 /// A value, and how often its register had been written when the value was taken.

@@ -105,6 +105,33 @@ fn distinct_values_are_counted_in_one_group_or_two() {
 }
 
 #[test]
+fn the_first_active_lane_counts_for_its_warp() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for round in 0..60 {
+        let members = if round % 3 == 0 { ALL } else { random.u32(1..) };
+        let values = [(); 32].map(|()| random.u32(..=round / 2));
+        // The last two cases overwrite the condition before its use, and read an operand in every lane.
+        let extra = ["", "setp.eq.u32 %p2, %t, 99;", "st.global.u32 [%own], %r15;"][round as usize / 3 % 3];
+        let body = format!(
+            "and.b32 %r2, %lanemask_eq, {members}; setp.eq.u32 %p0, %r2, 0; @%p0 bra end; ld.global.u32 %r1, [%own];
+            activemask.b32 %r3; mov.b32 %r4, %lanemask_lt; and.b32 %r5, %r3, %r4; setp.eq.u32 %p1, %r5, 0;
+            match.any.sync.b32 %r6, %r1, %r3; and.b32 %r7, %r6, %r4; setp.eq.u32 %p4, %r7, 0;
+            vote.sync.ballot.b32 %r8, %p4, %r3; popc.b32 %r9, %r8;
+            add.u32 %r10, %r9, %t; mad.lo.u32 %r11, %r10, 5, %r1; shr.u32 %r12, %r11, 1; min.u32 %r13, %r12, 70;
+            mad.wide.u32 %d0, %r13, 8, %data; add.u64 %d1, %d0, 128; sub.u32 %r15, %r11, %r9; cvt.u64.u32 %d2, %r15;
+            setp.gt.u32 %p2, %r9, 4; and.pred %p3, %p1, %p2; {extra}
+            @%p1 red.global.add.u64 [%d1], 1000; @%p3 red.global.add.u64 [%d1], %d2; end:"
+        );
+        let counters = Case::new(32, body).data(values.into_iter().chain([0; 142])).run().split_off(32);
+        let distinct = BTreeSet::from_iter(lanes(members).map(|lane| values[lane as usize])).len() as u32;
+        let leader = members.trailing_zeros();
+        let (mut expected, number) = (vec![0; 142], (distinct + leader) * 5 + values[leader as usize]);
+        expected[2 * (number / 2).min(70) as usize] = 1000 + if distinct > 4 { number - distinct } else { 0 };
+        assert_eq!(counters, expected, "round {round}");
+    }
+}
+
+#[test]
 fn lanes_on_both_sides_of_a_branch_shuffle_together() {
     let body = "setp.lt.u32 %p0, %t, 16; @%p0 bra low;
         add.u32 %r1, %t, 100; shfl.sync.bfly.b32 %r0, %r1, 16, 31, -1; bra end;
