@@ -1,5 +1,6 @@
 //! Every example under every study.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use crate::profiled::assert_says;
@@ -59,6 +60,18 @@ fn the_instances_of_a_template_are_told_apart() {
     assert_says(&summary, &["64 992 transpose_tiled<0>", "0.0% 64 transpose_tiled<1>"]);
 }
 
+/// The sectors that ELL's warps take from the vector. A row holds its neighbours in a cube, and then itself as padding.
+fn gathered_sectors() -> u64 {
+    let column = |row: i32, slot: usize| {
+        let near = |axis: i32| (axis - 1).max(0)..(axis + 2).min(16);
+        let plane = move |z| near(row / 16 % 16).flat_map(move |y| near(row % 16).map(move |x| (z * 16 + y) * 16 + x));
+        near(row / 256).flat_map(plane).nth(slot).unwrap_or(row)
+    };
+    let sectors =
+        |warp: i32, slot| (0..32).map(|lane| column(32 * warp + lane, slot) / 8).collect::<BTreeSet<_>>().len();
+    (0..128).flat_map(|warp| (0..27).map(move |slot| sectors(warp, slot) as u64)).sum()
+}
+
 /// docs/gpu.md shows these figures.
 #[test]
 fn csr_takes_several_times_the_sectors_of_ell() {
@@ -68,6 +81,6 @@ fn csr_takes_several_times_the_sectors_of_ell() {
     };
     let ([csr_requests, csr], [ell_requests, ell]) = (sectors("spmv_csr"), sectors("spmv_ell"));
     // 128 warps each load three arrays 27 times, and store once.
-    assert_eq!(ell_requests, 128 * (3 * 27 + 1));
+    assert_eq!((ell_requests, ell), (128 * (3 * 27 + 1), 128 * (2 * 27 + 1) * 4 + gathered_sectors()));
     assert!(csr > 18 * csr_requests && ell < 6 * ell_requests, "{csr} / {csr_requests}, {ell} / {ell_requests}");
 }
