@@ -94,16 +94,23 @@ impl Walker<'_> {
         let Some((depth, task)) = self.core.stack.switching.and_then(|it| Some((it.depth, it.task?))) else {
             return Ok(());
         };
-        let resumes = match self.shared.code.sites[self.core.site].flow {
-            Flow::TrapReturn => true,
-            Flow::Return | Flow::IndirectJump => !self.shared.code.vectors.contains(&at.pc),
-            _ => false,
+        let code = &self.shared.code;
+        let leaves = |site: SiteId| {
+            matches!(code.sites[site].flow, Flow::Return | Flow::IndirectJump) && !code.vectors.contains(&at.pc)
         };
-        if !resumes || self.core.stack.frames.len() > depth || self.core.after != After::Retired {
+        let ends_trap = code.sites[self.core.site].flow == Flow::TrapReturn;
+        let above = self.core.stack.frames.get(depth..).unwrap_or_default();
+        // A kernel cannot mask its firmware's interrupts, so one may hold up that very step.
+        let is_held = ends_trap && matches!(above, [trap] if trap.is_trap() && trap.is_retired() && leaves(trap.site));
+        let resumes = is_held || (above.is_empty() && (ends_trap || leaves(self.core.site)));
+        if !resumes || self.core.after != After::Retired {
             return Ok(());
         }
         if self.ahead.is_none() && self.shared.waiting > 0 {
             return Err(Ask::Turn);
+        }
+        if is_held {
+            self.return_to(depth);
         }
         self.core.stack.switching = None;
         if self.ends_rehearsal(self.core.site) || self.core.task == Some(task) {
