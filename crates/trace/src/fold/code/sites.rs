@@ -1,5 +1,7 @@
 //! Sites: an instruction, or straight-line code in one function, decoded once for each place where it runs.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use super::decode::{self, Decoded, Flow, Hint};
@@ -146,6 +148,18 @@ pub struct Index {
     /// A file that is loaded at many addresses has one set of counters: by function, link-time address and word.
     shared_slots: FxHashMap<(FunctionId, u64, u32), u32>,
     rare_slots: FxHashMap<Slot, u32>,
+    recent_events: RecentEvents,
+}
+
+/// Keys and slots of events, in order of site. The hash table scatters a loop's events, and each then misses the cache.
+struct RecentEvents(Box<[Cell<(u64, u32)>; RECENT_EVENTS]>);
+
+const RECENT_EVENTS: usize = 1 << 15;
+
+impl Default for RecentEvents {
+    fn default() -> Self {
+        Self(vec![Cell::new((u64::MAX, 0)); RECENT_EVENTS].try_into().expect("it has that length"))
+    }
 }
 
 impl Code {
@@ -311,7 +325,15 @@ impl Code {
     /// A counter that few instructions need.
     #[inline]
     pub fn known_slot(&self, slot: Slot) -> Option<u32> {
-        self.index.rare_slots.get(&slot).copied()
+        let look_up = || self.index.rare_slots.get(&slot).copied();
+        let Counted::Event(metric @ ..=0xffff) = slot.counted else { return look_up() };
+        let key = u64::from(slot.site.0) << 32 | u64::from(slot.instruction) << 16 | u64::from(metric);
+        let place = 2 * slot.site.index() + metric as usize + 8 * usize::from(slot.instruction);
+        let recent = &self.index.recent_events.0[place % RECENT_EVENTS];
+        if recent.get().0 != key {
+            recent.set((key, look_up()?));
+        }
+        Some(recent.get().1)
     }
 
     pub fn slot(&mut self, slot: Slot) -> u32 {
