@@ -11,6 +11,8 @@ from pathlib import Path
 from harness import REPOSITORY
 
 SUITE = "trixie"
+# The ciphers' self-tests and the set-up of tracing are most of a boot, and nothing that follows needs them.
+QUICK_BOOT = "cryptomgr.notests initcall_blacklist=trace_eval_init,tracer_init_tracefs"
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t sysfs sys /sys
@@ -61,6 +63,7 @@ class Guest:
         packages = (f"{architecture.kernel_package}+", "busybox-static")
         self.root = fetch(f"linux-{architecture.name}", architecture.debian, *packages)
         self.kernel = next(self.root.glob("boot/vmlinu*"))
+        self.busybox = self.root / "usr/bin/busybox"
         self.release = self.kernel.name.split("-", 1)[1]
 
     def debug_file(self, name: str) -> Path:
@@ -76,7 +79,7 @@ class Guest:
 
     def command(self, archive: Path, script: str, files: Mapping[str, bytes], boot: str = "") -> list[str | Path]:
         """Writes a root file system to `archive`. The command boots it, runs the script and turns the power off."""
-        busybox = (self.root / "usr/bin/busybox").read_bytes()
+        busybox = self.busybox.read_bytes()
         write_archive(archive, {"init": INIT.format(script=script).encode(), "bin/busybox": busybox, **files})
         return [
             *(self.qemu, *self.architecture.board, "-m", "512", "-nodefaults", "-no-reboot"),

@@ -2,7 +2,6 @@
 """The case study: where RISC-V Linux spends a bulk TCP transfer, and what two changes buy."""
 
 import argparse
-import json
 import re
 import socket
 import subprocess
@@ -12,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import REPOSITORY, build_whyslow, measure, positive, print_table, verdict
-from linux_guest import RISCV, Guest
+from linux_guest import QUICK_BOOT, RISCV, Guest
 
 COPY = ("__asm_copy_to_user", "__asm_copy_from_user", "fallback_scalar_usercopy", "__memcpy", "memcpy")
 CHECKSUM = ("do_csum", "csum_partial")
+ZERO = ("__memset", "memset")
 MODULES = ("failover", "net_failover", "virtio_net")
 ADDRESSES = {"both": "127.0.0.1", "receive": "10.0.0.1", "send": "10.0.0.2"}
 # Rocket has none of the extensions that would let the kernel choose other routines.
@@ -31,12 +31,10 @@ class Variant:
     settings: tuple[str, ...] = ()
 
 
-SECOND_LEVEL = ("l2.size=512K", "l2.ways=8", "l2.miss_penalty=0")
 VARIANTS = [
     Variant("baseline"),
     Variant("software", method="sendfile"),
     Variant("machine", settings=("l1d.size=128K",)),
-    Variant("both", method="sendfile", settings=("l1d.size=128K",)),
 ]
 
 
@@ -47,9 +45,7 @@ class Cost:
     total: float
     copy: float
     checksum: float
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.total + other.total, self.copy + other.copy, self.checksum + other.checksum)
+    zero: float
 
 
 class Study:
@@ -69,7 +65,7 @@ class Study:
         """Idle time is skipped only in a guest that has no partner to wait for."""
         if network is not None:
             script = f"for module in {' '.join(MODULES)}; do insmod /$module.ko; done\n{script}"
-        command = self.guest.command(self.folder / f"{name}.cpio", script, self.files)
+        command = self.guest.command(self.folder / f"{name}.cpio", script, self.files, QUICK_BOOT)
         if network is None:
             return [*command, *CPU, "-icount", "shift=0,sleep=off"]
         return [*command, *CPU, "-icount", "shift=0", "-netdev", f"socket,id=wire,{network}"]
@@ -101,14 +97,16 @@ class Study:
         return self.cost(profile)
 
     def cost(self, profile: Path) -> Cost:
-        """Reads a profile."""
-        report = json.loads(measure([self.whyslow, "report", profile, "--json"]).output)
+        """A routine's cost includes what it calls or has inlined, but not the handlers that interrupt it."""
+        folded = measure([self.whyslow, "export", profile, "--format", "folded"]).output.decode()
+        lines = (line.rsplit(" ", 1) for line in folded.splitlines())
+        stacks = [(set(stack.rsplit("[trap", 1)[-1].split(";")), int(cycles)) for stack, cycles in lines]
         size = self.mebibytes << 20
 
         def per_byte(names: tuple[str, ...]) -> float:
-            return float(sum(row["self"]["cycles"] for row in report["functions"] if row["name"] in names) / size)
+            return sum(cycles for frames, cycles in stacks if not frames.isdisjoint(names)) / size
 
-        return Cost(report["totals"]["cycles"] / size, per_byte(COPY), per_byte(CHECKSUM))
+        return Cost(sum(cycles for _, cycles in stacks) / size, per_byte(COPY), per_byte(CHECKSUM), per_byte(ZERO))
 
     def inside_one_guest(self, variant: Variant) -> dict[str, Cost]:
         """Sender and receiver share a CPU."""
@@ -130,7 +128,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--whyslow", type=Path, help="the binary to use (default: build the release one)")
     parser.add_argument("--qemu", type=Path, help="a directory of emulators (default: Debian's)")
-    parser.add_argument("--mebibytes", type=positive, default=32, help="how much to move (default: 32)")
+    parser.add_argument("--mebibytes", type=positive, default=8, help="how much to move (default: 8)")
     parser.add_argument("-o", "--output", type=Path, default=REPOSITORY / "target/tcp", help="default: target/tcp")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
@@ -138,11 +136,11 @@ def main() -> int:
 
     costs = {each.name: study.inside_one_guest(each) | study.between_two_guests(each) for each in VARIANTS}
     baseline = costs["baseline"]
-    rows = [["Where", "Change", "Cycles a byte", "Copying", "Checksums", "Gain"]]
+    rows = [["Where", "Change", "Cycles a byte", "Copying", "Checksums", "Zeroing", "Gain"]]
     for place, before in baseline.items():
         for name, places in costs.items():
             cost = places[place]
-            figures = (f"{cycles:.2f}" for cycles in (cost.total, cost.copy, cost.checksum))
+            figures = (f"{cycles:.2f}" for cycles in (cost.total, cost.copy, cost.checksum, cost.zero))
             rows.append([place, name, *figures, f"{before.total / cost.total - 1:+.0%}"])
     print_table(rows)
     print(f"The profiles and their flame graphs are in {arguments.output}\n")
