@@ -5,11 +5,11 @@ use whyslow_isa::Control;
 use whyslow_machine::runtime::{BtbIndex, FrontEnd};
 use whyslow_machine::{Carry, Machine};
 use whyslow_qemu_stream::PAGE_BYTES;
-use whyslow_trace::fold::{self, Folder, Instruction};
+use whyslow_trace::fold;
 
 use crate::code::{CodeId, Codes, NONE};
-use crate::decode::{Cost, Ending, Planned, Planner, Progress};
-use crate::metrics::{BRANCHES, LOADS, STORES};
+use crate::decode::{Ending, Planned, Planner, Progress};
+use crate::folding::Folding;
 
 /// Versions of one address, each planned from different hazards, before the rest share the default one.
 const MAX_VERSIONS: usize = 7;
@@ -95,7 +95,7 @@ impl Blocks {
     }
 
     /// Links a way out of `from` to `code`, which is at `pc`.
-    pub fn link(&mut self, from: u32, taken: bool, code: CodeId, pc: u64, folder: &mut Folder) -> Link {
+    pub fn link(&mut self, from: u32, taken: bool, code: CodeId, pc: u64, folder: &mut Folding) -> Link {
         let way = usize::from(taken);
         let details = &self.details[from as usize];
         let (mut carry, mut cycles) = (details.exits[way].clone(), details.exit_cycles[way]);
@@ -113,7 +113,7 @@ impl Blocks {
     }
 
     /// The version of `code` at `pc` for these hazards, planned on first use.
-    pub fn version(&mut self, id: CodeId, pc: u64, entry: Carry, folder: &mut Folder) -> u32 {
+    pub fn version(&mut self, id: CodeId, pc: u64, entry: Carry, folder: &mut Folding) -> u32 {
         let code = &mut self.codes.all[id as usize];
         let fits = |details: &Details| details.pc == pc && details.entry == entry;
         if let Some(&known) = code.versions.iter().rfind(|&&version| fits(&self.details[version as usize])) {
@@ -128,7 +128,6 @@ impl Blocks {
         let fresh = BtbIndex(self.jumps.len() as u32);
         self.versions.push(Version {
             links: edges.each_ref().map(|edge| Link { code: NONE, version: NONE, cycles: edge.cycles }),
-            folded: announce(pc, &code.bytes, &costs, front_end.control, folder),
             btb: if front_end.control == Control::None {
                 fresh
             } else {
@@ -139,6 +138,7 @@ impl Blocks {
             second_line: instruction_at(&code.lengths, line - code.physical % line),
             has_inner_lines: code.physical % line + u64::from(last_byte) >= 2 * line,
             last: costs.len() as u16 - 1,
+            folded: folder.block(pc, &code.bytes, costs, front_end.control == Control::Branch),
             last_access: accesses.last().copied().unwrap_or_default(),
             ending,
             calls_or_returns: matches!(front_end.control, Control::Call | Control::IndirectCall | Control::Return),
@@ -151,21 +151,6 @@ impl Blocks {
         self.details.push(Details { code: id, pc, target, accesses: accesses.into(), entry, exits, exit_cycles });
         self.versions.len() as u32 - 1
     }
-}
-
-fn announce(pc: u64, mut bytes: &[u8], costs: &[Cost], control: Control, folder: &mut Folder) -> fold::Block {
-    let describe = |(cost, number): (&Cost, usize)| {
-        let events: &[(u8, u32)] = match (cost.loads, cost.stores) {
-            _ if number == costs.len() && control == Control::Branch => &[(BRANCHES, 1)],
-            (true, true) => &[(LOADS, 1), (STORES, 1)],
-            (true, false) => &[(LOADS, 1)],
-            (false, true) => &[(STORES, 1)],
-            (false, false) => &[],
-        };
-        let bytes = bytes.split_off(..usize::from(cost.length)).unwrap_or_default();
-        Instruction { bytes, cycles: cost.cycles, events }
-    };
-    folder.block(pc, &costs.iter().zip(1..).map(describe).collect::<Vec<_>>())
 }
 
 fn instruction_at(lengths: &[u8], offset: u64) -> u16 {

@@ -57,12 +57,11 @@ impl Follower {
                 break;
             }
             // All that the last holder did before this ticket was drawn has been sent by now.
-            let holder = self.cpus.iter().position(|cpu| cpu.as_ref().map(|cpu| cpu.lane) == self.system.ticket_holder);
-            if let Some(holder) = holder {
+            if let Some(holder) = self.system.ticket_holder {
                 taken += self.drain(holder)?;
             }
             self.system.next_ticket = self.system.next_ticket.max(ticket);
-            self.system.ticket_holder = self.cpus[number].as_ref().map(|cpu| cpu.lane);
+            self.system.ticket_holder = Some(number);
             taken += self.drain(number)?;
         }
         Ok(taken)

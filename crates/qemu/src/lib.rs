@@ -12,6 +12,7 @@ mod code;
 mod cpu;
 mod decode;
 mod emulator;
+mod folding;
 mod follower;
 mod history;
 mod metrics;
@@ -28,11 +29,12 @@ use rustc_hash::FxBuildHasher;
 use whyslow_machine::Machine;
 use whyslow_profile::{Exit, MetricKind, Profile, RunDetails};
 use whyslow_qemu_stream::Shared;
-use whyslow_trace::fold::{self, Elf, FoldError, Folder, Trigger};
+use whyslow_trace::fold::{self, Elf, FoldError, Trigger};
 
 use blocks::Blocks;
 use cpu::System;
 pub use emulator::{Emulator, Version};
+use folding::Folding;
 use follower::Follower;
 
 /// With fewer records than this at a go, it is better to let QEMU get ahead.
@@ -96,12 +98,11 @@ pub fn profile(options: Options, watch: &mut dyn FnMut(u64) -> bool) -> Result<O
     let cycles = Some(MetricKind::Modelled);
     let (pc_bits, cycle_fractions) = (Some(isa.xlen().bits()), decode::cycle_fractions(isa));
     let folder =
-        Folder::new(fold::Options { elfs, isa: Some(isa), start, stop, pc_bits, cycles, events, cycle_fractions })?;
+        Folding::start(fold::Options { elfs, isa: Some(isa), start, stop, pc_bits, cycles, events, cycle_fractions })?;
     let system = System {
         blocks: Blocks::new(machine, emulator.shares_translations(isa)),
         folder,
         parked: tasks::Parked::default(),
-        latest: 0,
         next_ticket: 0,
         ticket_holder: None,
     };
@@ -128,7 +129,7 @@ pub fn profile(options: Options, watch: &mut dyn FnMut(u64) -> bool) -> Result<O
         ("CPUs".into(), details.threads.to_string()),
         ("Task switches".into(), parked.switches.to_string()),
     ];
-    Ok(Outcome { status, profile: Some(follower.system.folder.finish(details)?) })
+    Ok(Outcome { status, profile: follower.system.folder.finish(details)? })
 }
 
 fn follow(child: &mut Child, follower: &mut Follower, watch: &mut dyn FnMut(u64) -> bool) -> Result<ExitStatus, Error> {

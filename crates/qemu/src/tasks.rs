@@ -12,8 +12,6 @@ pub struct Task {
     pub identity: u64,
     /// Where the handler that it is in has saved its stack pointer.
     saved_by_trap: Option<u64>,
-    /// The cycle at which it last left a CPU.
-    pub left_at: u64,
 }
 
 /// The tasks that are on no CPU.
@@ -27,7 +25,7 @@ pub struct Parked {
 impl Parked {
     fn create(&mut self) -> Task {
         self.created += 1;
-        Task { identity: self.created, saved_by_trap: None, left_at: 0 }
+        Task { identity: self.created, saved_by_trap: None }
     }
 }
 
@@ -72,9 +70,9 @@ impl Watch {
         (when == transfers && saved != loaded).then_some(Switch(saved, loaded))
     }
 
-    pub fn switch(&mut self, Switch(leaving, coming): Switch, now: u64, parked: &mut Parked) {
+    pub fn switch(&mut self, Switch(leaving, coming): Switch, parked: &mut Parked) {
         parked.switches += 1;
-        parked.by_place.insert(leaving, Task { left_at: now, ..self.task });
+        parked.by_place.insert(leaving, self.task);
         self.task = parked.by_place.remove(&coming).unwrap_or_else(|| parked.create());
     }
 }
@@ -97,9 +95,9 @@ mod tests {
         for (cpu, from, to) in [(&mut first, 8, 16), (&mut second, 24, 8)] {
             assert_eq!(cpu.access(Saves, from, 5), None);
             let switch = cpu.access(Loads, to, 5).unwrap();
-            cpu.switch(switch, from * 10, &mut parked);
+            cpu.switch(switch, &mut parked);
         }
-        assert_eq!((second.task.identity, second.task.left_at, parked.created), (identity, 80, 3));
+        assert_eq!((second.task.identity, parked.created), (identity, 3));
     }
 
     #[test]

@@ -68,13 +68,22 @@ pub struct Predictor {
     /// The hash of the history, xor-ed with each possible value of the address bits that it overlaps.
     tables: *const [u8; TABLE_BYTES],
     btb_sites: FxHashMap<u64, BtbIndex>,
-    /// The BTB's records, the shared words, the tables and the counters. On x86-64 all have 31-bit addresses.
+    /// The BTB's records, the shared words, the tables and the counters. On x86-64, `new` gives all 31-bit addresses.
     mapping: Mapping,
 }
 
 impl Predictor {
     /// Fails if the host refuses the memory.
     pub fn new(description: description::Predictor) -> io::Result<Self> {
+        Self::placed(description, Mapping::low)
+    }
+
+    /// For a core that has no translated code. The low addresses that such code needs hold only some fifty predictors.
+    pub fn unprobed(description: description::Predictor) -> io::Result<Self> {
+        Self::placed(description, Mapping::new)
+    }
+
+    fn placed(description: description::Predictor, map: fn(usize) -> io::Result<Mapping>) -> io::Result<Self> {
         let (entries, history_bits, hash_bits) = match description.direction {
             Direction::Counters { entries, history_bits, history_hash_bits, .. } => {
                 let history_bits = u32::from(history_bits);
@@ -84,7 +93,7 @@ impl Predictor {
         };
         let tables_at = WORDS_AT + SHARED_WORDS * size_of::<SharedWord>();
         let counters_at = tables_at + (TABLE_BYTES << hash_bits);
-        let mapping = Mapping::low(counters_at + 2 * entries as usize)?;
+        let mapping = map(counters_at + 2 * entries as usize)?;
         let counters = mapping.start().wrapping_add(counters_at).cast();
         // SAFETY: the mapping ends with that many counters.
         unsafe { std::slice::from_raw_parts_mut(counters, entries as usize) }.fill([0, 1]);

@@ -9,6 +9,7 @@ use super::{Cpu, System};
 use crate::blocks::Link;
 use crate::code::{CodeId, NONE};
 use crate::decode::{Ending, Progress};
+use crate::folding::Order;
 use crate::metrics::{LOADS, STORES};
 use crate::tasks::Switch;
 
@@ -17,13 +18,7 @@ impl Cpu {
     #[inline(never)]
     pub(super) fn find_way(&mut self, translation: u32, system: &mut System) {
         let code = system.blocks.codes.running(translation, &mut system.blocks.planner.pages);
-        let next = if self.version == NONE {
-            self.wake(system);
-            system.folder.task(self.lane, self.watch.task.identity);
-            Some(self.unlinked(code, system))
-        } else {
-            self.leave_for(code, system)
-        };
+        let next = if self.version == NONE { Some(self.unlinked(code, system)) } else { self.leave_for(code, system) };
         if let Some(next) = next {
             self.enter(next, &system.blocks);
         }
@@ -124,24 +119,23 @@ impl Cpu {
         self.unlinked(code, system)
     }
 
-    /// Sleep costs nothing, but a CPU wakes no earlier than the others have got to.
     fn wake(&mut self, system: &mut System) {
         self.fold(system);
-        system.folder.wait_until(self.lane, system.latest);
+        system.folder.order(Order::Wake { cpu: self.number });
     }
 
     fn switch(&mut self, switch: Switch, system: &mut System) {
         self.fold(system);
-        self.watch.switch(switch, system.folder.now(self.lane), &mut system.parked);
-        system.folder.wait_until(self.lane, self.watch.task.left_at);
-        system.folder.task(self.lane, self.watch.task.identity);
+        let leaving = self.watch.task.identity;
+        self.watch.switch(switch, &mut system.parked);
+        system.folder.order(Order::Switch { cpu: self.number, leaving, coming: self.watch.task.identity });
     }
 
     /// Takes a record that is neither a block nor a plain access. Returns false for a ticket that it may not use yet.
     #[inline(never)]
     pub(super) fn take_unusual(&mut self, record: Record, system: &mut System) -> bool {
         if let Some(ticket) = record.as_ticket() {
-            let may_use = (ticket, Some(self.lane)) == (system.next_ticket, system.ticket_holder);
+            let may_use = (ticket, Some(self.number)) == (system.next_ticket, system.ticket_holder);
             system.next_ticket += u64::from(may_use);
             return may_use;
         }

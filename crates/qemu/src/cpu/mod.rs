@@ -12,12 +12,13 @@ use whyslow_isa::Isa;
 use whyslow_machine::Direction;
 use whyslow_machine::runtime::{Foresight, MemoryModel, Predictor};
 use whyslow_qemu_stream::Record;
-use whyslow_trace::fold::{Folder, Lane, Step};
+use whyslow_trace::fold::Step;
 
 use self::filter::Filter;
 use crate::blocks::{Blocks, Version};
 use crate::code::NONE;
 use crate::decode::{Ending, Progress, cycle_fractions};
+use crate::folding::{Folding, Order};
 use crate::history::History;
 use crate::metrics::{self, BRANCH_MISSES, MissColumns};
 use crate::tasks::{Parked, Watch};
@@ -25,17 +26,15 @@ use crate::tasks::{Parked, Watch};
 /// What the CPUs share.
 pub struct System {
     pub blocks: Blocks,
-    pub folder: Folder,
+    pub folder: Folding,
     pub parked: Parked,
-    /// The time of the CPU that is furthest ahead.
-    pub latest: u64,
     pub next_ticket: u64,
     /// The CPU that may use that ticket.
-    pub ticket_holder: Option<Lane>,
+    pub ticket_holder: Option<usize>,
 }
 
 pub struct Cpu {
-    pub lane: Lane,
+    number: usize,
     pub instructions: u64,
     is_x86: bool,
     /// The block that it is in, or [`NONE`] at first.
@@ -66,9 +65,10 @@ impl Cpu {
         let machine = &system.blocks.planner.machine;
         let (memory, is_x86) = (MemoryModel::unprobed(machine)?, machine.isa == Isa::X86_64);
         let direction = if is_x86 { Direction::NotTaken } else { machine.predictor.direction };
-        let (lane, watch) = (system.folder.lane(&format!("CPU {number}")), Watch::new(&mut system.parked));
+        let watch = Watch::new(&mut system.parked);
+        system.folder.order(Order::Start { cpu: number, task: watch.task.identity });
         Ok(Self {
-            lane,
+            number,
             instructions: 0,
             is_x86,
             version: NONE,
@@ -81,7 +81,7 @@ impl Cpu {
             fractions: cycle_fractions(machine.isa),
             columns: metrics::of(machine).1,
             memory,
-            predictor: Predictor::new(whyslow_machine::Predictor { direction, ..machine.predictor })?,
+            predictor: Predictor::unprobed(whyslow_machine::Predictor { direction, ..machine.predictor })?,
             history: History::new(machine),
             watch,
             steps: Vec::new(),
@@ -114,8 +114,7 @@ impl Cpu {
     }
 
     fn fold(&mut self, system: &mut System) {
-        system.folder.steps(self.lane, self.steps.drain(..));
-        system.latest = system.latest.max(system.folder.now(self.lane));
+        system.folder.steps(self.number, &mut self.steps);
     }
 
     /// Goes on to the next block, if the way there is a known one.

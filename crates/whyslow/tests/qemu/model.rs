@@ -1,7 +1,9 @@
 //! The same bare-metal program costs the same as under `whyslow run`.
 
+use std::collections::BTreeMap;
+
 use crate::Qemu;
-use crate::profiled::{BARE_GCC, Folder, Run};
+use crate::profiled::{BARE_GCC, Folder, Run, source};
 use crate::tools::{repository, succeed};
 
 const WINDOW: &str = "--start func:main --stop func:_exit";
@@ -13,17 +15,31 @@ fn profiles(program: &str, machine: &str, flags: &str, target: &str) -> (Run, [R
     let mut compile =
         folder.command(BARE_GCC, &format!("--specs=picolibc.specs -misa-spec=2.2 -mcmodel=medany {flags}"));
     compile.args(["-O2", "-nostartfiles", "-o", "program", "-I"]).arg(&support).arg("-T").arg(support.join("link.ld"));
-    succeed(compile.arg(support.join("start.S")).arg(sources.join(program)));
+    succeed(compile.arg(source("system/spike.S")).arg(sources.join(program)));
     let options = format!("{machine} {WINDOW}");
     let board = "-M spike -bios none -kernel program -display none";
     let emulated = Qemu::BOTH.map(|qemu| qemu.profile(&folder, &format!("{options} --elf program"), target, board));
     (folder.profile_once(&format!("--detail fast {options} program")), emulated)
 }
 
+/// `run` folds a recursive call into the earlier frame of its function.
+fn without_recursion(run: &Run) -> BTreeMap<String, u64> {
+    let mut stacks = BTreeMap::new();
+    for (stack, count) in &run.stacks {
+        let mut frames = Vec::new();
+        for frame in stack.split(';') {
+            frames.truncate(frames.iter().position(|&earlier| earlier == frame).unwrap_or(frames.len()));
+            frames.push(frame);
+        }
+        *stacks.entry(frames.join(";")).or_default() += count;
+    }
+    stacks
+}
+
 fn check(program: &str, machine: &str, flags: &str, target: &str) {
     let (direct, emulated) = profiles(program, machine, flags, target);
     for run in emulated {
-        assert_eq!((run.status, &run.stacks), (0, &direct.stacks), "{}", run.stderr);
+        assert_eq!((run.status, &without_recursion(&run)), (0, &direct.stacks), "{}", run.stderr);
         for metric in ["instructions", "loads", "stores", "branches"] {
             assert_eq!(run.total(metric), direct.total(metric), "{metric}");
         }

@@ -1,6 +1,6 @@
 //! Firmware, a kernel and two tasks, on one CPU and on two.
 
-use crate::profiled::{Folder, Run, source};
+use crate::profiled::{BARE_GCC, Folder, Run, source};
 use crate::tools::succeed;
 use crate::{COUNTED, Qemu};
 
@@ -87,7 +87,7 @@ fn check_two_cpus(system: &System) {
             let run = system.profile(qemu, "", &format!("-smp 2 {threads}"));
             assert_tasks_keep_their_stacks(&run);
             // The first switch to each task has no partner.
-            run.assert_ends(33, &["CPUs 2", &format!("Task switches {}", reported(&run, "switches"))]);
+            run.assert_ends(33, &["CPUs: 2", &format!("Task switches: {}", reported(&run, "switches"))]);
         }
     }
 }
@@ -145,6 +145,24 @@ fn a_repeated_string_instruction_counts_once_with_an_access_for_each_line() {
 #[test]
 fn a_counted_run_repeats() {
     let system = System::riscv();
-    let [first, second] = [(); 2].map(|()| system.profile(Qemu::New, "", &format!("-smp 2 {COUNTED}")));
+    // The guest runs on for a varying while after it has asked QEMU to end.
+    let window = "--start func:begin_count --stop func:end_count";
+    let [first, second] = [(); 2].map(|()| system.profile(Qemu::New, window, COUNTED));
     assert_eq!((&first.stacks, &first.report["totals"]), (&second.stacks, &second.report["totals"]));
+
+    let [first, second] = [(); 2].map(|()| system.profile(Qemu::New, "", &format!("-smp 2 {COUNTED}")));
+    assert_eq!(first.function("user_main")["total"], second.function("user_main")["total"]);
+    let of_tasks = |run: Run| run.stacks.into_iter().filter(|(stack, _)| stack.contains("user_main"));
+    assert!(of_tasks(first).eq(of_tasks(second)));
+}
+
+#[test]
+fn the_most_cpus_that_are_allowed_all_get_a_model() {
+    let folder = Folder::build(BARE_GCC, "system/roll_call.S", "-nostdlib -mno-relax -Wl,-Ttext=0x80000000 -DCPUS=256");
+    let board = "-M virt -smp 256 -bios program -nodefaults -display none";
+    for qemu in Qemu::BOTH {
+        let run = qemu.profile(&folder, "--elf program", "riscv64", board);
+        run.assert_ends(33, &["CPUs: 256"]);
+        assert_eq!(run.function("answer")["self"]["stores"], 256);
+    }
 }
