@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { checks, json, pageOf, whyslow } from "./browser.js";
 
 const [url, found] = [pageOf("export", "pairs.whyslow"), json("explain", "pairs.whyslow")];
-const speedup = ({ cycles, cost_of_sets }, set) => `${(cycles / (cycles - cost_of_sets[set])).toFixed(2)}×`;
+const speedup = ({ cycles, cost_of_sets }, set) => `${(cycles / (cycles - cost_of_sets[set])).toPrecision(3)}×`;
 
 await checks({
   async "the verdict has the fixes of explain, each linked to its line"(view) {

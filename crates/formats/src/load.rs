@@ -87,7 +87,7 @@ impl Input<'_> {
             Format::Whyslow => return Ok(Profile::read(self.name, BufReader::new(reader))?),
             Format::Pprof => pprof::read(&self.all_of(reader, whole)?, self.binaries),
             Format::PerfData => perf::read_data(&self.all_of(reader, whole)?, &[], self.binaries),
-            Format::PerfScript => perf::read_script(decoded(reader)),
+            Format::PerfScript { is_timed } => perf::read_script(decoded(reader), is_timed),
             Format::Folded(counts) => folded::read(decoded(reader), counts),
             Format::Callgrind => callgrind::read(decoded(reader)),
         };

@@ -41,7 +41,7 @@ pub enum Format {
     Whyslow,
     Pprof,
     PerfData,
-    PerfScript,
+    PerfScript { is_timed: bool },
     Folded(folded::Counts),
     Callgrind,
 }
@@ -52,7 +52,7 @@ impl fmt::Display for Format {
             Self::Whyslow => "a whyslow profile",
             Self::Pprof => "pprof",
             Self::PerfData => "perf.data",
-            Self::PerfScript => "`perf script` text",
+            Self::PerfScript { .. } => "`perf script` text",
             Self::Folded(_) => "folded stacks",
             Self::Callgrind => "Callgrind or Cachegrind output",
         })
@@ -87,6 +87,9 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
         return Err("it is empty, so check that whatever wrote it succeeded".to_owned());
     };
     let opening = lines[first];
+    if opening.trim_ascii().contains(&b'\r') && lines[first + 1..].iter().all(|line| line.is_empty()) {
+        return Err(format!("from line {}, its lines end in CR alone, so convert it with `tr '\\r' '\\n'`", first + 1));
+    }
     let cut_line = lines.pop_if(|_| head.len() as u64 == HEAD_BYTES);
     lines.retain(|line| !line.is_empty());
     let is_marked =
@@ -96,7 +99,7 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
     let format = if callgrind::is_callgrind(&lines) {
         Some(Format::Callgrind)
     } else if 2 * marked <= lines.len() && perf::is_script(&lines) {
-        Some(Format::PerfScript)
+        Some(Format::PerfScript { is_timed: perf::is_timed(&lines) })
     } else {
         folded::counts(&lines, cut_line).map(Format::Folded)
     };

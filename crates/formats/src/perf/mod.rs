@@ -8,4 +8,4 @@ mod recording;
 mod script;
 
 pub use data::{directory_parts, is_data, read_data};
-pub use script::{is_script, read_script};
+pub use script::{is_script, is_timed, read_script};

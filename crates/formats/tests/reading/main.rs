@@ -65,5 +65,6 @@ fn text_reads_the_same_however_it_was_saved() {
         for (index, variant) in variants.iter().enumerate() {
             assert!(read(variant) == read(text), "variant {index} of {text}");
         }
+        assert_refused(text.replace('\n', "\r"), &["lines end in CR alone"]);
     }
 }

@@ -70,3 +70,12 @@ fn a_cut_or_garbled_frame_is_refused() {
     assert_refused(format!("{TEXT}my app 7/7 [000] 10.0"), &["line 20", "cut short"]);
     assert_refused(TEXT.replace("4000", "40g0"), &["line 14", "is not a frame"]);
 }
+
+#[test]
+fn a_title_above_the_samples_is_not_one() {
+    for title in ["Profile of run 3", "baseline", "#\u{a0}captured"] {
+        let profile = read(format!("{title}\napp 7 1.5: 100 cycles:\n\t10 f (m)\n"));
+        assert_eq!(stacks(&profile, "samples"), "f 1", "{title}");
+        assert!(warnings(&profile).contains("skipped: 1"), "{title}");
+    }
+}

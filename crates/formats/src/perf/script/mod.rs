@@ -35,6 +35,11 @@ pub fn is_script(lines: &[&[u8]]) -> bool {
     has_preamble || lines.iter().filter(|line| !line.starts_with(b"#")).take(4).any(is_evidence)
 }
 
+/// Whether the samples among these lines have times. A title or a comment above them is then not taken for one.
+pub fn is_timed(lines: &[&[u8]]) -> bool {
+    lines.iter().any(|line| header(line).time.is_some())
+}
+
 /// What is known of a sample before its frames.
 #[derive(Clone, Copy)]
 struct Opened {
@@ -55,12 +60,13 @@ struct Reader {
     fixed_periods: FxHashMap<Box<[u8]>, u64>,
     /// Which of thread, time and event the first header had. Other lines without them are no headers.
     layout: Option<[bool; 3]>,
+    is_timed: bool,
     /// The lines that follow belong to a record that is no sample.
     is_skipping: bool,
     stray_lines: u64,
 }
 
-pub fn read_script(text: impl Read) -> Result<Profile, Fault> {
+pub fn read_script(text: impl Read, is_timed: bool) -> Result<Profile, Fault> {
     let mut reader = Reader {
         recording: Recording::new("perf script"),
         stack: Stack::default(),
@@ -68,6 +74,7 @@ pub fn read_script(text: impl Read) -> Result<Profile, Fault> {
         events: FxHashMap::default(),
         fixed_periods: FxHashMap::default(),
         layout: None,
+        is_timed,
         is_skipping: false,
         stray_lines: 0,
     };
@@ -142,6 +149,7 @@ impl Reader {
             Some([_, true, _] | [_, _, true]) => fields[1] || (fields[2] && self.layout == Some(fields)),
             Some([true, ..]) => fields[0],
             Some(_) => true,
+            None if self.is_timed => fields[1] || (fields[0] && fields[2]),
             None => {
                 fields.contains(&true)
                     || header.frame.is_some()
