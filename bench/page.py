@@ -64,15 +64,18 @@ def main() -> int:
         sizes = f"{profile.stat().st_size / 1e6:.0f} MB folded, {page.stat().st_size / 1e6:.1f} MB as a page"
         print(f"{describe_processor()}. {len(lines):,} stacks of {depth:.0f} frames on average: {sizes}.\n")
         command: list[str | Path] = [REPOSITORY / "scripts/web", "node", "bench.js", whyslow, profile, page]
-        command += [] if arguments.no_peer else [speedscope_address(profile)]
-        runs: list[Any] = [json.loads(measure(command).output) for _ in range(arguments.runs)]
+        runs: list[Any] = [json.loads(measure(command).output) for _ in range(arguments.runs - 1)]
+        # The peer is slow, so it runs once.
+        runs.append(json.loads(measure(command + ([] if arguments.no_peer else [speedscope_address(profile)])).output))
 
-    best = {key: min(run[key] for run in runs) for key in runs[0] if key != "zooms"}
+    best = {key: min(run[key] for run in runs) for key in ("view", "file", "invert")}
     zooms = [min(times) for times in zip(*(run["zooms"] for run in runs), strict=True)]
     rows = [["", "seconds"], ["`whyslow view`, from its start to the flame graph", f"{best['view']:.2f}"]]
     rows.append(["The exported page", f"{best['file']:.2f}"])
-    if "peer" in best:
-        rows.append([SPEEDSCOPE, f"{best['peer']:.2f} ({best['peer'] / best['view']:.1f} times `view`)"])
+    if peer := runs[-1].get("peer"):
+        rows.append([SPEEDSCOPE, f"{peer:.2f} ({peer / best['view']:.1f} times `view`)"])
+    elif not arguments.no_peer:
+        rows.append([SPEEDSCOPE, "not open within 60"])
     rows.append([f"Zooming, the median of {len(zooms)}", f"{statistics.median(zooms):.3f}"])
     rows += [["Zooming, the slowest", f"{max(zooms):.3f}"], ["Inverting", f"{best['invert']:.3f}"]]
     print_table(rows)

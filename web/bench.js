@@ -6,6 +6,7 @@ import { launch } from "./tests/chromium.js";
 
 const [whyslow, profile, exported, peer] = process.argv.slice(2);
 const ROW_HEIGHT = 21;
+const PATIENCE_SECONDS = 60;
 const browser = await launch();
 const newPage = () => browser.newPage({ viewport: { width: 1440, height: 900 } });
 
@@ -16,7 +17,7 @@ async function opening(address, isReady) {
   const page = await newPage();
   const start = performance.now();
   await page.goto(await address(), { waitUntil: "commit" });
-  await page.waitForFunction(isReady, undefined, { timeout: 120_000 });
+  await page.waitForFunction(isReady, undefined, { timeout: 1000 * PATIENCE_SECONDS });
   await page.evaluate(painted);
   return [(performance.now() - start) / 1000, page];
 }
@@ -61,7 +62,8 @@ for (const row of [1, 2]) {
 await page.close();
 if (peer) {
   const isLoaded = () => document.title.includes(" - speedscope") && document.querySelectorAll("canvas").length > 1;
-  [timings.peer] = await opening(() => peer, isLoaded);
+  // Null if it crashes or takes too long.
+  [timings.peer] = await opening(() => peer, isLoaded).catch(() => [null]);
 }
 await browser.close();
 console.log(JSON.stringify(timings));

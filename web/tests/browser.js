@@ -9,7 +9,8 @@ const { WHYSLOW, FOLDER } = process.env;
 const ROW_HEIGHT = 21;
 const PATIENCE = 60_000;
 
-export const whyslow = (...words) => execFileSync(WHYSLOW, words, { cwd: FOLDER, encoding: "utf8", stdio: "pipe", maxBuffer: Infinity });
+export const whyslow = (...words) =>
+  execFileSync(WHYSLOW, words, { cwd: FOLDER, encoding: "utf8", stdio: "pipe", maxBuffer: Infinity });
 export const json = (...words) => JSON.parse(whyslow(...words, "--json"));
 
 let pages = 0;
@@ -86,7 +87,9 @@ class View {
     return this.page.$eval(
       `${selector} table`,
       (table, headings) => {
-        const [head, ...rows] = [...table.rows].map((row) => [...row.cells].map((cell) => cell.textContent.replace(/\s+/g, " ").trim()));
+        const [head, ...rows] = [...table.rows].map((row) =>
+          [...row.cells].map((cell) => cell.textContent.replace(/\s+/g, " ").trim()),
+        );
         return rows.map((row) => headings.map((heading) => row[head.indexOf(heading)]));
       },
       headings,

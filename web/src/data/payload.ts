@@ -23,7 +23,7 @@ export interface Data {
   overview: Overview;
   code: Code;
   tree: {
-    nodes: Record<"depth" | "location" | "stack", Column> & { costs: Column[] };
+    nodes: Record<"depth" | "location", Column> & { stack: Column | null; costs: Column[] };
     stacks: Record<"depth" | "function" | "inlined", Column>;
   };
   timeline: TimelineData | null;

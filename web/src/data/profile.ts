@@ -5,6 +5,12 @@ import { Timeline } from "./timeline";
 import { type Stacks, Tree } from "./tree";
 import { cached } from "./util";
 
+function ownRows(count: number): Uint32Array {
+  const rows = new Uint32Array(count);
+  for (let row = 0; row < count; row++) rows[row] = row;
+  return rows;
+}
+
 /** One profile. What the first screen does not need is decoded when it is asked for. */
 export class Profile {
   readonly overview: Overview;
@@ -50,7 +56,7 @@ export class Profile {
     };
     this.disassembly = data.code.instructions.text;
     this.parts = new Map(data.findings?.functions);
-    this.stackOfNode = reader.indices(nodes.stack);
+    this.stackOfNode = nodes.stack ? reader.indices(nodes.stack) : ownRows(nodes.depth.length);
     this.hasLines = this.locations.line.some((line) => line > 0);
     this.hasAssembly = this.disassembly.some((text) => text !== "");
   }

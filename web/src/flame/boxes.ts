@@ -1,7 +1,6 @@
 // The boxes of a flame graph. Each finds its children when it is first wide enough to show them.
 
 import type { Measure, Stacks } from "../data/tree";
-import { upTo } from "../data/util";
 
 export interface Shape {
   stacks: Stacks;
@@ -39,9 +38,11 @@ export class Box {
     if (focus !== undefined) stacks.tree.outermost((stack) => stacks.function[stack] === focus).forEach(add);
     else if (!isInverted) stacks.tree.forChildren(-1, add);
     else {
-      upTo(stacks.tree.size)
-        .filter((stack) => measures.some(({ own }) => own[stack]))
-        .forEach(add);
+      const isCounted = new Uint8Array(stacks.tree.size);
+      for (const { own } of new Set(measures)) {
+        for (let stack = 0; stack < own.length; stack++) if (own[stack]) isCounted[stack] = 1;
+      }
+      for (let stack = 0; stack < isCounted.length; stack++) if (isCounted[stack]) add(stack);
     }
     return root;
   }

@@ -7,7 +7,7 @@ use serde::Serialize;
 pub(super) struct Columns(Vec<u8>);
 
 /// Where one is.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(super) struct Column {
     offset: usize,
     length: usize,

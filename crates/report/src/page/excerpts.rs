@@ -89,6 +89,9 @@ pub(super) fn embed<'a>(profile: &'a Profile, sources: Sources) -> Vec<Source<'a
 
 /// By file, the hottest first. A call counts if its callee has a cost.
 fn lines_with_costs(profile: &Profile) -> Vec<(StringId, BTreeSet<u32>)> {
+    if profile.locations().all(|(_, location)| location.line == 0) {
+        return Vec::new();
+    }
     let mut has_cost = vec![0; profile.nodes().len()];
     for metric in 0..profile.metrics().len() {
         has_cost.iter_mut().zip(profile.self_costs(metric)).for_each(|(any, &cost)| *any |= u64::from(cost > 0));

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use whyslow_profile::Profile;
+use whyslow_profile::{FunctionId, Profile};
 
 use super::columns::{Column, Columns};
 
@@ -16,7 +16,8 @@ pub(super) struct Tree {
 struct Nodes {
     depth: Column,
     location: Column,
-    stack: Column,
+    /// `None` if each node is the stack of its own row.
+    stack: Option<Column>,
     /// Self costs, by metric.
     costs: Vec<Column>,
 }
@@ -26,22 +27,22 @@ struct Nodes {
 struct Stacks {
     depth: Column,
     function: Column,
+    /// Empty if none is.
     inlined: Column,
 }
 
 impl Tree {
     /// Also gives each node's position in the columns.
     pub fn new(profile: &Profile, columns: &mut Columns) -> (Self, Vec<u32>) {
-        let (mut ids, mut stacks) = (FxHashMap::default(), Vec::new());
-        let mut stack_of: Vec<u32> = Vec::with_capacity(profile.nodes().len());
-        for (_, node) in profile.nodes() {
-            let location = profile.location(node.location);
-            let stack = (node.parent.map(|parent| stack_of[parent.index()]), location.function, location.inlined);
-            stack_of.push(*ids.entry(stack).or_insert_with(|| {
-                stacks.push(stack);
-                stacks.len() as u32 - 1
-            }));
+        // Folded stacks, for one, have no lines. Their nodes are the stacks, and the columns can serve twice.
+        if profile.locations().all(|(id, location)| id.index() == location.function.index() && !location.inlined) {
+            let by_node = Preorder::of_nodes(profile);
+            let (depth, function) = (by_node.depths(columns), by_node.locations(profile, columns));
+            let nodes = Nodes { depth, location: function, stack: None, costs: by_node.costs(profile, columns) };
+            let stacks = Stacks { depth, function, inlined: columns.add([]) };
+            return (Self { nodes, stacks }, by_node.positions);
         }
+        let (stacks, stack_of) = stacks(profile);
         let by_stack = Preorder::new(&stacks.iter().map(|stack| stack.0).collect::<Vec<_>>());
         let stacks = Stacks {
             depth: by_stack.depths(columns),
@@ -49,15 +50,40 @@ impl Tree {
             inlined: columns.add(by_stack.rows().map(|row| u64::from(stacks[row].2))),
         };
         let by_node = Preorder::of_nodes(profile);
-        let locations: Vec<_> = profile.nodes().map(|(_, node)| node.location).collect();
+        let stack = by_node.rows().map(|row| by_stack.positions[stack_of[row] as usize] as usize);
         let nodes = Nodes {
             depth: by_node.depths(columns),
-            location: columns.add_indices(by_node.rows().map(|row| locations[row].index())),
-            stack: columns.add_indices(by_node.rows().map(|row| by_stack.positions[stack_of[row] as usize] as usize)),
+            location: by_node.locations(profile, columns),
+            stack: Some(columns.add_indices(stack)),
             costs: by_node.costs(profile, columns),
         };
         (Self { nodes, stacks }, by_node.positions)
     }
+}
+
+/// Its parent, its last function, and whether that is inlined.
+type Stack = (Option<u32>, FunctionId, bool);
+
+/// The distinct stacks, and that of each node.
+fn stacks(profile: &Profile) -> (Vec<Stack>, Vec<u32>) {
+    let (mut stacks, mut stack_of) = (Vec::new(), Vec::<u32>::with_capacity(profile.nodes().len()));
+    // Most stacks are their parent's only child, and stay out of the hash table.
+    let (mut first_children, mut later_children) = (Vec::<Option<u32>>::new(), FxHashMap::default());
+    for (_, node) in profile.nodes() {
+        let location = profile.location(node.location);
+        let stack = (node.parent.map(|parent| stack_of[parent.index()]), location.function, location.inlined);
+        let new = stacks.len() as u32;
+        let id = match stack.0.map(|parent| *first_children[parent as usize].get_or_insert(new)) {
+            Some(first) if first == new || stacks[first as usize] == stack => first,
+            _ => *later_children.entry(stack).or_insert(new),
+        };
+        if id == new {
+            stacks.push(stack);
+            first_children.push(None);
+        }
+        stack_of.push(id);
+    }
+    (stacks, stack_of)
 }
 
 pub(super) struct Preorder {
@@ -98,6 +124,11 @@ impl Preorder {
 
     pub fn depths(&self, columns: &mut Columns) -> Column {
         columns.add_indices(self.order.iter().map(|&(_, depth)| depth as usize))
+    }
+
+    fn locations(&self, profile: &Profile, columns: &mut Columns) -> Column {
+        let locations: Vec<_> = profile.nodes().map(|(_, node)| node.location).collect();
+        columns.add(self.rows().map(|row| locations[row].index() as u64))
     }
 
     /// A column for each metric of the profile whose nodes these are.
