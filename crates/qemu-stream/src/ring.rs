@@ -9,7 +9,8 @@ use std::time::Duration;
 const WORDS: u64 = 1 << 19;
 /// The writer looks for room once in this many words.
 const STRETCH: u64 = 1 << 12;
-const PAUSE: Duration = Duration::from_micros(100);
+/// The reader takes longer than this to empty the ring.
+const PAUSE: Duration = Duration::from_micros(500);
 
 /// A count of words, away from whatever the other side writes.
 #[repr(C, align(128))]

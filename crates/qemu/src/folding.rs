@@ -1,7 +1,7 @@
 //! Runs the folder on a thread of its own, because finding the stacks takes as long as timing the blocks.
 
 use std::panic::resume_unwind;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use crate::decode::Cost;
 use crate::metrics::{BRANCHES, LOADS, STORES};
 
 /// Steps and orders that are sent at a go.
-const BATCH: usize = 1 << 15;
+const BATCH: usize = 1 << 14;
 /// The model runs on for so many while the folder is held up by new code.
 const WAITING_BATCHES: usize = 128;
 
@@ -52,6 +52,8 @@ pub struct Folding {
     batch: Batch,
     blocks: u32,
     sender: SyncSender<Batch>,
+    /// Emptied, because fresh memory would cost page faults.
+    used: Receiver<Batch>,
     thread: JoinHandle<Result<Option<Profile>, FoldError>>,
 }
 
@@ -59,13 +61,14 @@ impl Folding {
     /// Returns once the ELFs and the triggers have been checked.
     pub fn start(options: Options) -> Result<Self, FoldError> {
         let ((sender, batches), (ready, is_ready)) = (sync_channel(WAITING_BATCHES), sync_channel(1));
+        let (give_back, used) = channel();
         let thread = thread::spawn(move || {
             let folder = Folder::new(options)?;
             ready.send(()).ok();
-            fold(folder, &batches)
+            fold(folder, &batches, &give_back)
         });
         match is_ready.recv() {
-            Ok(()) => Ok(Self { batch: Batch::default(), blocks: 0, sender, thread }),
+            Ok(()) => Ok(Self { batch: Batch::default(), blocks: 0, sender, used, thread }),
             Err(_) => Err(join(thread).err().expect("only an error ends the thread before it is ready")),
         }
     }
@@ -86,7 +89,7 @@ impl Folding {
         self.batch.items.push(Item::Steps { cpu, count: steps.len() });
         self.batch.steps.append(steps);
         if self.batch.steps.len() + self.batch.items.len() >= BATCH {
-            let fresh = Batch { items: Vec::new(), steps: Vec::with_capacity(2 * BATCH) };
+            let fresh = self.used.try_recv().unwrap_or_default();
             // If the thread has failed, `finish` says why.
             self.sender.send(std::mem::replace(&mut self.batch, fresh)).ok();
         }
@@ -104,13 +107,17 @@ fn join<T>(thread: JoinHandle<T>) -> T {
 }
 
 /// There is no profile if the batches end unfinished.
-fn fold(mut folder: Folder, batches: &Receiver<Batch>) -> Result<Option<Profile>, FoldError> {
+fn fold(
+    mut folder: Folder,
+    batches: &Receiver<Batch>,
+    give_back: &Sender<Batch>,
+) -> Result<Option<Profile>, FoldError> {
     let mut lanes = FxHashMap::<usize, Lane>::default();
     // The time of the CPU that is furthest ahead, and that at which each waiting task left its CPU.
     let (mut latest, mut left_at) = (0, FxHashMap::<u64, u64>::default());
-    for Batch { items, steps } in batches {
-        let mut steps = &steps[..];
-        for item in items {
+    for mut batch in batches {
+        let mut steps = &batch.steps[..];
+        for item in batch.items.drain(..) {
             match item {
                 Item::Steps { cpu, count } => {
                     folder.steps(lanes[&cpu], steps.split_off(..count).unwrap_or_default().iter().copied());
@@ -134,6 +141,8 @@ fn fold(mut folder: Folder, batches: &Receiver<Batch>) -> Result<Option<Profile>
                 Item::Finish(details) => return folder.finish(*details).map(Some),
             }
         }
+        batch.steps.clear();
+        give_back.send(batch).ok();
     }
     Ok(None)
 }
