@@ -127,6 +127,15 @@ fn riscv_instructions_are_those_that_qemu_counts() {
 }
 
 #[test]
+fn firmware_without_its_elf_is_still_a_root_and_a_handler() {
+    let run = System { elfs: "kernel.elf user.elf", ..System::riscv() }.profile(Qemu::Old, "", COUNTED);
+    assert_tasks_keep_their_stacks(&run);
+    assert_eq!(run.stacks["[code at 0x80000000]"], 25);
+    assert!(run.stacks.keys().any(|stack| stack.ends_with("call_firmware;[trap: system call];[code at 0x80000000]")));
+    assert_eq!(run.stacks.keys().find(|stack| stack.contains("[unknown callers]")), None);
+}
+
+#[test]
 fn x86_instructions_are_those_that_qemu_counts() {
     check_count(&System::x86());
 }

@@ -1,6 +1,7 @@
 //! Decides what a step from one site to the next did to the stack. Nothing here counts or moves.
 
 use super::stack::{Cause, Frame, Reason, find};
+use super::traps::FIRMWARE;
 use super::{After, Walker};
 use crate::fold::Mark;
 use crate::fold::code::decode::{Flow, Hint};
@@ -123,7 +124,9 @@ impl Walker<'_> {
         if flow.is_indirect() {
             code.note_exit(from.site, true);
         }
-        if code.is_start(to) && !flow.is_call() && code.details[to].placement != detail.placement {
+        // A boot ROM enters the firmware through t0, which looks like a return.
+        let leaves_rom = flow == Flow::Return && from.depth == 0 && at.pc == FIRMWARE.start && detail.pc < at.pc;
+        if leaves_rom || (code.is_start(to) && !flow.is_call() && code.details[to].placement != detail.placement) {
             return Plan::once(Move::Start { parked: None }, to);
         }
         // Without names, a process's frames would all look the same.

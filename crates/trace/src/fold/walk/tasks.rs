@@ -194,7 +194,7 @@ impl Walker<'_> {
     /// Goes to `to`, which is in a frame that the stack does not have.
     pub(super) fn reveal(&mut self, reason: Reason, parked: Option<usize>, at: &Arrival, to: SiteId) {
         let first = Revealed { frame: self.frame_at(reason, to), pc: at.pc, to };
-        if let Some(rehearsal) = self.core.rehearsal.as_mut().filter(|_| parked.is_none()) {
+        if let Some(rehearsal) = self.core.rehearsal.as_mut().filter(|it| parked.is_none() && !it.is_over) {
             rehearsal.revealed.push(first);
             return self.install(Stack::new(Root::Unknown, Vec::new()), to);
         }

@@ -10,7 +10,7 @@ use crate::fold::{Mark, Privilege};
 
 const MAX_VECTORS: usize = 1024;
 /// Where RISC-V systems have their RAM, and Linux on 64 bits puts no process.
-const FIRMWARE: std::ops::Range<u64> = 1 << 31..1 << 32;
+pub(super) const FIRMWARE: std::ops::Range<u64> = 1 << 31..1 << 32;
 /// Commits within which a boot ROM reaches it.
 const BOOT_ROM: usize = 64;
 
@@ -149,7 +149,8 @@ impl Walker<'_> {
             let to = self.trap(at, Cause::Unknown)?.to;
             return Plan::once(self.redirect(from), to);
         }
-        if sure.is_none() && code.is_start(to) {
+        // A new program may start at the very address that the old one's `exec` would have returned to.
+        if code.is_start(to) && (sure.is_none() || Some(code.details[to].placement) != expected) {
             return Plan::once(Move::Start { parked: None }, to);
         }
         // Linux changes tasks in one place, so its returns from traps never do.
