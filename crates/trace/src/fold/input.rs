@@ -1,5 +1,6 @@
 //! What a source hands to a [`Folder`](super::Folder).
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -27,6 +28,24 @@ impl Commit {
     #[inline]
     pub fn at(cycle: u64, pc: u64) -> Self {
         Self { cycle, pc, ..Self::default() }
+    }
+}
+
+/// Commits that are no more than a cycle and a PC, in a third of the bytes for another thread's cache to fetch.
+pub(crate) struct Packed {
+    /// Of the commit before these, and of the last.
+    pub cycles: Range<u64>,
+    /// Each is a PC, above the cycles since the previous commit.
+    pub words: Vec<u64>,
+}
+
+impl Packed {
+    pub const DELAY_BITS: u32 = 15;
+
+    /// The PC and the delay.
+    #[inline(always)]
+    pub fn split(word: u64) -> (u64, u64) {
+        (word >> Self::DELAY_BITS, word & ((1 << Self::DELAY_BITS) - 1))
     }
 }
 
@@ -99,7 +118,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Elf {
     pub path: PathBuf,
-    /// Where its first segment, or a kernel module's `.text`, was in memory.
+    /// Where it begins in memory: a program's base, an image's first section, or a kernel module's `.text`.
     pub address: Option<u64>,
 }
 

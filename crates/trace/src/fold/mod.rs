@@ -52,10 +52,11 @@ use whyslow_profile::{Metric, MetricKind, Profile, RunDetails, Track};
 pub use whyslow_stacks::{Trigger, TriggerError};
 
 use self::code::Code;
+pub(crate) use self::input::Packed;
 pub use self::input::{Block, Commit, Elf, Event, Instruction, Lane, Mark, Options, Privilege, Step};
 use self::queue::{Ask, Input, LOOK_AHEAD, Queue};
 use self::tree::Tree;
-use self::walk::{Core, Shared, Walker, sprint};
+use self::walk::{Core, Shared, Walker, sprint, sprint_packed};
 
 /// Why a trace has no profile.
 #[derive(Debug, thiserror::Error)]
@@ -146,6 +147,22 @@ impl Folder {
     #[inline]
     pub fn commits(&mut self, lane: Lane, commits: impl IntoIterator<Item = Commit>) {
         self.feed(lane, commits.into_iter().map(Input::Commit));
+    }
+
+    pub(crate) fn packed(&mut self, lane: Lane, commits: &Packed) {
+        let (index, mut cycle, mut words) = (lane.0 as usize, commits.cycles.start, &commits.words[..]);
+        let unpack = |cycle: &mut u64, word| {
+            let (pc, delay) = Packed::split(word);
+            *cycle += delay;
+            Commit::at(*cycle, pc)
+        };
+        while self.shared.sprints && self.queues[index].question.is_none() {
+            self.walker(lane).catch_up();
+            words = sprint_packed(&mut self.shared.code, &mut self.cores[index], &mut cycle, words);
+            let Some(&word) = words.split_off_first() else { return };
+            self.feed_one(lane, Input::Commit(unpack(&mut cycle, word)));
+        }
+        self.commits(lane, words.iter().map(|&word| unpack(&mut cycle, word)));
     }
 
     /// `events` are sorted by commit.

@@ -31,6 +31,10 @@ pub enum Problem {
     Unrecognised { beginning: String },
     #[error("it is not in the format {format} (it begins `{beginning}`); leave out --format to have it recognised")]
     NotInFormat { format: &'static str, beginning: String },
+    #[error("its rows, such as `{row}`, lack a whole decimal cycle or a hexadecimal PC; use the simulator's own file")]
+    OtherColumns { row: String },
+    #[error("its header names no `cycle` column; add one, which may simply number the rows")]
+    NoCycles,
     #[error("it holds no commits; {0}")]
     NoCommits(&'static str),
     #[error("its layout is ambiguous: its records could have {0} commit slots; settle it with --commit-width")]

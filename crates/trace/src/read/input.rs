@@ -12,6 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Small enough to stay in the second-level cache between the kernel's copy and the parser.
 const READ_BYTES: usize = 128 << 10;
+const CACHE_LINE: usize = 64;
 const INTERRUPT_POLL_MILLISECONDS: i32 = 100;
 /// The largest window that `zstd --long` uses.
 const ZSTD_WINDOW_LOG: u32 = 31;
@@ -100,14 +101,17 @@ impl Input {
 
     /// Adds to [`Self::buffered`], or returns false at the end. An error ends the input too, and sets `failure`.
     pub fn fill(&mut self) -> bool {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+        let kept = self.end - self.start;
+        if self.buffer.len() < CACHE_LINE + kept + READ_BYTES {
+            self.buffer.resize(CACHE_LINE + kept + READ_BYTES, 0);
+        }
+        // The kernel copies twice as fast if a byte has the same place in a cache line on both sides.
+        let start = (self.position as usize).wrapping_sub(self.buffer.as_ptr().addr()) % CACHE_LINE;
+        if start != self.start {
+            self.buffer.copy_within(self.start..self.end, start);
+            (self.start, self.end) = (start, start + kept);
         }
         let room = self.end..self.end + READ_BYTES;
-        if self.buffer.len() < room.end {
-            self.buffer.resize(room.end, 0);
-        }
         while !self.has_ended && !self.is_interrupted() {
             match self.source.read(&mut self.buffer[room.clone()]) {
                 Ok(0) => break,

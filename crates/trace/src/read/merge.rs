@@ -208,7 +208,7 @@ impl Merger<'_> {
             Message::Packed { core, commits } => {
                 self.instructions += commits.words.len() as u64;
                 trace.time = commits.cycles.end;
-                folder.commits(trace.lanes[core.0], commits.commits());
+                folder.packed(trace.lanes[core.0], &commits);
             }
             Message::Repeat { core, times } => folder.repeat(trace.lanes[core.0], times),
             Message::Gap(core) => folder.gap(trace.lanes[core.0]),

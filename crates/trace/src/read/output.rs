@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, SyncSender};
 use whyslow_profile::{Metric, MetricKind};
 
 use super::error::excerpt;
-use crate::fold::{Commit, Event};
+use crate::fold::{Commit, Event, Mark, Packed, Privilege};
 
 /// Cores in one file.
 pub(super) const MAX_CORES: usize = 4096;
@@ -42,27 +42,6 @@ pub(super) struct Label {
     pub depth: Option<u32>,
     /// A part of the batch's names.
     pub name: Range<usize>,
-}
-
-/// Commits that are no more than a cycle and a PC, in a third of the bytes for the other thread's cache to fetch.
-pub(super) struct Packed {
-    /// Of the commit before these, and of the last.
-    pub cycles: Range<u64>,
-    /// Each is a PC, above the cycles since the previous commit.
-    pub words: Vec<u64>,
-}
-
-impl Packed {
-    pub const DELAY_BITS: u32 = 15;
-
-    #[inline(always)]
-    pub fn commits(&self) -> impl Iterator<Item = Commit> {
-        let mut cycle = self.cycles.start;
-        self.words.iter().map(move |word| {
-            cycle += word & ((1 << Self::DELAY_BITS) - 1);
-            Commit::at(cycle, word >> Self::DELAY_BITS)
-        })
-    }
 }
 
 pub(super) enum Message {
@@ -145,9 +124,10 @@ struct Pending {
 }
 
 impl Pending {
-    /// Returns how many commits this discards.
+    /// Returns how many commits this discards. A whole commit would be passed in memory, which stalls the common case.
     #[cold]
-    fn push_in_disorder(&mut self, commit: Commit) -> u64 {
+    fn push_in_disorder(&mut self, cycle: u64, pc: u64, word: u32, privilege: Privilege, mark: Mark) -> u64 {
+        let commit = Commit { cycle, pc, word, privilege, mark };
         if commit.cycle < self.cycle {
             self.behind.push(commit);
             return if self.behind.len() == CONVINCING { self.settle() } else { 0 };
@@ -213,14 +193,14 @@ impl Output {
 
     /// Adds a commit. A 32-bit cycle count may wrap, and a few commits that are out of order are discarded.
     #[inline(always)]
-    pub fn push(&mut self, core: Core, mut commit: Commit) {
+    pub fn push(&mut self, core: Core, Commit { cycle, pc, word, privilege, mark }: Commit) {
         let pending = &mut self.cores[core.0];
-        commit.cycle = commit.cycle.saturating_add(pending.carry);
-        if commit.cycle < pending.cycle || !pending.behind.is_empty() {
-            self.notes.out_of_order += pending.push_in_disorder(commit);
+        let cycle = cycle.saturating_add(pending.carry);
+        if cycle < pending.cycle || !pending.behind.is_empty() {
+            self.notes.out_of_order += pending.push_in_disorder(cycle, pc, word, privilege, mark);
         } else {
-            pending.cycle = commit.cycle;
-            pending.commits.push(commit);
+            pending.cycle = cycle;
+            pending.commits.push(Commit { cycle, pc, word, privilege, mark });
         }
     }
 

@@ -128,10 +128,16 @@ impl<'a> Scan<'a> {
     #[inline(always)]
     pub fn shown_decimal(&mut self, marks: &[u8]) -> Option<u64> {
         let mut value = self.decimal()?;
-        while let Some(mark) = self.peek().filter(|mark| marks.contains(mark)) {
-            let mut rest = Scan(&self.0[1..]);
+        loop {
+            let (mark, after) = match self.0 {
+                // No-break spaces.
+                [0xc2, 0xa0, after @ ..] | [0xe2, 0x80, 0xaf, after @ ..] => (b' ', after),
+                [mark, after @ ..] if marks.contains(mark) => (*mark, after),
+                _ => break,
+            };
+            let mut rest = Scan(after);
             let Some(digits) = rest.decimal() else { break };
-            match self.0.len() - rest.0.len() - 1 {
+            match after.len() - rest.0.len() {
                 3 => value = value.checked_mul(1000)?.checked_add(digits)?,
                 _ if digits == 0 && matches!(mark, b'.' | b',') => {}
                 _ => break,

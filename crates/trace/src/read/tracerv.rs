@@ -2,9 +2,9 @@
 
 use super::format::SAMPLE_BYTES;
 use super::input::Input;
-use super::output::{Core, Harts, Header, Output, Packed};
+use super::output::{Core, Harts, Header, Output};
 use super::{Options, Problem};
-use crate::fold::Commit;
+use crate::fold::{Commit, Packed};
 
 pub(super) const HEADER: &[u8] = b"# Clock Domain:";
 const FORMAT: &str = "a binary TracerV trace";

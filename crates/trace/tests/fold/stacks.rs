@@ -164,3 +164,12 @@ fn code_that_prepares_for_traps_is_no_handler() {
     System::bare("main: jalr a5; jalr a5\n set: csrw mscratch, a0; ret\n enter: mv t0, sp; csrw sscratch, t0; sret")
         .expect("main set:0-1 main:1 enter:0-1", "main 2\n main;set 2\n main;enter 2");
 }
+
+#[test]
+fn a_new_task_is_not_the_callee_of_a_far_call_that_was_interrupted() {
+    let system = System::bare("main: call work; nop\n work: ret\n task: nop; nop\n tick: csrrw sp, mscratch, sp; mret");
+    system.expect(
+        "main:0-1 tick:0-1 task tick:0-1 work main:2",
+        "main 3\n main;work 1\n main;[trap];tick 2\n task 1\n task;[trap];tick 2",
+    );
+}

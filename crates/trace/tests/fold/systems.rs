@@ -41,7 +41,8 @@ fn a_task_gets_its_own_stack_back() {
 
 #[test]
 fn tasks_that_the_trace_cannot_tell_apart_are_not_guessed() {
-    let trace = format!("{} schedule:1 boot:1 boot {SWITCH} schedule:1 +50 wait:1 wait {SWITCH} schedule:1 boot:1", threads());
+    let trace =
+        format!("{} schedule:1 boot:1 boot {SWITCH} schedule:1 +50 wait:1 wait {SWITCH} schedule:1 boot:1", threads());
     let profile = linux().profile(&trace);
     let stacks = folded(&profile, "cycles");
     assert_eq!(stacks.get("[ambiguous task];wait"), Some(&52), "{stacks:#?}");
@@ -89,6 +90,30 @@ fn firmware_kernel_module_and_process_share_a_stack() {
     let mut commits = system.commits(&trace);
     commits.iter_mut().for_each(|commit| commit.pc &= (1 << 40) - 1);
     assert_folded(&system.try_commits(&commits).unwrap(), "cycles", &expected);
+}
+
+#[test]
+fn a_new_process_may_trap_before_its_first_instruction() {
+    let trace = format!("{START_PROCESS} entry:0-1 printk:0-1 entry:2 edit save");
+    let stacks = folded(&linux().with("editor", PROCESS, EDITOR).profile(&trace), "cycles");
+    assert_eq!(
+        (stacks.get("ret_from_fork;[trap];entry"), stacks.get("edit;save")),
+        (Some(&3), Some(&1)),
+        "{stacks:#?}"
+    );
+}
+
+#[test]
+fn a_doubt_between_tasks_ends_with_the_returns_that_settle_it() {
+    let (idle, nap) = (format!("schedule:1 boot:1 boot {SWITCH}"), format!("schedule:1 wait:1 wait {SWITCH}"));
+    let turn = |task| format!("schedule:1 wait:1-2 {task}:1-2 {task} wait {SWITCH}");
+    let trace = format!(
+        "{} {idle} {nap} {idle} {} schedule:1 wait:1-2 writer:1-2 writer wait schedule",
+        threads(),
+        turn("reader")
+    );
+    let stacks = folded(&linux().profile(&trace), "cycles");
+    assert_eq!((stacks["ret_from_fork;reader"], stacks["ret_from_fork;writer"]), (4, 4), "{stacks:#?}");
 }
 
 #[test]

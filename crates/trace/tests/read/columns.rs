@@ -6,7 +6,7 @@ use crate::writers::lines;
 #[test]
 fn columns_read_alike_however_they_are_saved() {
     let run = Run::short();
-    let styles: [(&str, fn(Commit) -> String); 16] = [
+    let styles: [(&str, fn(Commit) -> String); 18] = [
         ("", |it| format!("{:>12}   {:X}  \n", it.cycle, it.pc)),
         ("", |it| format!("{}, {:#x}, {:x}\n", it.cycle, it.pc, it.word)),
         ("", |it| format!("{}: {:x} {:08x} addi a0, a0, 1\n", it.cycle, it.pc, it.word)),
@@ -27,6 +27,8 @@ fn columns_read_alike_however_they_are_saved() {
             ..1000 => format!("{},{:x}\n", it.cycle, it.pc),
             _ => format!("\"{},{:03}\",{:x}\n", it.cycle / 1000, it.cycle % 1000, it.pc),
         }),
+        ("cycle;pc\n", |it| format!("{}\u{a0}{:03};{:x}\n", it.cycle / 1000, it.cycle % 1000, it.pc)),
+        ("# cycle, pc\n", |it| format!("{} {:x}\n", it.cycle, it.pc)),
         ("cycle valid pc\n", |it| format!("{0} 0 0\n{0} 1 {1:x}\n", it.cycle, it.pc)),
     ];
     for (header, row) in styles {
@@ -55,4 +57,14 @@ fn an_address_that_a_spreadsheet_took_for_a_number_is_skipped() {
     let commits = run.unmarked();
     let text = lines(&commits, |it| format!("{},{:x}\n", it.cycle, it.pc)) + "999999,8.00E+09\n";
     assert!(run.check(&run.read(text), &[&commits]).contains("`999999,8.00E+09`"));
+}
+
+#[test]
+fn a_table_without_usable_cycles_says_so() {
+    let run = Run::short();
+    let table = |header: &str, row: fn(Commit) -> String| header.to_owned() + &lines(&run.commits, row);
+    run.refuses(table("pc,instruction\n", |it| format!("{:x},{:x}\n", it.pc, it.word)), "names no `cycle` column");
+    run.refuses(table("cycle,pc,insn\n", |it| format!(",{:x},{:x}\n", it.pc, it.word)), "lack a whole decimal cycle");
+    run.refuses(table("cycle,pc\n", |it| format!("1.2E+07,{:x}\n", it.pc)), "such as `1.2E+07,");
+    run.refuses("cycle,pc\n", "holds no commits");
 }

@@ -98,6 +98,16 @@ pub fn decode(isa: Isa, bytes: &[u8]) -> Option<Decoded> {
     Some(Decoded { length, flow, offset, hint: riscv_hint(&insn) })
 }
 
+/// The transfer that the RISC-V pair `auipc` and `jalr` at the start of `bytes` makes, as that of the `jalr`.
+pub fn far_transfer(isa: Isa, bytes: &[u8]) -> Option<(Flow, i64)> {
+    let [first, second] = [bytes.get(..4)?, bytes.get(4..8)?].map(word);
+    let register = first >> 7 & 31;
+    let is_pair = first & 0x7f == 0x17 && second & 0x707f == 0x67 && register != 0 && second >> 15 & 31 == register;
+    let offset = i64::from((first & !0xfff) as i32) + i64::from(second as i32 >> 20) - 4;
+    let flow = || if decode(isa, &bytes[4..]).is_some_and(|it| it.flow.is_call()) { Flow::Call } else { Flow::Jump };
+    (is_pair && isa != Isa::X86_64).then(|| (flow(), offset & !1))
+}
+
 /// The first four bytes as a little-endian number, with zeros past the end.
 pub fn word(bytes: &[u8]) -> u32 {
     bytes.iter().take(4).rev().fold(0, |word, &byte| word << 8 | u32::from(byte))

@@ -25,7 +25,7 @@ table_index!(FunctionId, Function);
 table_index!(PlacementId, Placement);
 
 /// Entries in [`Code::recent`].
-const RECENT: usize = 1 << 18;
+pub const RECENT: usize = 1 << 18;
 
 /// A function that the stacks treat specially, or a frame that is no function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,12 @@ impl Width {
     #[inline]
     pub fn address(self, pc: u64) -> u64 {
         ((pc << self.unused_bits) as i64 >> self.unused_bits) as u64 & self.mask
+    }
+
+    /// The bits of an address that a PC as traced decides.
+    #[inline]
+    pub fn traced_bits(self) -> u64 {
+        u64::MAX >> self.unused_bits & self.mask
     }
 
     #[inline]
@@ -180,9 +186,10 @@ impl Code {
         Ok(code)
     }
 
+    /// Few keys are odd, and a dense table stays in the host's cache.
     #[inline]
     pub fn recent_index(key: u64) -> usize {
-        key as usize % RECENT
+        (key >> 1) as usize % RECENT
     }
 
     /// Takes a PC of the width that Sv39, Sv48 or Sv57 needs, and which lacks only its sign to lie where kernels are

@@ -181,6 +181,12 @@ impl Program {
 
     pub fn decode(&self, address: u64) -> Option<Decoded> {
         let mut decoded = decode::decode(self.isa, self.bytes(address))?;
+        if decoded.flow.is_indirect()
+            && self.kind != Kind::Module
+            && let Some((flow, offset)) = decode::far_transfer(self.isa, self.bytes(address.wrapping_sub(4)))
+        {
+            (decoded.flow, decoded.offset) = (flow, Some(offset));
+        }
         if self.relocation(address, decoded.length.into()) == Some(false) {
             decoded.offset = None;
         }

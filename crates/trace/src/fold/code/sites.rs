@@ -25,7 +25,7 @@ impl SiteId {
 /// The key of a block. That of a commit is its PC.
 #[inline]
 pub fn block_key(block: Block) -> u64 {
-    1 << 62 | u64::from(block.0)
+    1 << 62 | u64::from(block.0) << 1
 }
 
 /// What the common cases need of a site.

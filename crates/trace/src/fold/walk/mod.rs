@@ -11,7 +11,7 @@ mod tallies;
 mod tasks;
 mod traps;
 
-pub use self::sprint::sprint;
+pub use self::sprint::{sprint, sprint_packed};
 use self::stack::{Cause, Stack};
 use self::tallies::{Tallies, TallyId};
 pub use self::tasks::Tasks;

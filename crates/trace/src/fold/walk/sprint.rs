@@ -6,9 +6,10 @@
 use super::stack::{Frame, MAX_FRAMES, Reason};
 use super::{After, Core};
 use crate::fold::code::decode::Flow;
-use crate::fold::code::{Code, Counted, SiteId, Slot, block_key};
+use crate::fold::code::programs::PAGE;
+use crate::fold::code::{Code, Counted, RECENT, Site, SiteId, Slot, block_key};
 use crate::fold::queue::Input;
-use crate::fold::{Mark, Step};
+use crate::fold::{Mark, Packed, Step};
 
 /// Takes inputs until they end, or one needs a [`Walker`](super::Walker).
 #[inline(always)]
@@ -103,13 +104,98 @@ pub fn sprint(code: &mut Code, core: &mut Core, inputs: &mut impl Iterator<Item 
     }
 }
 
+/// The same for packed commits that follow one in `cycle`, which it moves on. Returns those that it has not taken.
+#[inline(never)]
+pub fn sprint_packed<'a>(code: &mut Code, core: &mut Core, cycle: &mut u64, mut words: &'a [u64]) -> &'a [u64] {
+    let is_ready = core.after == After::Retired && !code.details[core.site].is_part && core.is_timed;
+    if !is_ready || core.now.checked_sub(1) != Some(*cycle) || core.now > core.deadline {
+        return words;
+    }
+    loop {
+        words = stretch(code, core, words);
+        let Some((&word, rest)) = words.split_first() else { break };
+        let (pc, delay) = Packed::split(word);
+        if core.now + delay > core.deadline || !core.hop(code, code.width.address(pc), 0) {
+            break;
+        }
+        let slot = code.sites[core.site].slot as usize;
+        core.tallies.add(core.tally, slot + 1, delay);
+        core.tallies.add(core.tally, slot, 1);
+        (core.now, core.retired, words) = (core.now + delay, core.retired + 1, rest);
+    }
+    *cycle = core.now - 1;
+    words
+}
+
+/// Takes commits while they stay in the function.
+#[inline(always)]
+fn stretch<'a>(code: &Code, core: &mut Core, words: &'a [u64]) -> &'a [u64] {
+    let (site, room) = (&code.sites[core.site], core.deadline - core.now);
+    let (counters, traced_bits) = (&mut core.tallies.all[core.tally].counters[..], code.width.traced_bits());
+    let (taken, room) = if site.is_page {
+        within_page(site, counters, words, traced_bits, room)
+    } else {
+        let (taken, room) = along_successors(&code.sites, &code.recent, counters, words, traced_bits, site, room);
+        if let Some(&last) = words[..taken].last() {
+            core.site = code.recent[Code::recent_index(Packed::split(last).0)];
+        }
+        (taken, room)
+    };
+    core.now = core.deadline - room;
+    core.retired += taken as u64;
+    &words[taken..]
+}
+
+/// Counts commits for at most `room` cycles. Returns how many, and the room left. It is a function of its own, with
+/// plain arguments, so that its loop fits in the host's registers.
+#[inline(never)]
+fn along_successors(
+    sites: &[Site],
+    recent: &[SiteId; RECENT],
+    counters: &mut [u64],
+    words: &[u64],
+    traced_bits: u64,
+    first: &Site,
+    mut room: u64,
+) -> (usize, u64) {
+    let mut site = first;
+    let end = words.iter().position(|&word| {
+        let (pc, delay) = Packed::split(word);
+        let next = recent[Code::recent_index(pc)];
+        let Some(found) = sites.get(next.index()) else { return true };
+        if (found.key ^ pc) & traced_bits != 0 || !follows(site, next) || delay > room {
+            return true;
+        }
+        let Some([runs, cycles]) = counters.get_mut(found.slot as usize..found.slot as usize + 2) else { return true };
+        (*runs, *cycles) = (runs.wrapping_add(1), cycles.wrapping_add(delay));
+        (site, room) = (found, room - delay);
+        false
+    });
+    (end.unwrap_or(words.len()), room)
+}
+
+/// The same for a page of unknown code.
+fn within_page(page: &Site, counters: &mut [u64], words: &[u64], traced_bits: u64, room: u64) -> (usize, u64) {
+    let Some([runs, cycles]) = counters.get_mut(page.slot as usize..page.slot as usize + 2) else { return (0, room) };
+    let mut left = room;
+    let end = words.iter().position(|&word| {
+        let (pc, delay) = Packed::split(word);
+        let is_over = (page.key ^ pc) & traced_bits >= PAGE || delay > left;
+        left -= if is_over { 0 } else { delay };
+        is_over
+    });
+    let taken = end.unwrap_or(words.len());
+    (*runs, *cycles) = (runs.wrapping_add(taken as u64), cycles.wrapping_add(room - left));
+    (taken, left)
+}
+
 /// In place of a key: the site has been reached, and only its counters are missing. No instruction ends the address
 /// space, and a commit that claims to is counted as the one before it.
 const ARRIVED: u64 = u64::MAX;
 
 /// A product, because a compiler turns two comparisons into a branch that mispredicts whenever the traced one does.
 #[inline(always)]
-fn follows(site: &crate::fold::code::Site, next: SiteId) -> bool {
+fn follows(site: &Site, next: SiteId) -> bool {
     let [first, second] = site.successors.map(|successor| u64::from(successor.0 ^ next.0));
     first * second == 0
 }

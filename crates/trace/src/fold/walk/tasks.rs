@@ -85,7 +85,10 @@ impl Walker<'_> {
     pub(super) fn remember_fork(&mut self) {
         if self.core.rehearsal.is_none() {
             let stack = Stack::new(self.core.stack.root, self.core.stack.frames.clone());
-            self.shared.tasks.parked.add(&self.shared.code, Task { stacks: vec![stack], copies: 0, time: 0, lane: None });
+            self.shared
+                .tasks
+                .parked
+                .add(&self.shared.code, Task { stacks: vec![stack], copies: 0, time: 0, lane: None });
         }
     }
 
@@ -173,7 +176,8 @@ impl Walker<'_> {
         let (rehearsal, is_cut_short) = self.rehearse(None, to, at, &[]);
         let code = &self.shared.code;
         // Code that never returns, and is seen from its first instruction, is as good as a root.
-        let seems_root = is_first && rehearsal.revealed.is_empty() && (code.is_entry(to) || code.is_nameless(to));
+        let is_whole = (code.is_entry(to) && is_cut_short) || code.is_nameless(to);
+        let seems_root = is_first && rehearsal.revealed.is_empty() && is_whole;
         let root = if is_cut_short || seems_root { self.awaited_root(0) } else { Root::Unknown };
         if let (Root::Awaited { context, .. }, true) = (root, seems_root) {
             self.shared.tree.grafts.insert(context, None);

@@ -91,7 +91,9 @@ impl Walker<'_> {
 
     /// For a trap that is taken before anything has run since the return from the last.
     fn redirect(&self, from: Departure) -> Move {
-        self.innermost_trap(from).map_or(Move::Jump, |depth| Move::Redirect(depth, Cause::Unknown))
+        // A new task has no earlier trap.
+        let first = if self.core.stack.root == Root::Nothing { Move::Trap(Cause::Unknown) } else { Move::Jump };
+        self.innermost_trap(from).map_or(first, |depth| Move::Redirect(depth, Cause::Unknown))
     }
 
     /// Whether `at`, which nothing is known to have led to, is in a process.

@@ -2,6 +2,8 @@
 
 use super::Log;
 use crate::fold::Commit;
+use crate::read::Problem;
+use crate::read::error::excerpt;
 use crate::read::output::{Core, Harts, Header, Output};
 use crate::read::scan::{Scan, is_blank};
 
@@ -196,7 +198,8 @@ impl Layout {
         let roles: Vec<_> =
             self.roles.iter().map(|&role| if role == Role::Word { Role::Other } else { role }).collect();
         let without = Self::new(self.separator, &roles);
-        let with_word = self.rows(lines).iter().filter(|row| row.word_digits > 0).count();
+        // Disassembly can begin with a hexadecimal number too.
+        let with_word = self.rows(lines).iter().filter(|row| row.word_digits > 0 && row.commit.word != 0xadd).count();
         if 2 * with_word > without.rows(lines).len() { self } else { without }
     }
 }
@@ -219,6 +222,25 @@ fn next_hexadecimal(scan: &mut Scan, separator: Separator) -> Option<(u64, usize
 #[inline]
 fn is_empty(cells: &[u8]) -> bool {
     cells.iter().all(|&byte| Separator::Runs.is(byte) || byte == b'"')
+}
+
+/// Refuses a table whose first line names its columns, if the rows do not go with that. They could pass for others.
+pub(super) fn check_header(sample: &[&[u8]], found: Option<&Layout>) -> Result<(), Problem> {
+    let Some((&header, rows)) = sample.split_first() else { return Ok(()) };
+    let complaint = |separator: &Separator| match (separator.headings(header), rows.first()) {
+        (Some(_), None) => Some(Problem::NOTHING_RAN),
+        (Some(roles), Some(row)) => {
+            let layout = Layout::new(*separator, &roles).checked_for_words(rows);
+            let is_read = found.is_some_and(|found| found.heading_lines > 1 || found.separator != Separator::Runs);
+            let is_row = row.iter().any(|&byte| separator.is(byte)) && !row[0].is_ascii_alphabetic();
+            (is_row && !is_read && layout.rows(rows).is_empty()).then(|| Problem::OtherColumns { row: excerpt(row) })
+        }
+        (None, _) => {
+            let mut scan = Scan(header);
+            (Role::named(separator.cell(&mut scan)).0 == Role::Pc && !scan.0.is_empty()).then_some(Problem::NoCycles)
+        }
+    };
+    SEPARATORS.iter().filter(|&&separator| separator != Separator::Runs).find_map(complaint).map_or(Ok(()), Err)
 }
 
 /// The layout that reads the most lines of a sample, and how many those are.

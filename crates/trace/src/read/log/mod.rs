@@ -82,6 +82,9 @@ pub(super) fn read(input: &mut Input, options: &Options, output: &mut Output) ->
         // Other logs and other output can pass for columns, but not the other way round.
         let to_beat = best.map_or(0, |(score, _)| 4 * score);
         let columns = allows(&[Format::Columns]).then(|| columns::find_layout(&sample, is_all)).flatten();
+        if best.is_none() && allows(&[Format::Columns]) && !sample.first().is_some_and(|line| ibex::is_header(line)) {
+            columns::check_header(&sample, columns.as_ref().map(|(layout, _)| layout))?;
+        }
         if let Some((layout, _)) = columns.filter(|(_, score)| *score > to_beat) {
             take_lines(lines, columns::Columns::new(layout, output), output);
             return Ok(true);
