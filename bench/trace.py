@@ -107,7 +107,7 @@ def main() -> int:
     parser.add_argument("--whyslow", type=Path, help="the binary to measure (default: build the release one)")
     parser.add_argument("--workloads", type=Path, help="a directory of built RISC-V workloads (default: build them)")
     parser.add_argument("--runs", type=positive, default=3, help="keep the best of this many (default: 3)")
-    parser.add_argument("--millions", type=positive, default=200, help="instructions in a trace (default: 200)")
+    parser.add_argument("--millions", type=positive, default=200, help="of SQLite's instructions (default: 200)")
     parser.add_argument("--no-linux", action="store_true", help="leave out the kernel, which downloads 1 GB once")
     arguments = parser.parse_args()
     whyslow, workloads = arguments.whyslow or build_whyslow(), arguments.workloads or build_workloads("riscv64")
@@ -117,9 +117,10 @@ def main() -> int:
     binary_ratios, text_ratios, growths, targets = [], [], [], {}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(whyslow, Path(folder), arguments.runs)
-        for name in ("zlib", "sqlite"):
+        # Naming SQLite's many stacks takes a time of its own, whatever the trace's length.
+        for name, length in (("zlib", count // 4), ("sqlite", count)):
             elf = workloads / name
-            binary = bench.record_program(elf, count)
+            binary = bench.record_program(elf, length)
             ratio, whole, row = bench.compare(f"binary, {name}", elf, binary)
             binary_ratios.append(ratio)
             rows.append(row)

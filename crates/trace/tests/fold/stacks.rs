@@ -167,7 +167,8 @@ fn code_that_prepares_for_traps_is_no_handler() {
 
 #[test]
 fn a_new_task_is_not_the_callee_of_a_far_call_that_was_interrupted() {
-    let system = System::bare("main: call work; nop\n work: ret\n task: nop; nop\n tick: csrrw sp, mscratch, sp; mret");
+    let system =
+        System::bare("main: call work; nop\n work: ret\n task: li a0, 1; j task\n tick: csrrw sp, mscratch, sp; mret");
     system.expect(
         "main:0-1 tick:0-1 task tick:0-1 work main:2",
         "main 3\n main;work 1\n main;[trap];tick 2\n task 1\n task;[trap];tick 2",

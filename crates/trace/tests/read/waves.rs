@@ -22,7 +22,8 @@ fn play(run: &Run, simulator: &mut Command) -> Vec<u8> {
         cycles[first.cycle as usize - 1] =
             format!("{valid}{:08x}{:08x}{:016x}{:016x}", second.word, first.word, second.pc, first.pc);
     }
-    run.save("commits.hex", cycles.join("\n"));
+    // Verilator drops a last line that has no line break.
+    run.save("commits.hex", cycles.join("\n") + "\n");
     succeed(simulator.arg(format!("+length={}", cycles.len())).current_dir(run.folder.path()));
     fs::read(run.folder.path().join("wave.dump")).unwrap()
 }

@@ -252,6 +252,11 @@ impl Code {
         function.program.is_some() && function.entry == self.details[site].address
     }
 
+    pub fn starts_function(&self, placement: PlacementId, pc: u64) -> bool {
+        self.in_file(placement, pc)
+            .is_some_and(|(program, at)| self.programs[program].image.function_at(at).entry == at)
+    }
+
     pub fn is_nameless(&self, site: SiteId) -> bool {
         self.function_of(site).role == Role::Nameless
     }

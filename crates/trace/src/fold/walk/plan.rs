@@ -349,15 +349,11 @@ impl Walker<'_> {
         }
         let placement = code.details[from.site].placement;
         let top = self.frames(from).last().filter(|top| !top.is_trap()).map(|top| code.details[top.site].next);
-        let starts_function =
-            |(program, address): (usize, u64)| code.programs[program].image.function_at(address).entry == address;
         let successors = |pc: u64| {
             let decoded = code.decode(placement, pc)?;
             let other = match decoded.flow {
                 Flow::Return => top,
-                Flow::IndirectCall | Flow::IndirectJump => {
-                    code.in_file(placement, at.pc).is_some_and(starts_function).then_some(at.pc)
-                }
+                Flow::IndirectCall | Flow::IndirectJump => code.starts_function(placement, at.pc).then_some(at.pc),
                 _ => decoded.offset.map(|offset| code.offset(pc, offset)),
             };
             Some([decoded.flow.can_fall_through().then(|| code.offset(pc, decoded.length.into())), other])

@@ -127,7 +127,7 @@ pub fn fit(code: &Code, frames: &[Frame], pc: u64, to: Option<SiteId>) -> Fit {
         Some(0) => Fit::Exact,
         // A trace may leave out the call, or give it as not retired.
         Some(SKIP) if is_call => Fit::Exact,
-        Some(..=SKIP) => Fit::Near,
+        Some(..=SKIP) if !code.starts_function(detail.placement, pc) => Fit::Near,
         _ if is_inside => Fit::Near,
         _ if to.is_some_and(is_possible) => Fit::Possible,
         _ => Fit::No,

@@ -162,7 +162,7 @@ impl Walker<'_> {
         let rival = if may_switch { self.shared.tasks.parked.best_fit(&self.shared.code, at.pc, to) } else { Fit::No };
         let parked = innermost.filter(|_| may_switch).map(|depth| depth + 1);
         let reason = Reason::Trap { cause: Cause::Unknown, is_retired: false };
-        if rival > Fit::No && rival >= own {
+        if rival > Fit::No && (own < Fit::Exact || rival == Fit::Exact) {
             return Plan::once(Move::Reveal { reason, parked }, to);
         }
         let code = &self.shared.code;
