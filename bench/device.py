@@ -40,7 +40,16 @@ class Tools:
     def build(self, source: Path, *options: str | Path) -> Path:
         """Compiles for an H100, or anything newer."""
         script = REPOSITORY / "scripts/build-cuda"
-        command: list[str | Path] = ["env", f"NVCC={self.nvcc}", script, source, "-arch=sm_90", "-lineinfo", *options]
+        command: list[str | Path] = [
+            "env",
+            f"NVCC={self.nvcc}",
+            script,
+            source,
+            "-O2",
+            "-arch=sm_90",
+            "-lineinfo",
+            *options,
+        ]
         return Path(measure(command).output.decode().strip())
 
     def study(self, options: str, *command: str | Path) -> Any:
@@ -88,9 +97,15 @@ def list_checks(tools: Tools) -> dict[str, Callable[[], object]]:
     sources |= {name: [own / f"{name}.cu"] for name in ("libraries", "api", "library")}
     sources["linked"] = [own / "linked_main.cu", own / "linked_part.cu", "-rdc=true"]
     sources["per-thread"] = [own / "library.cu", "-default-stream", "per-thread"]
-    apart = {"static": [own / "launches.cu"], "shared": [own / "launches.cu", *shared], "paper": [PROGRAMS / "gpu/paper.cu"]}
+    apart = {
+        "static": [own / "launches.cu"],
+        "shared": [own / "launches.cu", *shared],
+        "paper": [PROGRAMS / "gpu/paper.cu"],
+    }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        built = dict(zip(sources | apart, pool.map(lambda each: tools.build(*each), (sources | apart).values()), strict=True))
+        built = dict(
+            zip(sources | apart, pool.map(lambda each: tools.build(*each), (sources | apart).values()), strict=True)
+        )
 
     # Without whyslow, these check what the stand-in runtime and the mocks assume of the real one.
     checks: dict[str, Callable[[], object]] = {f"{name} alone": partial(run, built[name]) for name in sources}
@@ -103,7 +118,9 @@ def list_checks(tools: Tools) -> dict[str, Callable[[], object]]:
         checks[options] = partial(tools.study, f"--study memory --on device {options}", built["static"], "variables")
     checks["capture"] = partial(tools.study, "--study branches --on device", built["static"], "capture")
     for study in STUDIES:
-        checks[f"counts known on paper, {study}"] = partial(tools.compare, study, EXACT if study == "values" else None, built["paper"])
+        checks[f"counts known on paper, {study}"] = partial(
+            tools.compare, study, EXACT if study == "values" else None, built["paper"]
+        )
         for name in sources:
             checks[f"{name}, {study}"] = partial(tools.compare, study, [] if name in RACY else EXACT, built[name])
     checks["a kernel's failure"] = partial(tools.study, "--study branches --on device", built["static"], "fault")

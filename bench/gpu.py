@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the examples' kernels under `whyslow gpu`: on the CPU against plain loops, or on a device against themselves."""
+"""Times kernels under `whyslow gpu`: on the CPU against plain loops, or on a device against themselves."""
 
 import argparse
 import os

@@ -16,7 +16,10 @@ inline void check(cudaError_t error, const char *call) {
 }
 
 inline int argument(int index, int otherwise, int argc, char **argv) {
-    return argc > index ? atoi(argv[index]) : otherwise;
+    int value = argc > index ? atoi(argv[index]) : otherwise;
+    if (value > 0) return value;
+    fprintf(stderr, "%s: argument %d must be a number above 0\n", argv[0], index);
+    exit(2);
 }
 
 inline int blocks_for(int items, int per_block) { return (items + per_block - 1) / per_block; }

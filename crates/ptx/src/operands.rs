@@ -3,6 +3,8 @@
 use crate::lex::{Lexer, Token};
 use crate::{Error, Initial, Operand};
 
+type Operator = fn(i64, i64) -> Option<i64>;
+
 impl Lexer<'_> {
     pub(crate) fn operand(&mut self, in_call: bool) -> Result<Operand, Error> {
         if in_call && self.take("(")? {
@@ -77,7 +79,7 @@ impl Lexer<'_> {
         let mut left = self.nested(Self::unary)?;
         loop {
             let Token::Sign(sign) = self.token else { return Ok(left) };
-            let (binding, apply): (u8, fn(i64, i64) -> Option<i64>) = match sign {
+            let (binding, apply): (u8, Operator) = match sign {
                 "|" => (1, |a, b| Some(a | b)),
                 "^" => (2, |a, b| Some(a ^ b)),
                 "&" => (3, |a, b| Some(a & b)),

@@ -233,6 +233,7 @@ fn store_lanes(context: &mut Context, op: &Op, mask: u32) -> Flow {
 
 /// How the addresses of a warp lie in their window. Each half of the warp has an offset of its own, as blocks are often
 /// sixteen threads wide.
+#[allow(clippy::large_enum_variant, reason = "it lives only within one inlined operation")]
 enum Shape {
     Uniform([u64; 2]),
     /// The offsets of lanes 0 and 16, whether or not they are active.

@@ -89,7 +89,7 @@ fn use_heap(context: &Context, builtin: Builtin, argument: u64) -> Result<u64, F
 }
 
 fn copy(context: &mut Context, lane: usize, to: u64, from: u64, bytes: u64) -> Result<u64, Failure> {
-    if (to | from | bytes) % 16 != 0 {
+    if !(to | from | bytes).is_multiple_of(16) {
         return Err((FaultKind::Misaligned, "a bulk copy's addresses and size must be multiples of 16".into()).into());
     }
     for offset in (0..bytes).step_by(8) {

@@ -20,6 +20,12 @@ fn every_example_verifies_its_result_with_either_runtime() {
 }
 
 #[test]
+fn an_example_refuses_a_size_that_is_no_number() {
+    let bfs = build_cuda("examples/gpu/bfs.cu", &["-arch=sm_90", "-lineinfo"]);
+    on_cpu(bfs, &["many"]).refused(&["must be a number above 0", "ended with status 2"]);
+}
+
+#[test]
 fn thrust_cub_and_cooperative_groups_agree_with_the_standard_library() {
     on_cpu(build("libraries.cu", &[]), &[]).correct();
 }
