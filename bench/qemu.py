@@ -71,7 +71,7 @@ def main() -> int:
     parser.add_argument("--guests", nargs="+", choices=[RISCV.name, X86.name], default=[RISCV.name])
     parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=["graph", "lua", "zlib"])
     parser.add_argument("--scale", type=positive, default=3, help="each workload's argument (default: 3)")
-    parser.add_argument("--runs", type=positive, default=3, help="keep the best of this many (default: 3)")
+    parser.add_argument("--runs", type=positive, default=2, help="keep the best of this many (default: 2)")
     arguments = parser.parse_args()
     whyslow = arguments.whyslow or build_whyslow()
 
