@@ -181,7 +181,10 @@ impl Stack {
     pub fn begin_switch(&mut self, is_certain: bool, task: Option<u64>) {
         let depth = self.frames.len();
         let switching = self.switching.get_or_insert(Switching { depth, is_certain, task });
-        switching.task = task.or(switching.task);
+        // An earlier load of the stack pointer may have led to no return at all.
+        if task.is_some() {
+            (switching.depth, switching.task) = (depth, task);
+        }
         // This keeps its return from the fast path.
         if let Some(frame) = self.frames.last_mut() {
             frame.epoch = 0;
