@@ -128,6 +128,11 @@ impl Parked {
         self.tasks.is_empty()
     }
 
+    /// Takes all the tasks out.
+    pub fn set_aside(&mut self) -> Self {
+        std::mem::replace(self, Self { is_complete: self.is_complete, ..Self::default() })
+    }
+
     fn waiting(&self) -> impl Iterator<Item = &[Frame]> {
         self.tasks.iter().filter(|task| task.copies > 0).flat_map(|task| &task.stacks).map(|stack| &stack.frames[..])
     }

@@ -207,6 +207,10 @@ impl Walker<'_> {
         }
         let old = std::mem::take(&mut self.core.stack);
         let (old_root, is_certain) = (old.root, old.switching.is_some_and(|switching| switching.is_certain));
+        // A task that only goes on can be in no stack but its own.
+        let goes_on =
+            parked.is_none() && old_root != Root::Nothing && (reason == Reason::Call || self.shared.code.is_linux);
+        let others = goes_on.then(|| self.shared.tasks.parked.set_aside());
         // A task that is sure to have been left is no candidate.
         let mut old = Some((old, parked.unwrap_or(0)));
         old.take_if(|_| !is_certain).into_iter().for_each(|(stack, depth)| self.park(stack, depth));
@@ -214,6 +218,9 @@ impl Walker<'_> {
         let (rehearsal, is_cut_short) = self.rehearse(Some(first), to, at, &candidates);
         let chosen = self.shared.tasks.parked.choose(&self.shared.code, &candidates, &rehearsal.revealed);
         old.into_iter().for_each(|(stack, depth)| self.park(stack, depth));
+        if let Some(others) = others {
+            self.shared.tasks.parked = others;
+        }
 
         let awaited = match old_root {
             Root::Awaited { context, grafts } if parked.is_none() => Some((context, grafts)),
