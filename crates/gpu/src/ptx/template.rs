@@ -135,7 +135,8 @@ fn support(module: &Module, declarations: &Declarations) -> Result<(Vec<Item>, R
     for item in &mut items {
         match item {
             Item::Function(Function { name, body: Some(body), .. }) => {
-                if rename_globals(body, &globals) {
+                let has_blank = rename_globals(body, &globals);
+                if has_blank {
                     let name = crate::names::readable(name.trim_start_matches("whyslow_own_"));
                     return Err(format!(
                         "`{name}` uses the site or a counter, so it must be inlined; mark it WHYSLOW_INLINE"

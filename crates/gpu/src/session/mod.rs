@@ -55,8 +55,11 @@ struct Kernel {
     tally_at: usize,
     /// With their position among the saved numbers.
     counters: Option<(Counters, usize)>,
-    shapes: FxHashMap<([u32; 3], [u32; 3], u32), (usize, [u64; 4])>,
+    shapes: FxHashMap<LaunchShape, (usize, [u64; 4])>,
 }
+
+/// The grid, the block and the shared bytes.
+type LaunchShape = ([u32; 3], [u32; 3], u32);
 
 struct Running {
     module: ModuleId,
