@@ -82,7 +82,9 @@ class Guest:
         busybox = self.busybox.read_bytes()
         write_archive(archive, {"init": INIT.format(script=script).encode(), "bin/busybox": busybox, **files})
         return [
-            *(self.qemu, *self.architecture.board, "-m", "512", "-nodefaults", "-no-reboot"),
+            self.qemu,
+            *self.architecture.board,
+            *("-m", "512", "-nodefaults", "-no-reboot"),
             *("-L", self.qemu.parent.parent / "share/qemu"),
             *("-display", "none", "-serial", "stdio", "-kernel", self.kernel, "-initrd", archive),
             *("-append", f"console=ttyS0 nokaslr norandmaps quiet panic=-1 {boot}"),

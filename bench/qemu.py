@@ -46,7 +46,9 @@ def race(plain: list[str | Path], whyslow: list[str | Path], runs: int) -> tuple
     return alone, profiled
 
 
-def measure(guest: Guest, whyslow: Path, arguments: argparse.Namespace, scratch: Path) -> dict[str, tuple[float, float]]:
+def measure(
+    guest: Guest, whyslow: Path, arguments: argparse.Namespace, scratch: Path
+) -> dict[str, tuple[float, float]]:
     """Seconds without and with whyslow, for the boot and for each program. It is given every ELF that runs."""
     profile: list[str | Path] = [whyslow, "qemu", "-o", scratch / "profile"]
     profile += ["--elf", guest.debug_file("vmlinux"), guest.busybox]

@@ -4,7 +4,6 @@
 import argparse
 import re
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -132,7 +131,9 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=Path, default=REPOSITORY / "target/tcp", help="default: target/tcp")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
-    study = Study(arguments.whyslow or build_whyslow(), Guest(RISCV, arguments.qemu), arguments.output, arguments.mebibytes)
+    study = Study(
+        arguments.whyslow or build_whyslow(), Guest(RISCV, arguments.qemu), arguments.output, arguments.mebibytes
+    )
 
     costs = {each.name: study.inside_one_guest(each) | study.between_two_guests(each) for each in VARIANTS}
     baseline = costs["baseline"]

@@ -115,7 +115,7 @@ extern "C" fn on_new_page(cpu: c_uint, access: Access, address: u64, record: u64
         // QEMU keeps no translation for a page that is only partly protected.
         None => address,
     };
-    let located = physical % Record::SPACE | if physical == address { Record::UNTRANSLATED } else { 0 };
+    let located = (physical % Record::SPACE) | if physical == address { Record::UNTRANSLATED } else { 0 };
     let page = page(cpu, address);
     page.last.store(address | (PAGE_BYTES - 1), Relaxed);
     page.shift.store(located.wrapping_sub(address), Relaxed);

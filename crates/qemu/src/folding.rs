@@ -69,7 +69,7 @@ impl Folding {
         });
         match is_ready.recv() {
             Ok(()) => Ok(Self { batch: Batch::default(), blocks: 0, sender, used, thread }),
-            Err(_) => Err(join(thread).err().expect("only an error ends the thread before it is ready")),
+            Err(_) => Err(join(thread).expect_err("only an error ends the thread before it is ready")),
         }
     }
 
