@@ -39,7 +39,7 @@ fn each_line_gives_its_own_outcome() {
     }
     assert_eq!(all, 30);
     let crash = run.rows("injections").find(|it| it["outcome"] == "crash").unwrap()["evidence"].as_str().unwrap();
-    assert!(crash.starts_with("out-of-bounds write") && crash.contains(") in kernel outcomes,"), "{crash}");
+    assert!(crash.starts_with("out-of-bounds write") && crash.contains("; in kernel outcomes,"), "{crash}");
     let position = |outcome| run.rows("lines").position(|row| row["line"] == line_of("victim", outcome));
     assert!(QUICK_OUTCOMES[1..].iter().all(|outcome| position(outcome) < position("masked")));
     assert_says(&run.stderr, &["of 30 faults had an effect (95% interval:", "most vulnerable lines"]);
