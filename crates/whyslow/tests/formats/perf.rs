@@ -19,7 +19,7 @@ impl Perf {
         let trial =
             perf.command("perf", "record -e cpu-clock -o trial true").output().expect("scripts/test installs perf");
         if !trial.status.success() {
-            writeln!(std::io::stderr(), "skipped: perf cannot record here: {}", trial.stderr.escape_ascii()).unwrap();
+            let _ = writeln!(std::io::stderr(), "skipped: perf cannot record here: {}", trial.stderr.escape_ascii());
         }
         trial.status.success().then_some(perf)
     }

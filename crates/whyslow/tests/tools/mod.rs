@@ -49,7 +49,7 @@ pub fn outside_sample(name: &str) -> Option<PathBuf> {
     }
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
     // The test harness would swallow `eprintln!`.
-    writeln!(std::io::stderr(), "skipped: {} is missing", path.display()).unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped: {} is missing", path.display());
     None
 }
 
