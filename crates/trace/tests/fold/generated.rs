@@ -174,7 +174,7 @@ fn commits(truths: &[Truth]) -> Vec<Commit> {
 
 fn for_each_seed(check: impl Fn(&mut Rng)) {
     /// Those that a longer search has failed on.
-    const TELLING: [u64; 1] = [75];
+    const TELLING: [u64; 2] = [51, 75];
     for seed in (0..std::env::var("WHYSLOW_SEEDS").map_or(24, |count| count.parse().unwrap())).chain(TELLING) {
         println!("seed {seed}");
         check(&mut Rng::with_seed(seed));

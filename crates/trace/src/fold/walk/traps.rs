@@ -211,6 +211,7 @@ impl Walker<'_> {
         let has_returned = caller.is_some_and(|caller| is_back(code.details[caller.site].next));
         let is_retry = (detail.pc..=detail.last).contains(&at.pc);
         let is_unknown = detail.placement == PlacementId::USER && code.is_nameless(to);
+        let is_entry = code.is_entry(to);
         let step = match flow {
             _ if !frame.is_retired() => Move::Jump,
             Flow::Return if self.is_switching(from) && !is_retry => self.leave(from, at)?.step,
@@ -219,8 +220,8 @@ impl Walker<'_> {
             Flow::Call if code.leads_to(frame.site, at.pc) => self.leave(from, at)?.step,
             Flow::Call if detail.target.is_some_and(is_after) && !is_retry => Move::Call,
             Flow::IndirectCall if !is_retry => Move::Call,
-            Flow::Opaque if code.is_entry(to) => Move::Call,
-            Flow::Return if !is_retry => self.stray_return(from, at, to)?.step,
+            Flow::Opaque if is_entry => Move::Call,
+            Flow::Return if !is_retry || self.call_before(to).is_some() => self.stray_return(from, at, to)?.step,
             _ => Move::Jump,
         };
         Ok(Plan { resumed: Some(depth), step, to, is_lasting: false })
