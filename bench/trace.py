@@ -91,6 +91,14 @@ class Bench:
         """One execution of `whyslow trace`."""
         return measure([self.whyslow, "trace", "--elf", elf, "-o", self.profile, *options, trace])
 
+    def fold_laps(self, elf: Path, binary: Path, records: int, laps: int) -> Sample:
+        """The first records of a binary trace, over and over, so that it grows longer and no more varied."""
+        with binary.open("rb") as source:
+            header = len(source.readline())
+        lap = f'dd if="$1" iflag=skip_bytes,count_bytes skip={header} count={16 * records} bs=1M'
+        script = f'{{ head -n 1 "$1"; for _ in $(seq {laps}); do {lap}; done; }} | "$2" trace --elf "$3" -o "$4" -'
+        return measure(["sh", "-c", script, "sh", binary, self.whyslow, elf, self.profile])
+
     def compare(self, name: str, elf: Path, trace: Path, *options: str) -> tuple[float, Sample, list[str]]:
         """How many times as long as `wc -l` it takes, its fastest execution, and their row of the table."""
         rounds = [(measure(["wc", "-l", trace]), self.fold(elf, trace, *options)) for _ in range(self.runs)]
@@ -114,22 +122,22 @@ def main() -> int:
     count = arguments.millions * 10**6
 
     rows = [["Trace", "MB", "`wc -l`, s", "whyslow, s", "CPU, s", "Times `wc -l`", "Million instructions/s", "Peak MB"]]
-    binary_ratios, text_ratios, growths, targets = [], [], [], {}
+    binary_ratios, text_ratios, targets = [], [], {}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(whyslow, Path(folder), arguments.runs)
         # Naming SQLite's many stacks takes a time of its own, whatever the trace's length.
         for name, length in (("zlib", count // 4), ("sqlite", count)):
             elf = workloads / name
             binary = bench.record_program(elf, length)
-            ratio, whole, row = bench.compare(f"binary, {name}", elf, binary)
+            ratio, _, row = bench.compare(f"binary, {name}", elf, binary)
             binary_ratios.append(ratio)
             rows.append(row)
             for form in [*TEXT_FORMATS, "vcd"] if name == "sqlite" else []:
                 ratio, _, row = bench.compare(form, elf, bench.convert(binary, form), *SIGNALS * (form == "vcd"))
                 text_ratios += [ratio] * (form != "vcd")
                 rows.append(row)
-            os.truncate(binary, binary.stat().st_size // 4)
-            growths.append(whole.peak_mb / bench.fold(elf, binary).peak_mb)
+        # The first laps fill the buffers of the timeline, which are bounded.
+        short, long = (bench.fold_laps(elf, binary, count // 4, laps) for laps in (4, 12))
         if not arguments.no_linux:
             guest = Guest(RISCV, None)
             kernel = guest.debug_file("vmlinux")
@@ -140,12 +148,12 @@ def main() -> int:
 
     print(f"{describe_processor()}\n")
     print_table(rows)
-    binary_ratio, text_ratio, growth = max(binary_ratios), max(text_ratios), max(growths)
+    binary_ratio, text_ratio, growth = max(binary_ratios), max(text_ratios), long.peak_mb / short.peak_mb
     return verdict(
         {
             f"binary traces within {BINARY_TARGET} times `wc -l` ({binary_ratio:.1f})": binary_ratio <= BINARY_TARGET,
             f"text logs within {TEXT_TARGET} times `wc -l` ({text_ratio:.1f})": text_ratio <= TEXT_TARGET,
-            f"flat memory (four times the length takes {growth:.2f} times as much)": growth <= GROWTH_TARGET,
+            f"flat memory (three times the length takes {growth:.2f} times as much)": growth <= GROWTH_TARGET,
             **targets,
         }
     )
