@@ -46,8 +46,11 @@ pub fn stem(full: &str) -> String {
     name.replace("<…>", "").replace("[…]", "").trim_end().to_owned()
 }
 
-/// The [`stem`] without its return type and scopes: `find`.
+/// The [`stem`] without its return type and scopes: `find`. A marker such as `[unknown callers]` has neither.
 pub fn bare(full: &str) -> String {
+    if full.starts_with('[') && full.ends_with(']') {
+        return full.to_owned();
+    }
     stem(full).rsplit([':', ' ']).next().unwrap_or_default().to_owned()
 }
 
@@ -111,6 +114,7 @@ mod tests {
             ["std::operator<< <char>(a<b>&, char)", "std::operator<< <…>(…)", "operator<<"],
             ["main::{lambda(int)#1}::operator()(int) const", "main::{lambda(…)#1}::operator()(…) const", "operator()"],
             ["<Vec<fn() -> u8> as Drop>::drop", "<Vec<…> as Drop>::drop", "drop"],
+            ["[code at 0x1000]"; 3],
         ] {
             assert_eq!([elided(full), bare(full)], [short, shortest]);
         }
