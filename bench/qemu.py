@@ -61,8 +61,10 @@ def measure(
     files = {program: (folder / program).read_bytes() for program in arguments.programs}
     lines = [f"echo {MARK}boot", *(f"/{program} {arguments.scale}; echo {MARK}{program}" for program in files)]
     compute = guest.command(scratch / "compute", "\n".join(lines), files, QUICK_BOOT)
-    alone, profiled = race(compute, [*profile, *(folder / program for program in files)], arguments.runs)
-    return results | {program: (alone[program], profiled[program]) for program in files}
+    for suffix, clock in (("", COUNTED), (", on the host's clock", ())):
+        alone, profiled = race([*compute, *clock], [*profile, *(folder / program for program in files)], arguments.runs)
+        results |= {program + suffix: (alone[program], profiled[program]) for program in files}
+    return results
 
 
 def main() -> int:
