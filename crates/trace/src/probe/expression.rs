@@ -37,6 +37,9 @@ pub fn parse(written: &str) -> Result<Expression, String> {
             '\\' => rest.find(' ').unwrap_or(rest.len()),
             '$' if !PURE_FUNCTIONS.contains(&&rest[..word()]) => return Err(misplaced(&rest[..word()])),
             '$' | '`' | '\'' | '0'..='9' => word(),
+            'a'..='z' | 'A'..='Z' | '_' if rest[word()..].trim_start().starts_with('(') => {
+                return Err(misplaced(&format!("{}()", &rest[..word()])));
+            }
             'a'..='z' | 'A'..='Z' | '_' => {
                 names.push(rest[..word()].to_owned());
                 word()
@@ -84,7 +87,7 @@ mod tests {
     fn whatever_could_write_or_escape_is_refused() {
         let bad =
             ["", "a = 1", "a |= b", "a <<= 1", "a++", "a); assign b = (1", "a) , .x(b", "a // b", "$finish", "(a]"];
-        for text in bad.into_iter().chain(["(a", "\"s\"", "a, b", "a; b", "é", "a\0"]) {
+        for text in bad.into_iter().chain(["(a", "\"s\"", "a, b", "a; b", "pop()", "a.b (c)", "é", "a\0"]) {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -241,6 +241,17 @@ impl Output {
         }
     }
 
+    /// Discards the commits after `cycle` as out of order, unless they are too many for an accident.
+    pub fn discard_few_after(&mut self, core: Core, cycle: u64) {
+        let pending = &mut self.cores[core.0];
+        let cycle = cycle.saturating_add(pending.carry);
+        let late = pending.commits.iter().rev().take(CONVINCING).take_while(|commit| commit.cycle > cycle).count();
+        if late < CONVINCING {
+            pending.commits.truncate(pending.commits.len() - late);
+            self.notes.out_of_order += late as u64;
+        }
+    }
+
     /// Sends all of a core's commits, and then `message`.
     pub fn send_after_commits(&mut self, core: Core, message: Message) {
         self.flush_core(core, 0);

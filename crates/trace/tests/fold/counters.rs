@@ -33,6 +33,13 @@ fn an_intervals_events_go_to_its_stacks_by_their_cycles() {
 }
 
 #[test]
+fn events_before_and_after_the_trace_are_not_its_own() {
+    // Ten events a cycle, for 110 cycles and then for 90.
+    let profile = counted(&System::bare(PROGRAM), &[TRACE], &[track("misses", true, &[(110, 1100), (200, 900)])]);
+    assert_folded(&profile, "misses", "main 30\n main;load 80\n main;store 190\n [outside the trace] 1700");
+}
+
+#[test]
 fn triggers_keep_only_their_share() {
     let mut system = System::bare(PROGRAM);
     system.options.start = Some("func:store".parse().unwrap());
@@ -42,7 +49,7 @@ fn triggers_keep_only_their_share() {
 
 #[test]
 fn events_stay_in_their_interval_however_many_cores_run_in_it() {
-    let misses = track("misses", true, &[(110, 100), (130, 100)]);
+    let misses = track("misses", true, &[(100, 0), (110, 100), (130, 100)]);
     let profile = counted(&System::bare(PROGRAM), &[TRACE, "main +7 load main:1"], &[misses]);
     assert_folded(&profile, "misses", "main 25\n main;load 80\n main;store 95");
 }

@@ -51,6 +51,26 @@ fn an_unknown_instruction_is_opaque() {
     assert_eq!((warnings(&profile).as_str(), fact(&profile, "Gaps in the trace")), ("", None));
 }
 
+#[test]
+fn windows_that_end_at_a_return_have_a_gap_between_them() {
+    let system = System::bare("main: jal work; nop\n work: nop; nop; ret");
+    system.expect("work:0-2 +5000 work:0-2", "[unknown callers];work 6\n [gap] 5000");
+    system.expect("work:1-2 +5000 work:1-2", "[unknown callers];work 4\n [gap] 5000");
+}
+
+#[test]
+fn a_trace_may_begin_in_what_a_handler_called() {
+    let system = System::bare(
+        "main: nop; nop\n serve: ret\n handler: csrrw sp, mscratch, sp; jal serve; csrrw sp, mscratch, sp; mret",
+    );
+    system.expect(
+        "serve handler:2-3 main:1",
+        "[unknown callers];main 1
+         [unknown callers];main;[trap];handler 2
+         [unknown callers];main;[trap];handler;serve 1",
+    );
+}
+
 const TRAPS: &str = "main: jal work; jalr a5; nop
                      work: nop; ecall; lw a0, (a0); ret
                      leaf: nop; ret

@@ -6,7 +6,7 @@ use crate::writers::lines;
 #[test]
 fn columns_read_alike_however_they_are_saved() {
     let run = Run::short();
-    let styles: [(&str, fn(Commit) -> String); 18] = [
+    let styles: [(&str, fn(Commit) -> String); 20] = [
         ("", |it| format!("{:>12}   {:X}  \n", it.cycle, it.pc)),
         ("", |it| format!("{}, {:#x}, {:x}\n", it.cycle, it.pc, it.word)),
         ("", |it| format!("{}: {:x} {:08x} addi a0, a0, 1\n", it.cycle, it.pc, it.word)),
@@ -30,6 +30,8 @@ fn columns_read_alike_however_they_are_saved() {
         ("cycle;pc\n", |it| format!("{}\u{a0}{:03};{:x}\n", it.cycle / 1000, it.cycle % 1000, it.pc)),
         ("# cycle, pc\n", |it| format!("{} {:x}\n", it.cycle, it.pc)),
         ("cycle valid pc\n", |it| format!("{0} 0 0\n{0} 1 {1:x}\n", it.cycle, it.pc)),
+        ("cycle,commit_pc,commit_valid\n", |it| format!("{0},0,0\n{0},{1:x},1\n", it.cycle, it.pc)),
+        ("time,cycle,rvfi_pc_rdata\n", |it| format!("{},{},{:x}\n", 10 * it.cycle, it.cycle, it.pc)),
     ];
     for (header, row) in styles {
         run.expect(header.to_owned() + &lines(&run.commits, row), &run.unmarked());
@@ -37,11 +39,35 @@ fn columns_read_alike_however_they_are_saved() {
 }
 
 #[test]
+fn the_words_of_a_title_are_no_columns() {
+    let run = Run::short();
+    let rows = lines(&run.commits, |it| format!("{} {:x} {:08x}\n", it.cycle, it.pc, it.word));
+    let titles = [
+        "Cycle and PC trace",
+        "Cycle Count  PC  Instruction",
+        "# clock cycle, pc, instruction",
+        "Cycle (dec) PC (hex) Insn (hex)",
+        "# format: cycle pc insn",
+    ];
+    for title in titles {
+        run.expect(format!("{title}\n{rows}"), &run.unmarked());
+    }
+}
+
+#[test]
+fn two_numbers_that_the_program_prints_last_are_no_commit() {
+    let run = Run::short();
+    let commits = run.unmarked();
+    let text = lines(&commits, |it| format!("{} {:x}\n", it.cycle, it.pc)) + "5000000 6765\n5000001 10946\n";
+    assert!(run.check(&run.read(text), &[&commits]).contains("skipped 2 lines"));
+}
+
+#[test]
 fn a_column_can_name_the_core() {
     let run = Run::short();
     let commits = run.unmarked();
     let text = lines(&commits, |it| format!("0,{0},{1:x}\n1,{0},{1:x}\n", it.cycle, it.pc));
-    assert_eq!(run.check(&run.read(format!("hart,cycle,pc\n{text}")), &[&commits, &commits]), "");
+    assert_eq!(run.check(&run.read(format!("core_id,cycle,pc\n{text}")), &[&commits, &commits]), "");
 }
 
 #[test]

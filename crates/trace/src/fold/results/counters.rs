@@ -23,6 +23,10 @@ struct Series {
     /// By interval, where the lanes have spent it, and the number of those entries.
     waiting: BTreeMap<usize, Vec<(Option<ContextId>, u64)>>,
     waiting_count: usize,
+    /// By interval, the most of it that one lane has covered.
+    traced: Vec<u64>,
+    /// By column, the events that fell in the traced parts.
+    shared: Vec<u64>,
     /// Whether each interval's events have been shared out.
     is_covered: Vec<bool>,
     /// Events by column. Those without a context came while triggers had counting off.
@@ -38,7 +42,12 @@ impl Series {
             self.waiting_count -= spent.len();
             self.is_covered[interval] = true;
             let whole: f64 = spent.iter().map(|&(_, elapsed)| elapsed as f64).sum();
-            let rates: Vec<_> = self.columns.iter().map(|(_, events)| events[interval] as f64 / whole).collect();
+            // A counter runs on before the trace begins and after it ends.
+            let length = self.times[interval] - interval.checked_sub(1).map_or(0, |before| self.times[before]);
+            let part = |events: u64| Divider::new(events, length).part(self.traced[interval].min(length));
+            let events: Vec<_> = self.columns.iter().map(|(_, events)| part(events[interval])).collect();
+            self.shared.iter_mut().zip(&events).for_each(|(shared, events)| *shared += events);
+            let rates: Vec<_> = events.iter().map(|&events| events as f64 / whole).collect();
             for (context, elapsed) in spent {
                 let shares = self.shares.entry(context).or_insert_with(|| vec![0.0; rates.len()].into());
                 shares.iter_mut().zip(&rates).for_each(|(share, rate)| *share += rate * elapsed as f64);
@@ -74,7 +83,7 @@ pub struct Counters {
     series: Vec<Series>,
 }
 
-/// The events of each metric: by context, and in the intervals in which no lane ran.
+/// The events of each metric: by context, and while no lane ran.
 pub struct Spread {
     pub contexts: FxHashMap<ContextId, Box<[u64]>>,
     pub outside: Vec<u64>,
@@ -89,9 +98,12 @@ impl Counters {
             if let Some(metric) = (track.accumulates && !is_traced).then(|| self.metric(&track, taken)).flatten() {
                 let (times, events): (Vec<_>, _) = track.points.iter().copied().unzip();
                 if !self.series.last().is_some_and(|last| last.lane == lane && last.times == times) {
-                    self.series.push(Series { lane, is_covered: vec![false; times.len()], times, ..Series::default() });
+                    let (is_covered, traced) = (vec![false; times.len()], vec![0; times.len()]);
+                    self.series.push(Series { lane, is_covered, traced, times, ..Series::default() });
                 }
-                self.series.last_mut().expect("it was just made").columns.push((metric, events));
+                let series = self.series.last_mut().expect("it was just made");
+                series.columns.push((metric, events));
+                series.shared.push(0);
             }
             self.tracks.push(thinned(track));
         }
@@ -144,6 +156,7 @@ impl Counters {
         let (series, spent) = (&mut self.series[cursor.series], std::mem::take(&mut cursor.spent));
         if series.is_covered.get(cursor.interval) == Some(&false) && !spent.is_empty() {
             series.waiting_count += spent.len();
+            series.traced[cursor.interval] = series.traced[cursor.interval].max(spent.values().sum());
             series.waiting.entry(cursor.interval).or_default().extend(spent);
             series.share_out(MAX_WAITING);
         }
@@ -158,12 +171,10 @@ impl Counters {
             let mut shares: Vec<_> = series.shares.iter().collect();
             shares.sort_unstable_by_key(|&(&context, _)| context);
             for (column, (metric, events)) in series.columns.iter().enumerate() {
-                let sum =
-                    |covered| events.iter().zip(&series.is_covered).filter(move |it| *it.1 == covered).map(|it| it.0);
-                spread.outside[*metric] += sum(false).sum::<u64>();
+                spread.outside[*metric] += events.iter().sum::<u64>() - series.shared[column];
                 let whole: f64 = shares.iter().map(|(_, shares)| shares[column]).sum();
                 let weight = |shares: &[f64]| (shares[column] / whole * PRECISION) as u64;
-                let mut divider = Divider::new(sum(true).sum(), shares.iter().map(|(_, it)| weight(it)).sum());
+                let mut divider = Divider::new(series.shared[column], shares.iter().map(|(_, it)| weight(it)).sum());
                 for &(context, shares) in &shares {
                     if let (Some(context), part @ 1..) = (*context, divider.part(weight(shares))) {
                         spread.contexts.entry(context).or_insert_with(|| vec![0; self.metrics.len()].into())

@@ -117,10 +117,10 @@ impl Walker<'_> {
             return self.from_opaque(from, at);
         }
         let to = self.site_near(top.map_or(from.site, |top| top.site), at)?;
-        let code = &mut self.shared.code;
-        if top.is_none() && code.opens_handler(to) {
+        if top.is_none() && self.shared.code.opens_handler(to) && !self.returns_to_unseen_call(from, to) {
             return self.trap(at, self.cause(from.site));
         }
+        let code = &mut self.shared.code;
         if flow.is_indirect() {
             code.note_exit(from.site, true);
         }
@@ -142,6 +142,13 @@ impl Walker<'_> {
             Flow::Return => self.stray_return(from, at, to),
             _ => self.unexplained(from, at, to),
         }
+    }
+
+    /// A handler may swap its stack pointer back straight after a call, just as it did on entry.
+    fn returns_to_unseen_call(&mut self, from: Departure, to: SiteId) -> bool {
+        let code = &self.shared.code;
+        let is_return = code.sites[from.site].flow == Flow::Return && from.depth == 0;
+        is_return && !code.is_entry(to) && self.call_before(to).is_some()
     }
 
     fn direct(&mut self, from: SiteId, at: &Arrival) -> Result<Plan, Ask> {
@@ -210,7 +217,16 @@ impl Walker<'_> {
         let (is_entry, is_nameless) = (code.is_entry(to), code.is_nameless(to));
         let is_local = code.details[to].function == code.details[from.site].function;
         if !is_after_call && (is_local || is_entry) {
-            return Plan::lasting(Move::Jump, to);
+            if !code.blocks.is_empty() || top.is_some_and(|top| top.is_trap()) {
+                return Plan::lasting(Move::Jump, to);
+            }
+            // A trigger's window often ends at a return, and the next begins in the same function.
+            let is_gap = (top.is_none() && is_local && is_entry) || self.end - self.core.now > MAX_MISSING_CYCLES;
+            return if is_gap && !self.is_settled && !self.is_inferred {
+                self.lost(at)
+            } else {
+                Plan::once(Move::Jump, to)
+            };
         }
         if is_nameless
             && top.is_some_and(|top| !top.is_trap())

@@ -12,6 +12,10 @@ const CONVINCING_ROWS: usize = 32;
 /// Layouts are tried on about so many rows before the best is scored on all.
 const TRIAL_ROWS: usize = 256;
 const MAX_COLUMNS: usize = 1024;
+/// What a heading may begin with, as in `commit_pc`.
+const PORTS: [&str; 5] = ["committed", "commit", "retired", "retire", "rvfi"];
+/// A short number in place of the PC, so many cycles after the last commit, may be the program's output.
+const STRAY_CYCLES: u64 = 256;
 const SEPARATORS: [Separator; 5] =
     [Separator::Byte(b','), Separator::Byte(b';'), Separator::Byte(b'\t'), Separator::Byte(b'|'), Separator::Runs];
 
@@ -30,14 +34,15 @@ impl Role {
     fn named(heading: &[u8]) -> (Self, u8) {
         // A remark such as `(hex)` is no part of the name.
         let name = heading.iter().take_while(|byte| !b"([".contains(byte)).filter(|byte| byte.is_ascii_alphabetic());
-        match &name.map(u8::to_ascii_lowercase).collect::<Vec<_>>()[..] {
+        let name: Vec<_> = name.map(u8::to_ascii_lowercase).collect();
+        match PORTS.iter().find_map(|port| name.strip_prefix(port.as_bytes())).unwrap_or(&name) {
             b"cycle" | b"cycles" | b"mcycle" => (Self::Cycle, 2),
             b"cyc" | b"cyclecount" | b"clk" | b"clock" => (Self::Cycle, 1),
-            b"pc" | b"programcounter" | b"iaddr" => (Self::Pc, 2),
+            b"pc" | b"programcounter" | b"iaddr" | b"pcrdata" => (Self::Pc, 2),
             b"addr" | b"address" => (Self::Pc, 1),
             b"insn" | b"inst" | b"binary" | b"encoding" | b"word" => (Self::Word, 2),
             b"instruction" | b"instr" | b"opcode" => (Self::Word, 1),
-            b"core" | b"hart" | b"hartid" | b"cpu" => (Self::Core, 1),
+            b"core" | b"coreid" | b"hart" | b"hartid" | b"mhartid" | b"cpu" | b"cpuid" => (Self::Core, 1),
             b"valid" => (Self::Valid, 1),
             _ => (Self::Other, 0),
         }
@@ -256,8 +261,14 @@ pub(super) fn find_layout(sample: &[&[u8]], is_all: bool) -> Option<(Layout, usi
     // A title may mention cycles and PCs too, so the lowest heading that fits is taken.
     let could_name = |line: &[u8]| Scan(line).after(b"cyc").is_some() || Scan(line).after(b"cl").is_some();
     let candidates = sample.iter().enumerate().filter(|(_, line)| could_name(line)).take(CONVINCING_ROWS);
+    let cells = |line: &[u8]| line.split(|&byte| Separator::Runs.is(byte)).filter(|cell| !cell.is_empty()).count();
+    let numeric = trial.iter().filter(|line| line.trim_ascii_start().first().is_some_and(u8::is_ascii_digit));
+    let widest = numeric.map(|line| cells(line)).max().unwrap_or(usize::MAX);
     let named = candidates.filter_map(|(index, line)| {
-        let layouts = SEPARATORS.iter().filter_map(|separator| best(&separator.headings(line)?));
+        let layouts = SEPARATORS.iter().filter_map(|&separator| {
+            // With more words than the rows have cells, it is prose, or its headings have several words each.
+            best(&separator.headings(line).filter(|roles| separator != Separator::Runs || roles.len() <= widest)?)
+        });
         let layout = layouts.rev().max_by_key(|layout| layout.rows(trial).len())?;
         let rows_above = sample[..index].iter().filter(|line| is_row(&layout, line)).count();
         (rows_above < 2).then_some(Layout { heading_lines: index + 1, ..layout })
@@ -287,6 +298,8 @@ pub(super) struct Columns {
     pc_digits: usize,
     cycle: u64,
     most_pc_digits: usize,
+    /// The cycle and the PC's digits of the row before some that may be other output.
+    before_strays: Option<(u64, usize)>,
 }
 
 impl Columns {
@@ -303,6 +316,7 @@ impl Columns {
             pc_digits: 0,
             cycle: 0,
             most_pc_digits: 0,
+            before_strays: None,
         }
     }
 
@@ -322,7 +336,17 @@ impl Columns {
 
     #[inline(always)]
     fn note(&mut self, cycle: u64, pc_digits: usize) {
-        (self.cycle, self.pc_digits, self.most_pc_digits) = (cycle, pc_digits, self.most_pc_digits.max(pc_digits));
+        if pc_digits != self.pc_digits {
+            self.change_width(cycle, pc_digits);
+        }
+        self.cycle = cycle;
+    }
+
+    fn change_width(&mut self, cycle: u64, pc_digits: usize) {
+        let leaps = !self.has_words && cycle.saturating_sub(self.cycle) > STRAY_CYCLES;
+        let before = self.before_strays.or(leaps.then_some((self.cycle, self.pc_digits)));
+        self.before_strays = before.filter(|&(_, usual)| pc_digits + 2 < usual);
+        (self.pc_digits, self.most_pc_digits) = (pc_digits, self.most_pc_digits.max(pc_digits));
     }
 
     #[inline(never)]
@@ -379,5 +403,12 @@ impl Log for Columns {
             _ => {}
         }
         self.take(&row, output)
+    }
+
+    /// Other rows would have shown strays to be out of order, but nothing follows these.
+    fn flush(&mut self, is_last: bool, output: &mut Output) {
+        if let (true, Some(core), Some((cycle, _))) = (is_last, self.only_core, self.before_strays) {
+            output.discard_few_after(core, cycle);
+        }
     }
 }
