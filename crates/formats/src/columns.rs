@@ -50,7 +50,7 @@ impl Column {
     }
 }
 
-/// Costs cannot be negative, so a column that has such values becomes its increases, its decreases and its net total.
+/// Costs cannot be negative, so a column that has such values becomes its net total, its increases and its decreases.
 pub fn into_metrics(columns: Vec<Column>, warnings: &mut Vec<String>) -> Result<Vec<(Metric, Vec<u64>)>, Cause> {
     let mut taken = FxHashSet::default();
     let mut metrics = Vec::new();
@@ -71,9 +71,9 @@ pub fn into_metrics(columns: Vec<Column>, warnings: &mut Vec<String>) -> Result<
         warnings.push(format!("{name} has negative values and totals {total}: {up} and {down} are exact{of_net}"));
         let described =
             |name, what| Metric { name, description: format!("{what} of {}", metric.description), ..metric };
+        metrics.extend(net.map(|net| (Metric { name, kind: MetricKind::Estimated, ..metric.clone() }, net)));
         metrics.push((described(up, "positive values"), increases));
         metrics.push((described(down, "negative values"), decreases));
-        metrics.extend(net.map(|net| (Metric { name, kind: MetricKind::Estimated, ..metric }, net)));
     }
     if metrics.is_empty() { Err(Cause::Malformed("it has named no event".to_owned())) } else { Ok(metrics) }
 }

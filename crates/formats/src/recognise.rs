@@ -36,6 +36,12 @@ const STRANGERS: [(&[u8], &str); 13] = [
     (b"PK\x03\x04", UNPACK),
 ];
 
+/// The same for texts, by how one of their lines begins.
+const STRANGE_LINES: [(&[u8], &str); 2] = [
+    (b"# Total Lost Samples:", "it is from `perf report`, so name perf.data itself"),
+    (b"Disassembly of section ", "it is a disassembly, so profile the program with `whyslow run`"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Whyslow,
@@ -89,6 +95,11 @@ pub fn recognise(head: &[u8]) -> Result<Format, String> {
     let opening = lines[first];
     if opening.trim_ascii().contains(&b'\r') && lines[first + 1..].iter().all(|line| line.is_empty()) {
         return Err(format!("from line {}, its lines end in CR alone, so convert it with `tr '\\r' '\\n'`", first + 1));
+    }
+    for (line, number) in lines.iter().zip(1..) {
+        if let Some((_, what)) = STRANGE_LINES.iter().find(|(start, _)| line.starts_with(start)) {
+            return Err(format!("from line {number}, {what}"));
+        }
     }
     let cut_line = lines.pop_if(|_| head.len() as u64 == HEAD_BYTES);
     lines.retain(|line| !line.is_empty());

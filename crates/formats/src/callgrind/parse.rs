@@ -130,6 +130,8 @@ impl Parser {
     }
 
     pub fn line(&mut self, line: &Line) -> Result<(), Cause> {
+        // Since Valgrind 3.21, Cachegrind describes no caches unless it is asked to simulate them.
+        self.is_cachegrinds |= self.bytes == 0 && line.text.starts_with(b"cmd: ");
         self.bytes += line.text.len() as u64;
         let text = line.text.trim_ascii_start();
         let outcome = match (text, keyed(text)) {
@@ -153,6 +155,7 @@ impl Parser {
         let lacking = match () {
             () if self.events.is_empty() => "there has been no `events:` line",
             () if self.pending_calls.is_some() => "a call has no line of costs",
+            () if self.is_open && self.callee.0.or(self.callee.1).is_some() => "a call is unfinished",
             () if self.is_open && ends_in_total => "the line of totals that ends such a file is missing",
             () => return Ok(()),
         };

@@ -71,6 +71,14 @@ fn cachegrind_lists_a_function_under_each_of_its_files() {
         ("cachegrind", "instructions=7 branches=1")
     );
     assert_refused(text.replace("summary: 7 1\n", ""), &["line 9", "cut short"]);
+
+    let without_caches = read(text.split_once('\n').unwrap().1);
+    assert_eq!((without_caches.functions().count(), &*without_caches.run().unwrap().source), (1, "cachegrind"));
+}
+
+#[test]
+fn a_file_may_not_end_within_a_call() {
+    assert_refused("events: Ir\nfl=a.c\nfn=f\n1 20\ncfi=b.c\n", &["a call is unfinished", "cut short"]);
 }
 
 /// A file with these self costs, and these costs of calls.

@@ -89,6 +89,11 @@ fn what_is_imported_is_a_valid_profile_file() {
 fn foreign_files_are_named_as_such() {
     assert_refused("", &["empty"]);
     assert_refused("\nDear reader,\nthis is prose.\n", &["is not a whyslow profile", "line 2", "Dear reader"]);
+    assert_refused("# captured on: today\n# Total Lost Samples: 0\n", &["line 2", "`perf report`"]);
+    assert_refused("\na: file format elf64\n\nDisassembly of section .init:\n", &["line 4", "a disassembly"]);
+    for text in ["all:\n\tcc -o a a.c\n", "Version 2.0:\nFaster.\n"] {
+        assert_refused(text, &["is not a whyslow profile", "line 1"]);
+    }
     assert_refused("{\"traceEvents\": [1, 2]}", &["line 1"]);
     assert_refused(b"\x7fELF\x02\x01\x01\0", &["it is a program"]);
     assert_refused(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", &["byte 0"]);

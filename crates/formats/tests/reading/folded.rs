@@ -28,7 +28,7 @@ fn two_counts_are_before_and_after() {
 #[test]
 fn negative_counts_become_decreases() {
     let profile = read("a 30\nb -10\nb 4\nc 10\n");
-    assert_eq!(totals(&profile), "samples_increase=40 samples_decrease=6 samples=34");
+    assert_eq!(totals(&profile), "samples=34 samples_increase=40 samples_decrease=6");
     assert_eq!(stacks(&profile, "samples_decrease"), "b 6");
     assert_eq!(totals(&read("a 1\nb -2\n")), "samples_increase=1 samples_decrease=2");
 }

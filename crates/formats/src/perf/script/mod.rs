@@ -25,9 +25,11 @@ pub fn is_script(lines: &[&[u8]]) -> bool {
         let header = header(line);
         let is_event = !header.event.is_empty() && !header.event.contains(&b';') && !header.command.contains(&b';');
         let has_count = header.period.is_some() || header.thread.is_some();
+        let ends_in_microseconds =
+            line.last_chunk::<7>().is_some_and(|end| end[6] == b':' && number(&end[..6], 10).is_some());
         is_tabbed_frame(line)
             || header.record.is_some()
-            || (header.time.is_some() && (is_event || has_count || header.frame.is_some() || line.ends_with(b":")))
+            || (header.time.is_some() && (is_event || has_count || header.frame.is_some() || ends_in_microseconds))
             || (is_event && has_count && line.ends_with(b":"))
             || (header.frame.is_some() && !line.contains(&b';') && (has_count || line.starts_with(b" ")))
     };

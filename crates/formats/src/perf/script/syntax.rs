@@ -126,9 +126,11 @@ pub fn header(line: &[u8]) -> Header<'_> {
     header
 }
 
-/// Whether this is a frame of a call graph as perf indents it.
+/// Whether this is a frame of a call graph as perf indents it, and pads its address.
 pub fn is_tabbed_frame(line: &[u8]) -> bool {
-    line.starts_with(b"\t") && frame(line).is_some()
+    line.starts_with(b"\t")
+        && words_from(line, 0).next().is_some_and(|address| address.end > 8)
+        && frame(line).is_some()
 }
 
 #[derive(Debug, PartialEq)]
