@@ -168,7 +168,8 @@ impl<'a> Assembly<'a> {
                 }
             }
             // Only where every instruction is counted do we know that one never ran.
-            let counts_all = self.metrics.iter().any(|metric| metric.name == "warp_instructions");
+            let counts_all =
+                self.request.filter.is_empty() && self.metrics.iter().any(|metric| metric.name == "warp_instructions");
             let may_have_run = !counts_all && (code.name == kernel.name || has_run.contains(&true));
             for (index, instruction) in code.instructions.iter().enumerate() {
                 if let Some(reason) = instruction.uncounted.as_ref().filter(|_| may_have_run || has_run[index]) {

@@ -47,6 +47,7 @@ pub(crate) struct Draw {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub launch: u64,
+    pub module: usize,
     pub kernel: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],

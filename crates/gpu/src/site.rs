@@ -238,7 +238,34 @@ fn one_of<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T, S
 
 impl Filter {
     pub(crate) fn admits(&self, code: &Code, instruction: &Instruction, register: Option<&Register>) -> bool {
+        self.admits_waiving(code, instruction, register, |_| false)
+    }
+
+    pub(crate) fn admits_in_some_space(&self, code: &Code, instruction: &Instruction) -> bool {
+        self.admits_waiving(code, instruction, None, |test| matches!(test, Test::Space(_)))
+    }
+
+    pub(crate) fn admits_line_of(&self, code: &Code, instruction: &Instruction) -> bool {
+        self.admits_waiving(code, instruction, None, |test| !matches!(test, Test::Lines { .. }))
+    }
+
+    /// Whether it asks for accesses to memory.
+    pub(crate) fn seeks_traffic(&self) -> bool {
+        self.0.iter().flatten().any(|test| match *test {
+            Test::Class(class) => Classes(class).has(Classes::MEMORY | Classes::LOAD | Classes::STORE),
+            _ => matches!(test, Test::Space(_)),
+        })
+    }
+
+    fn admits_waiving(
+        &self,
+        code: &Code,
+        instruction: &Instruction,
+        register: Option<&Register>,
+        is_waived: fn(&Test) -> bool,
+    ) -> bool {
         let passes = |test: &Test| match test {
+            _ if is_waived(test) => true,
             Test::Class(class) => instruction.classes.has(*class),
             Test::Opcode(wanted) => {
                 let (mut wanted, mut actual) = (wanted.split('.'), instruction.opcode.split('.'));

@@ -36,7 +36,7 @@ pub(super) struct Judge {
 }
 
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|byte| b" \t,;=()".contains(byte)).filter(|word| !word.is_empty())
+    line.split(|byte| b" \t,;=|()[]{}\"".contains(byte)).filter(|word| !word.is_empty())
 }
 
 fn quoted(line: &[u8]) -> String {
@@ -65,13 +65,15 @@ impl Expected {
         Ok(expected)
     }
 
+    /// The words of a line, with nothing for each unsteady one.
+    fn steady<'a>(&self, number: usize, line: &'a [u8]) -> impl Iterator<Item = Option<&'a [u8]>> {
+        words(line).enumerate().map(move |(at, word)| (!self.unsteady.contains(&(number, at))).then_some(word))
+    }
+
     fn difference(&self, lines: &[Vec<u8>]) -> Option<String> {
         let agrees = |number: usize, old: &[u8], new: &[u8]| {
-            let steady = |line| {
-                words(line).enumerate().map(|(at, word)| (!self.unsteady.contains(&(number, at))).then_some(word))
-            };
-            old == new
-                || (self.unsteady.range((number, 0)..(number + 1, 0)).next().is_some() && steady(old).eq(steady(new)))
+            let is_unsteady = self.unsteady.range((number, 0)..(number + 1, 0)).next().is_some();
+            old == new || (is_unsteady && self.steady(number, old).eq(self.steady(number, new)))
         };
         (0..self.lines.len().max(lines.len())).find_map(|number| match (self.lines.get(number), lines.get(number)) {
             (Some(old), Some(new)) if agrees(number, old, new) => None,
@@ -121,8 +123,9 @@ impl Judge {
     /// Stands for the expected output, whatever its unsteady words were.
     pub fn fingerprint(&self, mirror: &Mirror) -> String {
         let files = self.golden.outputs.iter().filter(|(path, _)| self.unless_ignored(path, mirror).is_some());
-        let lines = self.stdout.lines.iter().filter(|_| self.stdout.unsteady.is_empty());
-        format!("{:?}", (files.collect::<Vec<_>>(), crate::hash(&lines.flatten().copied().collect::<Vec<_>>())))
+        let lines = self.stdout.lines.iter().enumerate();
+        let steady: Vec<_> = lines.flat_map(|(number, line)| self.stdout.steady(number, line)).flatten().collect();
+        format!("{:?}", (files.collect::<Vec<_>>(), crate::hash(&steady.join(&b' '))))
     }
 
     /// The outcome, and what showed it.

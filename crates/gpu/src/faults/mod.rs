@@ -141,7 +141,8 @@ fn inject_all(
 /// Where a record's fault landed, in the run that counted.
 fn code_of<'a>(injector: &'a Injector, record: &Record) -> Option<(&'a KernelResults, &'a Code)> {
     let process = injector.counted.get(record.process)?;
-    let mut kernels = process.kernels.iter().filter(|kernel| kernel.name == record.place.kernel);
+    let mut kernels =
+        process.kernels.iter().filter(|it| it.module == record.place.module && it.name == record.place.kernel);
     let holds =
         |code: &&Code| code.name == record.landing.function && record.landing.instruction < code.instructions.len();
     kernels.find_map(|kernel| Some((kernel, process.codes_of(kernel).find(holds)?)))

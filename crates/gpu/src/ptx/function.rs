@@ -8,7 +8,7 @@ use super::blanks::Site;
 use super::describe::{Base, Described, Details, Hidden};
 use super::inline::{Inliner, statements};
 use super::template::{BLANK, Library};
-use crate::site::{Classes, Code, Filter, Moment, Register, Slot};
+use crate::site::{Classes, Code, Filter, Moment, Register, Slot, Space};
 
 /// What is the same for all functions of a module.
 pub(super) struct Context<'a> {
@@ -75,17 +75,28 @@ fn weave(
 }
 
 fn note_uncounted(code: &mut Code, details: &[Details], context: &Context) {
-    let library = context.library;
-    let sees_traffic = library.uses("address") || library.uses("shared_address");
+    let (library, chosen) = (context.library, context.filter);
+    let filters = || library.templates.iter().map(|template| &template.placement.filter);
+    let sees_traffic =
+        library.uses("address") || library.uses("shared_address") || filters().any(Filter::seeks_traffic);
     let sees_registers = library.templates.iter().any(|template| template.placement.moment.has_register());
     for (index, details) in details.iter().enumerate() {
+        let instruction = &code.instructions[index];
+        let admits = |filter: &Filter| filter.admits(code, instruction, None);
         let reason = details.hidden.iter().find_map(|hidden| match hidden {
-            Hidden::Traffic(reason) => sees_traffic.then(|| (*reason).to_owned()),
-            Hidden::Registers(reason) => sees_registers.then(|| (*reason).to_owned()),
-            Hidden::Callee(name) => Some(format!("the inside of {name}")),
+            // No filter for loads or stores admits a copy, which is both.
+            Hidden::Traffic(reason) => {
+                (sees_traffic && chosen.admits_line_of(code, instruction)).then(|| (*reason).to_owned())
+            }
+            Hidden::Registers(reason) => (sees_registers && admits(chosen)).then(|| (*reason).to_owned()),
+            Hidden::Callee(name) => admits(chosen).then(|| format!("the inside of {name}")),
         });
+        let lacks_space = |filter: &Filter| !admits(filter) && filter.admits_in_some_space(code, instruction);
+        let is_handled = || filters().any(|filter| filter.seeks_traffic() && admits(filter));
+        let is_missed = instruction.space == Space::Generic
+            && (lacks_space(chosen) || (admits(chosen) && filters().any(lacks_space) && !is_handled()));
         code.instructions[index].uncounted =
-            reason.filter(|_| context.filter.admits(code, &code.instructions[index], None));
+            reason.or_else(|| is_missed.then(|| "a generic access, which needs space=generic".to_owned()));
     }
 }
 
@@ -123,7 +134,7 @@ impl<'a> Placer<'a> {
             }
         }
         let classes = |index: usize| self.code.instructions[index].classes;
-        if group.clone().any(|index| classes(index).has(Classes::CALL | Classes::BARRIER)) {
+        if group.clone().any(|index| classes(index).has(Classes::CALL | Classes::BARRIER | Classes::WARP)) {
             self.inliner.begin_block();
         }
         for index in group {

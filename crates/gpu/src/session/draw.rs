@@ -29,6 +29,7 @@ pub(super) fn places(draw: &Draw, launch: &Launch, number: u64, words: &[u64], e
             each,
             Place {
                 launch: number,
+                module: launch.module.0,
                 kernel: kernel.to_owned(),
                 grid,
                 block,

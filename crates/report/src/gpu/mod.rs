@@ -220,7 +220,9 @@ impl<'a> Study<'a> {
     pub fn uncounted(&self) -> Vec<(NodeId, &'a str, Option<u64>)> {
         let executions = self.profile.metric("warp_instructions").map(|metric| self.profile.self_costs(metric));
         let mut uncounted: Vec<_> = (self.gpu.uncounted.iter())
-            .map(|(node, reason)| (*node, reason.as_str(), executions.map(|costs| costs[node.index()])))
+            .map(|(node, reason)| {
+                (*node, reason.as_str(), executions.map(|costs| costs[node.index()]).filter(|&count| count > 0))
+            })
             .collect();
         uncounted.sort_by_key(|&(.., executions)| Reverse(executions));
         uncounted

@@ -19,6 +19,8 @@ use crate::{Engine, FaultKind};
 pub(crate) const WINDOW_SHIFT: u32 = 56;
 pub(crate) const SHARED_WINDOW: u64 = 1 << WINDOW_SHIFT;
 pub(crate) const LOCAL_WINDOW: u64 = 2 << WINDOW_SHIFT;
+/// Constants are kept among the global allocations, so this only marks their address.
+pub(crate) const CONSTANT_WINDOW: u64 = 4 << WINDOW_SHIFT;
 
 /// A range of addresses that may be accessed.
 #[derive(Clone, Copy, Default)]
@@ -119,6 +121,7 @@ impl Context<'_> {
             (Some(space @ (Space::Shared | Space::Local)), _) => (space, u64::from(address as u32)),
             (None, SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
             (None, LOCAL_WINDOW) => (Space::Local, address - LOCAL_WINDOW),
+            (_, CONSTANT_WINDOW) => (Space::Global, address - CONSTANT_WINDOW),
             _ => (Space::Global, address),
         }
     }

@@ -16,7 +16,7 @@ mod special;
 mod vector;
 mod warp;
 
-pub(crate) use access::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_SHIFT};
+pub(crate) use access::{CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_SHIFT};
 pub(crate) use atomic::Update;
 pub(crate) use builtin::Builtin;
 pub(crate) use collective::{Collective, Reduction, Shuffle};

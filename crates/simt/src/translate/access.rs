@@ -7,7 +7,7 @@ use super::builder::{Binding, Builder};
 use super::compute::lacking;
 use super::ir::{Access, Action, Constant, Value};
 use super::operands::{MALFORMED, narrow};
-use crate::run::{LOCAL_WINDOW, SHARED_WINDOW, Update, WINDOW_SHIFT};
+use crate::run::{CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Update, WINDOW_SHIFT};
 
 /// Modifiers of a load with which a program can wait for another thread's store.
 const POLLING: [&str; 6] = ["volatile", "relaxed", "acquire", "cv", "cg", "mmio"];
@@ -16,6 +16,7 @@ pub(super) fn window(space: Space) -> u64 {
     match space {
         Space::Shared => SHARED_WINDOW,
         Space::Local => LOCAL_WINDOW,
+        Space::Const => CONSTANT_WINDOW,
         _ => 0,
     }
 }
@@ -73,12 +74,8 @@ impl Builder<'_, '_> {
                 let address = self.source(source, Type::U64)?;
                 let found = self.compute("shr.u64", &[address, narrow(WINDOW_SHIFT.into())])?;
                 let inside = self.compute("setp.eq.u64", &[found, Value::bits(window(space) >> WINDOW_SHIFT, true)])?;
-                // Constant memory and parameters cannot be told from global memory.
-                self.assign(
-                    result,
-                    if matches!(space, Space::Const | Space::Param) { narrow(0) } else { inside },
-                    Type::Pred,
-                )
+                // Parameters cannot be told from global memory.
+                self.assign(result, if space == Space::Param { narrow(0) } else { inside }, Type::Pred)
             }
             _ => Err(lacking(instruction)),
         }

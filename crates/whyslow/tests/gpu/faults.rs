@@ -7,9 +7,9 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::profiled::{Folder, assert_says};
+use crate::profiled::{Folder, assert_says, source};
 use crate::tools::succeed;
-use crate::{Run, assert_refused, build, command, counts, line_of};
+use crate::{Run, assert_refused, build, build_with, command, counts, line_of};
 
 const QUICK_OUTCOMES: [&str; 5] = ["masked", "crash", "other_symptom", "changed_stdout", "corrupted_output"];
 
@@ -158,6 +158,28 @@ fn output_that_differs_without_a_fault_is_set_aside_or_named() {
     assert_refused(&mut script("", "echo $$ >run.log"), &["run.log differs between two runs", "--ignore"]);
     let ignoring = Run::of(&folder, &mut script("--ignore *.log", "echo $$ >run.log"));
     assert!([timed, ignoring].iter().all(|run| run.report["totals"]["masked"] == 2));
+}
+
+#[test]
+fn a_campaign_resumes_only_if_the_steady_output_is_the_same() {
+    let folder = Folder::new();
+    let resumes = |input: &str| {
+        fs::write(folder.path("input"), input).unwrap();
+        let mut command = command(&folder, "--study faults --where opcode=not --injections 2", "/bin/sh".as_ref());
+        command.args(["-c", "\"$0\" result; echo \"sum:$(cat input)|time:$$\""]).arg(build("victim"));
+        Run::of(&folder, &mut command).stderr.contains("from the log")
+    };
+    assert_eq!(["3", "3", "0"].map(resumes), [false, true, false]);
+}
+
+#[test]
+fn a_fault_is_charged_to_its_own_file_when_kernels_share_a_name() {
+    let other = source("gpu/namesake.cu");
+    let program = build_with("namesakes", &["-arch=sm_90", "-lineinfo", other.to_str().unwrap()]);
+    let run = Run::new("--study faults --where opcode=not --injections 12", &program);
+    let files: BTreeSet<_> = run.rows("injections").map(|it| (it["launch"].as_u64(), it["line"].as_u64())).collect();
+    let expected = [(0, line_of("namesakes", "first")), (1, line_of("namesake", "second"))];
+    assert_eq!(files, expected.map(|(launch, line)| (Some(launch), Some(line))).into());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use serde_json::{Value, json};
 
 use crate::profiled::Folder;
-use crate::{Run, build_with, command, counts, line_of, on_paper};
+use crate::{Run, build, build_with, command, counts, line_of, on_paper};
 
 const BRANCHES: [&str; 3] = ["branches", "divergent_branches", "branch_threads"];
 const GLOBAL: [&str; 4] = ["global_requests", "global_threads", "global_sectors", "global_excess_sectors"];
@@ -32,7 +32,7 @@ fn branches_split_as_on_paper() {
     assert_eq!(counts(run.line("quarter_warps", line_of("paper", "quarter")), BRANCHES), [4, 4, 128]);
     assert_eq!(counts(run.line("calls_apart", line_of("paper", "callee")), BRANCHES), [4, 4, 128]);
     assert_eq!(counts(run.instruction("jump_table", "brx"), BRANCHES), [4, 2, 128]);
-    assert_eq!(run.rows("kernels").count(), 26);
+    assert_eq!(run.rows("kernels").count(), 28);
     assert_eq!(run.rows("lines").next().unwrap()["kernel"], "staircase");
 }
 
@@ -94,6 +94,26 @@ fn traffic_that_is_not_seen_is_listed() {
     assert_eq!(json!([copy["kernel"], copy["line"], copy["reason"], copy["executions"]]), expected);
     assert_eq!(counts(run.kernel("copies"), GLOBAL), [0; 4]);
     assert_eq!(on_paper("branches").rows("uncounted").count(), 0);
+}
+
+#[test]
+fn a_filter_does_not_hide_what_it_cannot_see() {
+    let run = Run::new("--study memory --where space=global", &build("paper"));
+    let reason =
+        |kernel: &str| run.rows("uncounted").find(|row| row["kernel"] == kernel).expect(kernel)["reason"].clone();
+    assert_eq!(reason("copies"), "an asynchronous copy");
+    assert_eq!(reason("generic"), "a generic access, which needs space=generic");
+}
+
+#[test]
+fn a_generic_read_of_a_constant_is_no_global_traffic() {
+    assert_eq!(counts(on_paper("memory").kernel("constants"), ["global_requests", "other_requests"]), [0, 4]);
+}
+
+#[test]
+fn a_warp_that_a_shuffle_rejoins_makes_one_request() {
+    let store = on_paper("memory").line("rejoined", line_of("paper", "rejoined"));
+    assert_eq!(counts(store, GLOBAL), [4, 128, 16, 0]);
 }
 
 #[test]

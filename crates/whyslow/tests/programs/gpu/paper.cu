@@ -55,6 +55,20 @@ KERNEL(guarded) {
                  "l"(__cvta_generic_to_global((void *)(data + 8 * threadIdx.x))));
 }
 
+// The odd lanes go their own way, and the shuffle collects them.
+KERNEL(rejoined) {
+    if (lane() % 2 && data[1000] == 12345) return;
+    data[threadIdx.x] = __shfl_xor_sync(~0u, lane(), 1);  // @rejoined
+}
+
+__constant__ uint32_t weights[32] = {7};
+
+KERNEL(constants) {
+    uint32_t weight;
+    asm volatile("ld.u32 %0, [%1];" : "=r"(weight) : "l"(weights + lane()));
+    if (weight != (lane() ? 0 : 7)) __trap();
+}
+
 // Shared memory.
 
 template <typename T, int Stride> __device__ __forceinline__ void load_shared() {
@@ -110,7 +124,7 @@ int main() {
     for (auto kernel : {quarter_warps, whole_warps, staircase, jump_table, calls_apart, calls_together, coalesced,
                         misaligned, every_other, scattered, broadcast, vectors, guarded, banks_broadcast, banks_row,
                         banks_pairs, banks_column, banks_padded, banks_bytes, banks_doubles, banks_double_pairs,
-                        banks_atomic, generic, known_bits, copies})
+                        banks_atomic, generic, known_bits, copies, rejoined, constants})
         kernel<<<2, 64>>>(data);
     for (int threads : {40, 8, 1}) ragged<<<1, threads>>>(data);
     cudaError_t error = cudaDeviceSynchronize();
