@@ -38,6 +38,19 @@ await checks({
     assert.match(await view.text(".tile[aria-current]"), /^cycles estimated ≈800 ±\d+%/);
   },
 
+  async "sampled lanes show what functions cost, however often they were hit"(view) {
+    await view.open(sampled, "tab=timeline");
+    const { x, y, width } = await view.page.locator(".scrubber").boundingBox();
+    await view.page.mouse.move(x + 0.98 * width, y + 10);
+    await view.settle();
+    assert.match(await view.text(".tooltip"), /render 75% helper 25%/);
+  },
+
+  async "a comparison says that it is of whole runs"(view) {
+    await view.open(pageOf("diff", "nodes", "frames"), "range=1-3");
+    assert.match(await view.text("main"), /This compares the whole runs/);
+  },
+
   async "the mouse and the keys select ranges and lanes"(view) {
     await view.open(nodes, "tab=timeline");
     const { x, y, width } = await view.page.locator(".scrubber").boundingBox();

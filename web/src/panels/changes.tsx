@@ -30,7 +30,7 @@ export interface Compared {
 }
 
 function Comparison() {
-  const { contents, profile, metric: chosen } = usePage();
+  const { contents, costs, profile, metric: chosen } = usePage();
   const changes = contents.changes!;
   const unitOf = ({ name }: ChangedMetric) => profile.metrics[profile.metric(name)!]!.unit;
   const metric = changes.metrics.find(({ name }) => name === profile.metrics[chosen]!.name) ?? changes.metrics[0]!;
@@ -48,6 +48,12 @@ function Comparison() {
             ? `: the new run is ${times(old / now)} as fast.`
             : "."}
       </p>
+      {metric.name !== profile.metrics[chosen]!.name && (
+        <Note warning>
+          Only one profile has {profile.metrics[chosen]!.name}, so this compares {metric.name}.
+        </Note>
+      )}
+      {costs.isFiltered && <Note warning>This compares the whole runs: the timeline's selection does not apply.</Note>}
       <Warnings warnings={changes.warnings} />
       <div class="tiles">
         {changes.metrics

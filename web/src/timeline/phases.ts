@@ -3,7 +3,7 @@
 import { BOTTLENECKS, bottleneckShares } from "../data/breakdown";
 import type { Profile } from "../data/profile";
 import type { Timeline } from "../data/timeline";
-import { add, cached, gather, ranked, rankedKeys } from "../data/util";
+import { add, cached, fraction, gather, ranked, rankedKeys } from "../data/util";
 import { SERIES, series } from "../flame/colouring";
 
 export interface Phases {
@@ -16,10 +16,22 @@ export interface Phases {
   colourOf: (id: number) => string | undefined;
 }
 
+/** Samples say when a function ran, but the profile knows better what it cost in all. */
+function weightsByCost(profile: Profile, timeline: Timeline, metric: number, functions: ArrayLike<number>) {
+  const weights = timeline.weights(metric);
+  if (timeline.data.resolution !== "sampled") return weights;
+  const count = profile.functions.length;
+  const owners = profile.stackOfNode.map((stack) => profile.stacks.function[stack]!);
+  const costs = gather(profile.selfCosts(timeline.standIn(metric)), owners, count);
+  const sampled = gather(weights, functions, count);
+  return weights.map((weight, entry) => weight * fraction(costs[functions[entry]!]!, sampled[functions[entry]!]!));
+}
+
 export function phases(profile: Profile, timeline: Timeline, metric: number, byBottleneck: boolean): Phases {
-  const [{ slice, lane, node }, weights] = [timeline.entries(), timeline.weights(metric)];
+  const { slice, lane, node } = timeline.entries();
   const stacks = node.map((node) => profile.stackOfNode[node]!);
   const functions = stacks.map((stack) => profile.stacks.function[stack]!);
+  const weights = weightsByCost(profile, timeline, metric, functions);
   // Entries are in order of time.
   const starts = new Uint32Array(timeline.slices + 1);
   slice.forEach((slice) => starts[slice + 1]!++);

@@ -134,7 +134,7 @@ fn launches_are_chosen_by_kernel_skip_and_count() {
         let run = Run::new(&format!("--study memory {options}"), &paper);
         let profiled: u64 = run.rows("kernels").map(|kernel| kernel["profiled"].as_u64().unwrap()).sum();
         assert_eq!((profiled, &run.report["totals"]["global_threads"]), (launches, &json!(threads)), "{options}");
-        assert!(run.stderr.contains(&format!("{launches} of 28 profiled")), "{}", run.stderr);
+        assert!(run.stderr.contains(&format!("{launches} of 30 profiled")), "{}", run.stderr);
     }
 }
 

@@ -42,7 +42,7 @@ fn the_verdict_and_what_ifs_agree_with_explain() {
 }
 
 /// Four slices of 1,024 cycles. `parse` runs in the first two and `render` in the last two; `hash` runs throughout, on
-/// a second thread. `helper`, under `render`, is never seen unless the timeline is exact.
+/// a second thread. `helper`, under `render`, has no frame of its own, and is sampled three times too often.
 fn phases(resolution: Resolution) -> whyslow_profile::Profile {
     let metrics = ["cycles", "l1d_misses"].map(|name| Metric::new(name, MetricKind::Counted));
     let mut builder = ProfileBuilder::new(metrics.into());
@@ -61,6 +61,7 @@ fn phases(resolution: Resolution) -> whyslow_profile::Profile {
     entries.extend((0..4).map(|slice| (slice, 1, hash, 200)));
     match resolution {
         Resolution::Nodes => entries.extend([(1, 0, parse[1], 200), (3, 0, helper, 100)]),
+        Resolution::Sampled => entries.extend([(1, 0, parse[0], 200), (3, 0, helper, 300)]),
         _ => entries.push((1, 0, parse[0], 200)),
     }
     for (slice, lane, node, cycles) in entries {
