@@ -96,7 +96,9 @@ def awkward_shapes() -> dict[str, Callable[[int], bytes]]:
         ),
         "perf.data: 200,000 mappings": lambda n: perf_data(20_000 * n, 100_000 * n),
         "Callgrind: 2^n paths": lambda n: call_graph(lambda f: [f + 1, f + 2], 40_000 * n),
-        "Callgrind: all call all": lambda n: call_graph(lambda _: list(range(round(400 * n**0.5))), round(400 * n**0.5)),
+        "Callgrind: all call all": lambda n: call_graph(
+            lambda _: list(range(round(400 * n**0.5))), round(400 * n**0.5)
+        ),
         "Callgrind: nested cycles": lambda n: call_graph(lambda f: [f + 1, f // 2, 0], 30_000 * n),
     }
 

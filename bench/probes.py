@@ -58,7 +58,13 @@ def main() -> int:
             runs = max(3, round(arguments.seconds / first.seconds / 2))
             without, with_probes = race([[path, "program.elf"] for path in simulators], runs)
         plain, slowdown = json.loads(first.output), with_probes.seconds / without.seconds - 1
-        counts = [plain["cycles"], probed["cycles"], probed["status"], profiled, round(plain["cycles"] / without.seconds)]
+        counts = [
+            plain["cycles"],
+            probed["cycles"],
+            probed["status"],
+            profiled,
+            round(plain["cycles"] / without.seconds),
+        ]
         rows.append([core, *(f"{count:,}" for count in counts), f"{slowdown:.1%}", f"{size / commits:.2f}"])
         targets[f"{core}: the same counts with probes"] = plain == probed
         targets[f"{core}: the profile's cycles are mcycle's"] = profiled == probed["status"]

@@ -6,7 +6,8 @@ use crate::writers::lines;
 #[test]
 fn columns_read_alike_however_they_are_saved() {
     let run = Run::short();
-    let styles: [(&str, fn(Commit) -> String); 20] = [
+    type Row = fn(Commit) -> String;
+    let styles: [(&str, Row); 20] = [
         ("", |it| format!("{:>12}   {:X}  \n", it.cycle, it.pc)),
         ("", |it| format!("{}, {:#x}, {:x}\n", it.cycle, it.pc, it.word)),
         ("", |it| format!("{}: {:x} {:08x} addi a0, a0, 1\n", it.cycle, it.pc, it.word)),

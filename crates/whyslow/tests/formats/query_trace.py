@@ -1,4 +1,4 @@
-"""Prints, as JSON, the rows that Perfetto's trace processor gives for each query: query_trace.py VIEWERS TRACE SQL..."""
+"""Prints as JSON the rows that Perfetto's trace processor gives for each query: query_trace.py VIEWERS TRACE SQL..."""
 
 import json
 import subprocess

@@ -212,7 +212,7 @@ impl Code {
     fn covering(&self, pc: u64, is_user: bool) -> Vec<PlacementId> {
         let covers = |&placement: &PlacementId| {
             let program = self.in_file(placement, pc).map(|(program, _)| &self.programs[program]);
-            program.is_some_and(|program| !program.is_abandoned() && !(is_user && program.is_patched()))
+            program.is_some_and(|program| !(program.is_abandoned() || is_user && program.is_patched()))
         };
         let mut covering: Vec<_> = self.search.placed.iter().copied().filter(covers).collect();
         // Firmware and a kernel at its physical address outrank a process that has used the same addresses.

@@ -114,7 +114,7 @@ impl Walker<'_> {
             return self.trap_unless_moved(from, at, self.cause(from.site));
         }
         if flow == Flow::Opaque {
-            return self.from_opaque(from, at);
+            return self.leave_opaque(from, at);
         }
         let to = self.site_near(top.map_or(from.site, |top| top.site), at)?;
         if top.is_none() && self.shared.code.opens_handler(to) && !self.returns_to_unseen_call(from, to) {

@@ -259,7 +259,7 @@ impl Walker<'_> {
     }
 
     /// Any instruction may have been there, so only where it led can tell.
-    pub(super) fn from_opaque(&mut self, from: Departure, at: &Arrival) -> Result<Plan, Ask> {
+    pub(super) fn leave_opaque(&mut self, from: Departure, at: &Arrival) -> Result<Plan, Ask> {
         let (code, top) = (&self.shared.code, self.frames(from).last().copied());
         let detail = code.details[from.site];
         let in_handler = top.is_some_and(|top| top.is_trap() && !(top.is_signal() && code.has_kernel));
