@@ -61,6 +61,16 @@ impl<M: Model> Keeper<M> {
         self.model.as_mut().expect("the helper was given the model")
     }
 
+    /// How many batches have come since it was last settled.
+    pub fn row(&self) -> usize {
+        self.batches
+    }
+
+    /// Goes on with a row that was settled only for a look, so that its thread need not be earned again.
+    pub fn resume(&mut self, row: usize) {
+        self.batches = row.min(LONG_ROW - 1);
+    }
+
     /// Leaves an empty batch in its place, which may be another one.
     pub fn submit(&mut self, batch: &mut M::Batch) {
         self.batches += 1;
@@ -94,5 +104,37 @@ impl<M: Model> Keeper<M> {
             self.model = self.model.take().and_then(|model| give.send(model).err()).map(|refused| refused.0);
             self.helper = Some(Helper { full, emptied, thread });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which thread took each batch.
+    struct Takers(Vec<thread::ThreadId>);
+
+    impl Model for Takers {
+        type Batch = ();
+
+        fn take(&mut self, (): &mut ()) {
+            self.0.push(thread::current().id());
+        }
+    }
+
+    #[test]
+    fn a_resumed_row_goes_on_where_it_was_taken() {
+        let mut keeper = Keeper::new(Takers(Vec::new()));
+        (0..LONG_ROW).for_each(|_| keeper.submit(&mut ()));
+        let row = keeper.row();
+        keeper.settle();
+        keeper.resume(row);
+        keeper.submit(&mut ());
+        keeper.settle();
+        keeper.submit(&mut ());
+        let is_here: Vec<_> =
+            keeper.settle().0[LONG_ROW - 1..].iter().map(|&id| id == thread::current().id()).collect();
+        let is_alone = thread::available_parallelism().unwrap().get() == 1;
+        assert_eq!(is_here, [is_alone, is_alone, true]);
     }
 }

@@ -268,7 +268,9 @@ impl Processor for Core {
     }
 
     fn show_tallies(&mut self, sampler: &mut Sampler) {
+        let row = self.caches.row();
         self.drain();
+        self.caches.resume(row);
         sampler.read(&self.blocks, &self.stacks);
     }
 
