@@ -1,0 +1,1 @@
+//! Sampling on the real CPU.
