@@ -1,1 +1,3 @@
 //! Sampling on the real CPU.
+
+pub mod counters;
