@@ -80,6 +80,8 @@ pub enum Cause {
     Events,
     #[error("its {0} are out of all proportion to its size, and past the limit; record less at a time")]
     Proportion(&'static str),
+    #[error("it has more than the limit of {0} frames; send shorter profiles")]
+    Frames(usize),
     #[error("the values of {} add up to the limit of 2^63; record less at a time", excerpt(.0.as_bytes()))]
     Overflow(String),
 }

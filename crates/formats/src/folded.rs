@@ -17,6 +17,8 @@ const MILLION: i128 = 10i128.pow(PLACES);
 /// How many counts end each line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counts {
+    /// Each line is one sample.
+    None,
     One,
     /// Before and after, as `difffolded.pl` writes.
     Two,
@@ -64,6 +66,7 @@ struct Sums {
 }
 
 struct Reader {
+    is_counted: bool,
     tree: Tree,
     sums: Vec<Sums>,
     locations: FxHashMap<Box<[u8]>, LocationId>,
@@ -72,8 +75,8 @@ struct Reader {
     has_calls: bool,
 }
 
-pub fn read(text: impl Read, counts: Counts) -> Result<Profile, Fault> {
-    let mut tree = Tree::new("folded");
+pub fn read(text: impl Read, counts: Counts, most_frames: usize) -> Result<Profile, Fault> {
+    let mut tree = Tree::of_at_most("folded", most_frames);
     let mut names: &[&str] = &["samples"];
     if counts == Counts::Two {
         names = &["after", "before"];
@@ -83,8 +86,15 @@ pub fn read(text: impl Read, counts: Counts) -> Result<Profile, Fault> {
     }
     let column = |name| Column::new(name, "", MetricKind::Measured, Unit::Count);
     let sums = names.iter().map(|name| Sums { whole: column(name), fractions: column(name) }).collect();
-    let mut reader =
-        Reader { tree, sums, locations: FxHashMap::default(), previous: Default::default(), has_calls: false };
+    let is_counted = counts != Counts::None;
+    let mut reader = Reader {
+        is_counted,
+        tree,
+        sums,
+        locations: FxHashMap::default(),
+        previous: Default::default(),
+        has_calls: false,
+    };
     let (_, end) = each_line(text, |line| reader.line(&line))?;
     reader.finish().map_err(|cause| cause.at(end))
 }
@@ -95,6 +105,7 @@ impl Reader {
         for count in &mut counts[..self.sums.len()] {
             (stack, *count) = match split_count(stack) {
                 _ if line.text.starts_with(b"# ") => return Ok(()),
+                _ if !self.is_counted && !stack.is_empty() => (stack, MILLION),
                 Some(split) => split,
                 None if line.text.is_empty() || line.text.starts_with(b"#") => return Ok(()),
                 None => {

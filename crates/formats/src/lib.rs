@@ -16,6 +16,7 @@ mod columns;
 mod error;
 mod firefox;
 mod folded;
+mod labelled;
 mod layout;
 mod limits;
 mod lines;
@@ -32,7 +33,8 @@ pub use callgrind::write_callgrind;
 pub use error::Error;
 pub use firefox::write_firefox;
 pub use folded::write_folded;
-pub use load::{from_bytes, load};
+pub use labelled::Labelled;
+pub use load::{from_bytes, load, load_labelled};
 pub use perfetto::write_perfetto;
 pub use pprof::write_pprof;
 

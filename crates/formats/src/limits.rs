@@ -5,6 +5,10 @@ pub const UNPACKED_BYTES: u64 = 2 << 30;
 /// Frames on one stack, inlined ones included.
 pub const DEPTH: usize = 100_000;
 pub const LINE_BYTES: usize = 64 << 20;
+/// Of the distinct sets of labels in a pprof file, where they are kept.
+pub const LABEL_BYTES: usize = 64 << 20;
+/// Of one sample or location in a pprof file: the deepest stack fits several times.
+pub const MESSAGE_BYTES: usize = 4 << 20;
 /// Events, or pprof's sample types.
 pub const EVENTS: usize = 1024;
 

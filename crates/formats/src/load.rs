@@ -11,6 +11,7 @@ use whyslow_profile::Profile;
 
 use crate::binaries::Binaries;
 use crate::error::{Error, Kind, Position};
+use crate::labelled::Labelled;
 use crate::recognise::{Format, GZIP, HEAD_BYTES, decoded, recognise};
 use crate::unpack::unpacked_size;
 use crate::{callgrind, folded, perf, pprof};
@@ -19,16 +20,25 @@ use crate::{callgrind, folded, perf, pprof};
 ///
 /// Addresses without names are looked up in this computer's binaries, where their build ids match.
 pub fn load(path: &Path) -> Result<Profile, Error> {
+    open(path, false).map(|read| read.profile)
+}
+
+/// As [`load`], keeping the labels and the time of a format that has them.
+pub fn load_labelled(path: &Path) -> Result<Labelled, Error> {
+    open(path, true)
+}
+
+fn open(path: &Path, keeps_labels: bool) -> Result<Labelled, Error> {
+    let input = Input { name: path, binaries: Binaries::local(), keeps_labels };
     if path == Path::new("-") {
-        return Input { name: Path::new("standard input"), binaries: Binaries::local() }.read(io::stdin().lock(), None);
+        return Input { name: Path::new("standard input"), ..input }.read(io::stdin().lock(), None);
     }
-    let input = Input { name: path, binaries: Binaries::local() };
     let file = File::open(path).map_err(|cause| input.unreadable(cause))?;
     if let Some(parts) = perf::directory_parts(path) {
         let parts: io::Result<Vec<_>> = parts.iter().map(|part| map(&File::open(part)?)).collect();
         let parts = parts.map_err(|cause| input.unreadable(cause))?;
         let parts: Vec<&[u8]> = parts.iter().map(AsRef::as_ref).collect();
-        let read = perf::read_data(parts[0], &parts[1..], input.binaries);
+        let read = perf::read_data(parts[0], &parts[1..], input.binaries).map(Labelled::from);
         return read.map_err(|fault| Kind::Faulty { name: name_of(path), format: Format::PerfData, fault }.into());
     }
     let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
@@ -37,7 +47,8 @@ pub fn load(path: &Path) -> Result<Profile, Error> {
 
 /// As [`load`], from memory. It opens no file, so it suits profiles from other people. Errors call the bytes `name`.
 pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Profile, Error> {
-    Input { name: Path::new(name), binaries: Binaries::none() }.read(bytes, Some(bytes))
+    let input = Input { name: Path::new(name), binaries: Binaries::none(), keeps_labels: false };
+    input.read(bytes, Some(bytes)).map(|read| read.profile)
 }
 
 fn map(file: &File) -> io::Result<Mmap> {
@@ -52,11 +63,12 @@ fn name_of(path: &Path) -> String {
 struct Input<'a> {
     name: &'a Path,
     binaries: Binaries,
+    keeps_labels: bool,
 }
 
 impl Input<'_> {
     /// `whole` is all that `reader` will give, if that is at hand.
-    fn read(self, mut reader: impl Read, whole: Option<&[u8]>) -> Result<Profile, Error> {
+    fn read(self, mut reader: impl Read, whole: Option<&[u8]>) -> Result<Labelled, Error> {
         let head = head_of(&mut reader).map_err(|cause| self.unreadable(cause))?;
         let mut reader = head.as_slice().chain(reader);
         if !head.starts_with(GZIP) {
@@ -82,16 +94,20 @@ impl Input<'_> {
         recognise(head).map_err(|reason| Kind::Foreign { name: name_of(self.name), reason }.into())
     }
 
-    fn parse(self, format: Format, reader: &mut dyn Read, whole: Option<&[u8]>) -> Result<Profile, Error> {
+    fn parse(self, format: Format, reader: &mut dyn Read, whole: Option<&[u8]>) -> Result<Labelled, Error> {
+        let faulty = |fault| Kind::Faulty { name: name_of(self.name), format, fault }.into();
         let parsed = match format {
-            Format::Whyslow => return Ok(Profile::read(self.name, BufReader::new(reader))?),
-            Format::Pprof => pprof::read(&self.all_of(reader, whole)?, self.binaries),
+            Format::Whyslow => return Ok(Profile::read(self.name, BufReader::new(reader))?.into()),
+            Format::Pprof => {
+                let options = pprof::Options { keeps_labels: self.keeps_labels, most_frames: usize::MAX };
+                return pprof::read(&self.all_of(reader, whole)?, self.binaries, options).map_err(faulty);
+            }
             Format::PerfData => perf::read_data(&self.all_of(reader, whole)?, &[], self.binaries),
             Format::PerfScript { is_timed } => perf::read_script(decoded(reader), is_timed),
-            Format::Folded(counts) => folded::read(decoded(reader), counts),
+            Format::Folded(counts) => folded::read(decoded(reader), counts, usize::MAX),
             Format::Callgrind => callgrind::read(decoded(reader)),
         };
-        parsed.map_err(|fault| Kind::Faulty { name: name_of(self.name), format, fault }.into())
+        parsed.map(Labelled::from).map_err(faulty)
     }
 
     fn all_of<'a>(&self, reader: &mut dyn Read, whole: Option<&'a [u8]>) -> Result<Cow<'a, [u8]>, Error> {

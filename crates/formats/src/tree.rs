@@ -17,6 +17,8 @@ pub struct Tree {
     /// By node.
     depths: Vec<u32>,
     most_nodes: usize,
+    /// The caller's own limit.
+    most_frames: usize,
 }
 
 impl Tree {
@@ -27,7 +29,12 @@ impl Tree {
             run: RunDetails { source: source.to_owned(), ..RunDetails::default() },
             depths: Vec::new(),
             most_nodes: u32::MAX as usize - 1,
+            most_frames: usize::MAX,
         }
+    }
+
+    pub fn of_at_most(source: &str, most_frames: usize) -> Self {
+        Self { most_frames, ..Self::new(source) }
     }
 
     /// Keeps the tree, with this many columns, in proportion to a file of `bytes`.
@@ -58,6 +65,8 @@ impl Tree {
                 return Err(Cause::Depth);
             } else if node.index() >= self.most_nodes {
                 return Err(Cause::Proportion("stacks"));
+            } else if node.index() >= self.most_frames {
+                return Err(Cause::Frames(self.most_frames));
             }
             self.depths.push(depth as u32);
         }
@@ -68,11 +77,13 @@ impl Tree {
     pub fn leaf(&mut self, stack: impl IntoIterator<Item = LocationId>) -> Result<NodeId, Cause> {
         match stack.into_iter().try_fold(None, |parent, location| self.child(parent, location).map(Some))? {
             Some(leaf) => Ok(leaf),
-            None => {
-                let unknown = self.unnamed(StringId::EMPTY, "", 0);
-                self.child(None, unknown)
-            }
+            None => self.unknown(None),
         }
+    }
+
+    pub fn unknown(&mut self, parent: Option<NodeId>) -> Result<NodeId, Cause> {
+        let unknown = self.unnamed(StringId::EMPTY, "", 0);
+        self.child(parent, unknown)
     }
 
     pub fn text(&mut self, text: &[u8]) -> StringId {

@@ -11,6 +11,7 @@ pub const MAPPING: u32 = 3;
 pub const LOCATION: u32 = 4;
 pub const FUNCTION: u32 = 5;
 pub const STRING: u32 = 6;
+pub const TIME: u32 = 9;
 pub const DURATION: u32 = 10;
 pub const PERIOD_TYPE: u32 = 11;
 pub const PERIOD: u32 = 12;

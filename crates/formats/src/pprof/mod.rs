@@ -1,11 +1,12 @@
 //! pprof's `profile.proto`.
 
 mod fields;
+mod groups;
 mod places;
 mod read;
 mod schema;
 mod write;
 
 pub use fields::is_pprof;
-pub use read::read;
+pub use read::{Options, read};
 pub use write::write_pprof;

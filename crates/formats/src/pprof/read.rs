@@ -4,19 +4,28 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use whyslow_profile::{MetricKind, Profile, Unit};
+use whyslow_profile::{MetricKind, Unit};
 
 use super::fields::{self, Field, fields};
+use super::groups::Groups;
 use super::places::{Places, Strings};
 use super::schema::{Sample, ValueType};
 use crate::binaries::Binaries;
 use crate::columns::Column;
 use crate::error::{Cause, Fault, Position};
+use crate::labelled::Labelled;
 use crate::limits;
 use crate::tree::{Tree, duration, shares};
 
 /// Comments and label keys beyond this many are not shown.
 const MOST_FACTS: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub keeps_labels: bool,
+    /// It also bounds the tables, and frames times sample types.
+    pub most_frames: usize,
+}
 
 /// What a profile says of its samples.
 #[derive(Default)]
@@ -25,23 +34,35 @@ struct Header {
     default_type: i64,
     period_type: ValueType,
     period: i64,
+    time: i64,
     duration: i64,
     comments: Vec<i64>,
 }
 
-pub fn read(file: &[u8], binaries: Binaries) -> Result<Profile, Fault> {
+pub fn read(file: &[u8], binaries: Binaries, options: Options) -> Result<Labelled, Fault> {
+    /// As many as Go's heap profiles have.
+    const USUAL_TYPES: usize = 4;
     let at_end = |cause: Cause| cause.at(Position::Byte(file.len()));
     let (mut header, mut places) = (Header::default(), Places::new(binaries));
+    let mut entries = 0;
     for field in fields(file) {
-        header.take(field?, &mut places)?;
+        let field = field?;
+        entries += usize::from(matches!(field.tag, fields::MAPPING..=fields::STRING));
+        if entries > options.most_frames {
+            return Err(field.fault(Cause::Frames(options.most_frames)));
+        } else if matches!(field.tag, fields::SAMPLE | fields::LOCATION) && field.body.len() > limits::MESSAGE_BYTES {
+            return Err(field.fault(Cause::Depth));
+        }
+        header.take(field, &mut places)?;
     }
     let (mut columns, factors): (Vec<_>, Vec<_>) = header.columns(&places.strings).map_err(at_end)?.into_iter().unzip();
     let default = header.sample_types.iter().position(|it| it.name == header.default_type && it.name != 0);
     let default = default.unwrap_or(columns.len() - 1);
-    let mut tree = Tree::new("pprof");
+    let mut tree = Tree::of_at_most("pprof", options.most_frames / columns.len().div_ceil(USUAL_TYPES));
     tree.bound(file.len() as u64, columns.len()).map_err(at_end)?;
 
     let (mut sample, mut labels) = (Sample::default(), Labels::default());
+    let mut groups = Groups::default();
     for field in fields(file).flatten().filter(|field| field.tag == fields::SAMPLE) {
         sample.clear();
         field.merge_into(&mut sample)?;
@@ -50,9 +71,10 @@ pub fn read(file: &[u8], binaries: Binaries) -> Result<Profile, Fault> {
                 let (values, types) = (sample.value.len(), columns.len());
                 return Err(Cause::Malformed(format!("a sample has {values} values for {types} sample types")));
             }
+            let root = if options.keeps_labels { groups.root(&sample, &places.strings, &mut tree)? } else { None };
             let mut callers = sample.location_id.iter().rev();
-            let leaf = callers.try_fold(None, |parent, &id| places.descend(&mut tree, parent, id).map(Some))?;
-            let leaf = leaf.map_or_else(|| tree.leaf([]), Ok)?;
+            let leaf = callers.try_fold(root, |parent, &id| places.descend(&mut tree, parent, id).map(Some))?;
+            let leaf = leaf.filter(|_| leaf != root).map_or_else(|| tree.unknown(root), Ok)?;
             labels.add(&sample, default);
             let mut values = columns.iter_mut().zip(&factors).zip(&sample.value);
             values.try_for_each(|((column, factor), &value)| column.add(leaf, factor * i128::from(value)))
@@ -66,9 +88,20 @@ pub fn read(file: &[u8], binaries: Binaries) -> Result<Profile, Fault> {
             columns.push(time);
         }
         header.describe(&places.strings, &mut tree)?;
-        labels.describe(&places.strings, &mut tree)
+        labels.describe(&places.strings, &mut tree)?;
+        Ok((
+            places.strings.short(header.period_type.name)?.into(),
+            places.strings.short(header.period_type.unit)?.into(),
+        ))
     };
-    finish().and_then(|()| tree.finish(columns)).map_err(at_end)
+    let period_type = finish().map_err(at_end)?;
+    Ok(Labelled {
+        profile: tree.finish(columns).map_err(at_end)?,
+        groups: groups.finish(),
+        time: Some(header.time).filter(|&time| time > 0),
+        duration: header.duration.max(0),
+        period_type,
+    })
 }
 
 impl Header {
@@ -79,6 +112,7 @@ impl Header {
             fields::SAMPLE_TYPE => self.sample_types.push(field.decode()?),
             fields::MAPPING | fields::LOCATION | fields::FUNCTION => places.define(field)?,
             fields::STRING => places.strings.0.push(field.body),
+            fields::TIME => self.time = number(),
             fields::DURATION => self.duration = number(),
             fields::PERIOD_TYPE => self.period_type = field.decode()?,
             fields::PERIOD => self.period = number(),

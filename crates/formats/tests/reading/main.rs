@@ -3,6 +3,7 @@
 mod callgrind;
 mod damage;
 mod folded;
+mod labelled;
 mod perf_data;
 mod perf_script;
 mod pprof;
