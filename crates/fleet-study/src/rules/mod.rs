@@ -14,6 +14,14 @@ use patterns::Matcher;
 
 /// The category of what no rule fits.
 pub const APPLICATION: &str = "application";
+pub const KERNEL: &str = "kernel";
+pub const SCHEDULER: &str = "scheduler";
+/// A CPU that waits for work, as recordings of a whole machine show it.
+pub const IDLE: &str = "idle";
+
+pub fn is_tax(category: &str) -> bool {
+    ![APPLICATION, KERNEL, SCHEDULER, IDLE].contains(&category)
+}
 
 /// What a name says about each rule, a bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

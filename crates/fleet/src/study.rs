@@ -1,0 +1,97 @@
+//! `fleet study`: the analyses of a fleet, as a page and as JSON.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use serde::Deserialize;
+use whyslow_fleet_study::{Options, Rules, Study};
+use whyslow_fleet_upload::Client;
+
+/// More than any rules file may have, so that the parser gets to say so.
+const MOST_RULES_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only profiles that began at or after this: 2025-03-01, 2025-03-01T12:00:00Z, or so long ago, as in 7d
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    from: Option<DateTime<Utc>>,
+    /// Only profiles that began before this
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    to: Option<DateTime<Utc>>,
+    /// What the shares are of [default: cpu, or else cycles or samples]
+    #[arg(long)]
+    metric: Option<String>,
+    /// Only this service; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    service: Vec<String>,
+    /// Try these category rules, without changing the store's
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// Where to write the page [default: study.html, or nowhere with --json]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print the whole study as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
+    #[derive(Deserialize)]
+    struct Status {
+        stale_segments: u64,
+    }
+    ensure!(args.from.zip(args.to).is_none_or(|(from, to)| from < to), "`--from` must be earlier than `--to`");
+    let rules = args.rules.as_deref().map(|path| read_rules(path).with_context(|| path.display().to_string()));
+    let options = Options {
+        from: args.from,
+        to: args.to,
+        metric: args.metric,
+        services: args.service,
+        rules: rules.transpose()?,
+    };
+    let status: Status =
+        serde_json::from_slice(&client.get("/api/v1/status")?).context("that is not a fleet server")?;
+
+    let mut study = Study::new(&|sql| Ok(client.post("/api/v1/sql?format=json", sql.as_bytes())?), &options)?;
+    if status.stale_segments > 0 {
+        study.warnings.push(format!(
+            "Segments of the store that still have the categories of earlier rules: {}. The server is redoing them, \
+             and until it has, the tax mixes old rules with new.",
+            status.stale_segments
+        ));
+    }
+    for warning in &study.warnings {
+        eprintln!("warning: {}", warning.replace(char::is_control, "\u{fffd}"));
+    }
+    let text = if args.json { serde_json::to_string_pretty(&study)? + "\n" } else { study.summary() };
+    let page = args.output.or_else(|| (!args.json).then(|| "study.html".into()));
+    if let Some(path) = &page {
+        fs::write(path, study.page()).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => page.inspect(|path| eprintln!("Wrote {}", path.display())),
+    };
+    Ok(())
+}
+
+fn read_rules(path: &Path) -> anyhow::Result<Rules> {
+    Ok(Rules::parse(&io::read_to_string(File::open(path)?.take(MOST_RULES_BYTES))?)?)
+}
+
+/// A time without a zone is in UTC.
+fn time(text: &str) -> Result<DateTime<Utc>, String> {
+    let text = text.trim();
+    let plain = |format| NaiveDateTime::parse_from_str(&text.replace(' ', "T"), format).ok();
+    let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN));
+    let ago = || {
+        let length = humantime::parse_duration(text.trim_start_matches("now-").trim_end_matches("ago").trim()).ok()?;
+        Utc::now().checked_sub_signed(TimeDelta::from_std(length).ok()?)
+    };
+    let unzoned = || Some(plain("%FT%T%.f").or_else(|| plain("%FT%R")).or_else(day)?.and_utc());
+    let time = text.parse().ok().or_else(unzoned).or_else(ago).or_else(|| (text == "now").then(Utc::now));
+    time.ok_or_else(|| "write a time as 2025-03-01 or 2025-03-01T12:00:00Z, or as how long ago: 90min, 7d".to_owned())
+}
