@@ -1,0 +1,150 @@
+//! Merges the selected samples into one profile, for a flame graph.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow::array::RecordBatch;
+use parquet::file::metadata::RowGroupMetaData;
+use rustc_hash::FxHashMap;
+use whyslow_profile::{Location, Metric, MetricKind, Profile, ProfileBuilder, RunDetails, StringId, Unit};
+
+use crate::read::{File, Memo, bounds, numbers, texts, times};
+use crate::schema::Table;
+use crate::selection::Selection;
+use crate::series::{Found, Series, too_many};
+use crate::stacks::Stacks;
+use crate::store::{Store, locked, retrying};
+use crate::Error;
+
+const MOST_NODES: usize = 5_000_000;
+const MOST_THREADS: usize = 8;
+/// Averages are summed in these parts of a unit, and rounded last.
+const FRACTION_BITS: u32 = 32;
+
+#[derive(Default)]
+struct Sums {
+    stacks: Stacks,
+    by_node: Vec<u128>,
+}
+
+struct Merge<'a> {
+    selection: &'a Selection,
+    metric: &'a str,
+    services: BTreeSet<&'a [u8]>,
+    /// By the labels' text: what each value is divided by.
+    divisors: FxHashMap<&'a str, u64>,
+    sums: Mutex<Sums>,
+}
+
+impl Store {
+    /// The selected samples, which must be of one metric, by function. Each series of a gauge is averaged over its
+    /// readings and any other is summed; then the series are added. If nothing is selected, the profile is empty.
+    pub fn merged(&self, selection: &Selection) -> Result<Profile, Error> {
+        retrying(|| {
+            let snapshot = self.snapshot()?;
+            let found = self.find(&snapshot, selection)?;
+            let sums = found.alike()?.map(|series| self.sum(&found, series, selection)).transpose()?;
+            profile(&sums.unwrap_or_default(), &found, selection)
+        })
+    }
+
+    fn sum(&self, found: &Found, like: &Series, selection: &Selection) -> Result<Sums, Error> {
+        let mut divisors = FxHashMap::default();
+        for (series, &readings) in &found.readings {
+            let divisor = divisors.entry(series.json.as_str()).or_default();
+            *divisor = if like.gauge { *divisor + readings } else { 1 };
+        }
+        let services = found.readings.keys().map(|series| series.label("service").as_bytes()).collect();
+        let merge = Merge { selection, metric: &like.metric, services, divisors, sums: Mutex::default() };
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(segment) = found.segments.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let columns = ["time", "labels", "metric", "value", "stack"];
+                let file = File::open(&*self.objects, segment, Table::Samples)?;
+                file.each(Some(&columns), |group| merge.may_be_in(group), |rows| merge.add(rows))?;
+                if locked(&merge.sums).by_node.len() > MOST_NODES {
+                    return Err(too_many("stacks"));
+                }
+            }
+            Ok(())
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..threads.min(found.segments.len())).map(|_| scope.spawn(work)).collect();
+            let joined = |other: std::thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            work().and(others.into_iter().try_for_each(joined))
+        })?;
+        Ok(std::mem::take(&mut locked(&merge.sums)))
+    }
+}
+
+impl Merge<'_> {
+    fn may_be_in(&self, group: &RowGroupMetaData) -> bool {
+        let has_service = |(least, most): (&[u8], &[u8])| self.services.iter().any(|it| (least..=most).contains(it));
+        bounds(group, "metric").is_none_or(|(least, most)| (least..=most).contains(&self.metric.as_bytes()))
+            && bounds(group, "service").is_none_or(has_service)
+    }
+
+    fn add(&self, rows: &RecordBatch) {
+        let (mut is_metric, mut divisor) = (Memo::of(rows, "metric"), Memo::of(rows, "labels"));
+        let ((keys, stacks), values) = (texts(rows, "stack"), numbers(rows, "value").values());
+        let mut by_key = vec![0u128; stacks.value_offsets().len()];
+        for (row, &time) in times(rows).iter().enumerate() {
+            if self.selection.includes(time)
+                && *is_metric.get(row, |metric| metric == self.metric)
+                && let Some(divisor) = *divisor.get(row, |labels| self.divisors.get(labels).copied())
+            {
+                let value = u128::from(values[row].unsigned_abs()) << FRACTION_BITS;
+                by_key[keys[row] as usize] += if divisor == 1 { value } else { value.div_ceil(divisor.into()) };
+            }
+        }
+        let sums = &mut *locked(&self.sums);
+        for (key, &sum) in by_key.iter().enumerate().filter(|(_, sum)| **sum > 0) {
+            let node = sums.stacks.parse(stacks.value(key));
+            sums.by_node.resize(sums.stacks.nodes.values.len(), 0);
+            sums.by_node[node as usize] += sum;
+        }
+    }
+}
+
+fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile, Error> {
+    let like = found.readings.keys().next();
+    let name = like.map(|series| &series.metric).or(selection.metric.as_ref()).map_or("samples", String::as_str);
+    let unit = [Unit::Nanoseconds, Unit::Bytes].into_iter().find(|unit| like.is_some_and(|it| it.unit == unit.name()));
+    // The least certain comes first.
+    let mut kinds = vec![MetricKind::Modelled, MetricKind::Estimated, MetricKind::Measured, MetricKind::Counted];
+    kinds.retain(|kind| found.readings.keys().any(|series| series.kind == kind.name()));
+    let kind = kinds.first().copied().unwrap_or(MetricKind::Measured);
+    let name = if Metric::is_legal_name(name) { name } else { "value" };
+    let mut builder = ProfileBuilder::new(vec![Metric { unit: unit.unwrap_or_default(), ..Metric::new(name, kind) }]);
+
+    let mut run = RunDetails { source: "fleet".to_owned(), ..RunDetails::default() };
+    run.facts.push(("profiles".to_owned(), found.readings.values().sum::<u64>().to_string()));
+    if like.is_some_and(|series| series.gauge) {
+        run.facts.push(("gauge".to_owned(), "averaged over time, then added over sets of labels".to_owned()));
+    }
+    if kinds.len() > 1 {
+        let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
+        run.warnings.push(format!("this adds {} values; choose labels that keep them apart", kinds.join(" and ")));
+    }
+    builder.run(run);
+
+    let (names, nodes) = (&sums.stacks.names.values, &sums.stacks.nodes.values);
+    builder.reserve(names.len(), nodes.len());
+    let location = |name: &std::sync::Arc<str>| {
+        let function = builder.function(name, "", "");
+        builder.location(Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false })
+    };
+    let locations: Vec<_> = names.iter().map(location).collect();
+    // The running total is what is rounded, so that the whole is right however many stacks have fractions.
+    let (mut ids, mut exact, mut given) = (Vec::with_capacity(nodes.len()), 1u128 << (FRACTION_BITS - 1), 0);
+    for (node, sum) in nodes.iter().zip(&sums.by_node) {
+        let id = builder.node(node.parent().map(|parent| ids[parent]), locations[node.name as usize]);
+        exact += sum;
+        let due = i64::try_from(exact >> FRACTION_BITS).map_err(|_| too_many(&format!("{name} to add up")))?;
+        builder.add(id, &[(due - std::mem::replace(&mut given, due)).unsigned_abs()]);
+        ids.push(id);
+    }
+    Ok(builder.finish())
+}

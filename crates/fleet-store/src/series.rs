@@ -1,0 +1,219 @@
+//! Questions that the small table answers: which labels and metrics there are, and their totals over time.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::AsArray;
+use rustc_hash::{FxHashMap, FxHashSet};
+use whyslow_fleet_upload::Labels;
+
+use crate::catalog::Segment;
+use crate::read::{File, numbers, texts, times};
+use crate::schema::Table;
+use crate::selection::Selection;
+use crate::store::{Snapshot, Store, locked, retrying};
+use crate::Error;
+
+/// For the summaries of segments, and again for the series of one answer.
+const MEMORY: usize = 192 << 20;
+const MOST_POINTS: usize = 2_000_000;
+
+/// One metric under one set of labels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Series {
+    /// `service` and `host` among them.
+    pub labels: Labels,
+    /// Such as `cpu`.
+    pub metric: String,
+    /// `count`, `nanoseconds` or `bytes`.
+    pub unit: String,
+    /// `counted`, `modelled`, `estimated` or `measured`.
+    pub kind: String,
+    /// It is a level at one moment.
+    pub gauge: bool,
+    /// Pyroscope's name for it, or empty.
+    pub profile_type: String,
+    /// The labels as the files spell them.
+    pub(crate) json: String,
+}
+
+impl Series {
+    /// A label's value, which is empty if it is absent.
+    pub fn label(&self, name: &str) -> &str {
+        self.labels.get(name).map_or("", String::as_str)
+    }
+
+    fn memory(&self) -> usize {
+        600 + 3 * self.json.len()
+    }
+}
+
+/// Totals over time.
+#[derive(Debug, PartialEq)]
+pub struct Curve {
+    /// Those that it was grouped by and has.
+    pub labels: Labels,
+    /// The start of each step that has a profile, in milliseconds, and its value.
+    pub points: Vec<(i64, f64)>,
+}
+
+/// Each series of a segment, and how many readings it has there.
+type Summary = Arc<[(Arc<Series>, u32)]>;
+
+/// Segments never change, so a look-up over months need read only the two ends.
+#[derive(Default)]
+pub(crate) struct Summaries(Mutex<Remembered>);
+
+#[derive(Default)]
+struct Remembered {
+    by_segment: FxHashMap<String, Summary>,
+    series: FxHashSet<Arc<Series>>,
+    memory: usize,
+}
+
+impl Summaries {
+    fn keep(&self, segment: &Segment, readings: Vec<(Arc<Series>, u32)>) -> Summary {
+        let mut kept = locked(&self.0);
+        if kept.memory > MEMORY {
+            *kept = Remembered::default();
+        }
+        kept.memory += 200 + 16 * readings.len();
+        let shared = |(series, count): (Arc<Series>, u32)| {
+            let known = kept.series.get(&series).cloned();
+            if known.is_none() {
+                kept.memory += series.memory();
+                kept.series.insert(series.clone());
+            }
+            (known.unwrap_or(series), count)
+        };
+        let summary: Summary = readings.into_iter().map(shared).collect();
+        kept.by_segment.insert(segment.name.clone(), summary.clone());
+        summary
+    }
+}
+
+/// Adding different units, or levels to amounts, would give a number that means nothing.
+pub(crate) fn check_alike(one: &Series, other: &Series) -> Result<(), Error> {
+    if (&one.metric, &one.unit, one.gauge) == (&other.metric, &other.unit, other.gauge) {
+        return Ok(());
+    }
+    let [one, other] = [one, other].map(|it| format!("{} ({}{})", it.metric, it.unit, if it.gauge { ", a gauge" } else { "" }));
+    Err(Error::Invalid(format!("the selection has both {one} and {other}; choose one metric, or narrow the labels")))
+}
+
+impl Store {
+    /// Visits each series of a segment with its readings in the range, as times and totals. It may come more than once.
+    fn each_series(
+        &self,
+        segment: &Segment,
+        range: &Selection,
+        mut visit: impl FnMut(Series, &mut dyn Iterator<Item = (i64, i64)>),
+    ) -> Result<(), Error> {
+        const TEXTS: [&str; 5] = ["labels", "metric", "unit", "kind", "profile_type"];
+        let columns = [&TEXTS[..], &["time", "value", "gauge"]].concat();
+        File::open(&*self.objects, segment, Table::Profiles)?.each(Some(&columns), |_| true, |rows| {
+            let (columns, gauges) = (TEXTS.map(|name| texts(rows, name)), rows["gauge"].as_boolean());
+            let identity = |row: usize| (columns.map(|(keys, _)| keys[row]), gauges.value(row));
+            let (times, values) = (times(rows), numbers(rows, "value"));
+            let within: Vec<_> = (0..rows.num_rows()).filter(|&row| range.includes(times[row])).collect();
+            for run in within.chunk_by(|&one, &other| identity(one) == identity(other)) {
+                let [json, metric, unit, kind, profile_type] =
+                    columns.map(|(keys, texts)| texts.value(keys[run[0]] as usize).to_owned());
+                let (labels, gauge) = (serde_json::from_str(&json).unwrap_or_default(), gauges.value(run[0]));
+                let series = Series { labels, metric, unit, kind, gauge, profile_type, json };
+                visit(series, &mut run.iter().map(|&row| (times[row], values.value(row))));
+            }
+        })
+    }
+
+    fn summary(&self, segment: &Segment, range: &Selection) -> Result<Summary, Error> {
+        let is_whole = range.includes(segment.first) && range.includes(segment.last);
+        if let Some(summary) = locked(&self.summaries.0).by_segment.get(&segment.name).filter(|_| is_whole) {
+            return Ok(summary.clone());
+        }
+        let mut readings = Vec::new();
+        self.each_series(segment, range, |series, rows| readings.push((Arc::new(series), rows.count() as u32)))?;
+        Ok(if is_whole { self.summaries.keep(segment, readings) } else { readings.into() })
+    }
+
+    /// The selected series with their numbers of readings, and the segments that hold any.
+    pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot, selection: &Selection) -> Result<Found<'a>, Error> {
+        let (mut found, mut memory) = (Found::default(), 0);
+        for segment in snapshot.segments.iter().filter(|segment| selection.touches(segment)) {
+            let summary = self.summary(segment, selection)?;
+            let mut selected = summary.iter().filter(|(series, _)| selection.matches(series)).peekable();
+            found.segments.extend(selected.peek().map(|_| &**segment));
+            for (series, count) in selected {
+                let readings = found.readings.entry(series.clone()).or_default();
+                memory += if *readings == 0 { series.memory() } else { 0 };
+                *readings += u64::from(*count);
+            }
+            if memory > 2 * MEMORY {
+                return Err(too_many("sets of labels"));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The series that have a profile in the selection, in no particular order.
+    pub fn series(&self, selection: &Selection) -> Result<Vec<Arc<Series>>, Error> {
+        retrying(|| Ok(self.find(&self.snapshot()?, selection)?.readings.into_keys().collect()))
+    }
+
+    /// One curve for each combination of the labels `by`. Steps are `step` milliseconds long and begin at `from`.
+    /// Within a step, each series of a gauge is averaged and any other is summed; then the series are added.
+    pub fn curves(&self, selection: &Selection, step: i64, by: &[String]) -> Result<Vec<Curve>, Error> {
+        let (origin, step) = (selection.from.unwrap_or(0), step.max(1));
+        retrying(|| {
+            let snapshot = self.snapshot()?;
+            let found = self.find(&snapshot, selection)?;
+            let is_gauge = found.alike()?.is_some_and(|series| series.gauge);
+            let grouped = |series: &Series| -> Labels {
+                by.iter().filter_map(|name| series.labels.get_key_value(name)).map(|(a, b)| (a.clone(), b.clone())).collect()
+            };
+            // By group, then by step and, for a gauge, series: the sum and the count.
+            let mut sums: BTreeMap<Labels, BTreeMap<(i64, usize), (f64, f64)>> = BTreeMap::new();
+            for segment in &found.segments {
+                self.each_series(segment, selection, |series, rows| {
+                    let Some((shared, _)) = found.readings.get_key_value(&series) else { return };
+                    let identity = if is_gauge { Arc::as_ptr(shared).addr() } else { 0 };
+                    let group = sums.entry(grouped(&series)).or_default();
+                    for (time, value) in rows {
+                        let start = time - (i128::from(time) - i128::from(origin)).rem_euclid(step.into()) as i64;
+                        let (sum, count) = group.entry((start, identity)).or_default();
+                        (*sum, *count) = (*sum + value as f64, *count + 1.0);
+                    }
+                })?;
+                if sums.values().map(BTreeMap::len).sum::<usize>() > MOST_POINTS {
+                    return Err(too_many("points"));
+                }
+            }
+            let curve = |(labels, group): (Labels, BTreeMap<(i64, usize), (f64, f64)>)| {
+                let mut points: BTreeMap<i64, f64> = BTreeMap::new();
+                for ((start, _), (sum, count)) in group {
+                    *points.entry(start).or_default() += if is_gauge { sum / count } else { sum };
+                }
+                Curve { labels, points: points.into_iter().collect() }
+            };
+            Ok(sums.into_iter().map(curve).collect())
+        })
+    }
+}
+
+pub(crate) fn too_many(what: &str) -> Error {
+    Error::Invalid(format!("the selection has too many {what}; choose a shorter time or more labels, or use SQL"))
+}
+
+#[derive(Default)]
+pub(crate) struct Found<'a> {
+    pub readings: FxHashMap<Arc<Series>, u64>,
+    pub segments: Vec<&'a Segment>,
+}
+
+impl Found<'_> {
+    /// One of the series, if there is any, once it is certain that they can be added.
+    pub fn alike(&self) -> Result<Option<&Series>, Error> {
+        let Some(first) = self.readings.keys().next() else { return Ok(None) };
+        self.readings.keys().try_for_each(|other| check_alike(first, other)).map(|()| Some(&**first))
+    }
+}
