@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use arrow::array::{AsArray, RecordBatch};
 use whyslow_fleet_upload::Upload;
 
+use crate::Error;
 use crate::catalog::{HOUR, Segment};
 use crate::keys::Key;
 use crate::objects::Objects;
 use crate::read::{File, Memo, numbers, times};
 use crate::schema::Table;
 use crate::stacks::{Numbered, Stacks};
-use crate::Error;
 
 /// Text is a number in `Stacks::names`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -132,7 +132,8 @@ impl Batch {
             let node = *stack.get(row, |text| self.stacks.parse(text));
             let module = *module.get(row, |text| self.stacks.names.text(text));
             let place = Site { node, module, address: address.unwrap_or(0) };
-            let (_, site) = *last.insert(last.filter(|&(it, _)| it == place).unwrap_or_else(|| (place, self.sites.number(place))));
+            let (_, site) =
+                *last.insert(last.filter(|&(it, _)| it == place).unwrap_or_else(|| (place, self.sites.number(place))));
             self.samples.push(Sample { group: 0, site, offset: offset(times[row]), source, value: values.value(row) });
         }
     }

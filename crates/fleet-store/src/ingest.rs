@@ -6,12 +6,12 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use rustc_hash::FxHashSet;
 use whyslow_fleet_upload::{Receipt, Upload};
 
+use crate::Error;
 use crate::batch::Batch;
 use crate::catalog::{Catalog, Entry, HOUR};
 use crate::keys::{Key, Keys};
 use crate::log::Lease;
 use crate::store::{Store, locked, now, retrying};
-use crate::Error;
 
 /// A commit takes no further caller's uploads once it has this many values.
 const COMMIT_VALUES: usize = 1_000_000;

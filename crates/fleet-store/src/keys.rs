@@ -7,11 +7,11 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::Error;
 use crate::catalog::Catalog;
 use crate::objects::Objects;
 use crate::read::{File, texts};
 use crate::schema::Table;
-use crate::Error;
 
 /// Past this many keys, the hours that were not asked for last are forgotten.
 const REMEMBERED: usize = 4_000_000;
@@ -47,7 +47,9 @@ pub struct Keys {
 impl Keys {
     /// The keys in that hour's segments.
     pub fn of_hour(&mut self, objects: &dyn Objects, catalog: &Catalog, hour: i64) -> Result<&FxHashSet<Key>, Error> {
-        if !self.hours.contains_key(&hour) && self.hours.values().map(|it| it.keys.len() + 100).sum::<usize>() > REMEMBERED {
+        if !self.hours.contains_key(&hour)
+            && self.hours.values().map(|it| it.keys.len() + 100).sum::<usize>() > REMEMBERED
+        {
             self.hours.retain(|other, _| other.abs_diff(hour) <= 1);
         }
         let known = self.hours.entry(hour).or_default();
@@ -58,10 +60,14 @@ impl Keys {
         }
         for segment in catalog.of_hour(hour) {
             if !known.segments.contains(&segment.name) {
-                File::open(objects, segment, Table::Profiles)?.each(Some(&["upload"]), |_| true, |rows| {
-                    let keys = texts(rows, "upload").1.iter().flatten();
-                    known.keys.extend(keys.filter_map(|key| u128::from_str_radix(key, 16).ok()).map(Key));
-                })?;
+                File::open(objects, segment, Table::Profiles)?.each(
+                    Some(&["upload"]),
+                    |_| true,
+                    |rows| {
+                        let keys = texts(rows, "upload").1.iter().flatten();
+                        known.keys.extend(keys.filter_map(|key| u128::from_str_radix(key, 16).ok()).map(Key));
+                    },
+                )?;
                 known.segments.insert(segment.name.clone());
             }
         }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::Deserialize;
 
+use crate::Error;
 use crate::catalog::{CHECKPOINTS, Catalog, Entry, FORMAT, LOG, Segment};
 use crate::objects::Objects;
-use crate::Error;
 
 /// Whatever a server has learnt or written, it acts on within this time or not at all.
 pub const LEASE: Duration = Duration::from_secs(10 * 60);

@@ -9,13 +9,13 @@ use parquet::file::metadata::RowGroupMetaData;
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Location, Metric, MetricKind, Profile, ProfileBuilder, RunDetails, StringId, Unit};
 
+use crate::Error;
 use crate::read::{File, Memo, bounds, numbers, texts, times};
 use crate::schema::Table;
 use crate::selection::Selection;
 use crate::series::{Found, Series, too_many};
 use crate::stacks::Stacks;
 use crate::store::{Store, locked, retrying};
-use crate::Error;
 
 const MOST_NODES: usize = 5_000_000;
 const MOST_THREADS: usize = 8;
@@ -72,7 +72,9 @@ impl Store {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         std::thread::scope(|scope| {
             let others: Vec<_> = (1..threads.min(found.segments.len())).map(|_| scope.spawn(work)).collect();
-            let joined = |other: std::thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let joined = |other: std::thread::ScopedJoinHandle<_>| {
+                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
             work().and(others.into_iter().try_for_each(joined))
         })?;
         Ok(std::mem::take(&mut locked(&merge.sums)))
@@ -110,13 +112,15 @@ impl Merge<'_> {
 
 fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile, Error> {
     let like = found.readings.keys().next();
-    let name = like.map(|series| &series.metric).or(selection.metric.as_ref()).map_or("samples", String::as_str);
+    let name = like
+        .map(|series| &series.metric)
+        .or(selection.metric.as_ref().filter(|name| Metric::is_legal_name(name)))
+        .map_or("samples", String::as_str);
     let unit = [Unit::Nanoseconds, Unit::Bytes].into_iter().find(|unit| like.is_some_and(|it| it.unit == unit.name()));
     // The least certain comes first.
     let mut kinds = vec![MetricKind::Modelled, MetricKind::Estimated, MetricKind::Measured, MetricKind::Counted];
     kinds.retain(|kind| found.readings.keys().any(|series| series.kind == kind.name()));
     let kind = kinds.first().copied().unwrap_or(MetricKind::Measured);
-    let name = if Metric::is_legal_name(name) { name } else { "value" };
     let mut builder = ProfileBuilder::new(vec![Metric { unit: unit.unwrap_or_default(), ..Metric::new(name, kind) }]);
 
     let mut run = RunDetails { source: "fleet".to_owned(), ..RunDetails::default() };

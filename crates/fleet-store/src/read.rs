@@ -12,10 +12,10 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
+use crate::Error;
 use crate::catalog::Segment;
 use crate::objects::Objects;
 use crate::schema::Table;
-use crate::Error;
 
 /// Holds the footer of nearly any file, and the whole of a fresh one.
 const TAIL_BYTES: u64 = 512 << 10;
@@ -81,7 +81,8 @@ impl<'a> File<'a> {
     ) -> Result<(), Error> {
         let damaged = |cause: &dyn std::fmt::Display| Error::damaged(&self.name, cause);
         let schema = self.metadata.parquet_schema();
-        let mask = columns.map_or(ProjectionMask::all(), |names| ProjectionMask::columns(schema, names.iter().copied()));
+        let mask =
+            columns.map_or(ProjectionMask::all(), |names| ProjectionMask::columns(schema, names.iter().copied()));
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate().filter(|(_, it)| is_wanted(it)) {
             let chunks = group.columns().iter().enumerate().filter(|&(column, _)| mask.leaf_included(column));
             let ranges = chunks.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length);

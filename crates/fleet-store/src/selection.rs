@@ -82,7 +82,9 @@ impl Matcher {
             let Some(found) = MATCHER.captures(rest).filter(|_| matchers.len() < MOST) else {
                 let near: String = rest.trim().chars().take(40).collect();
                 let form = r#"{service="api", host=~"web-.*"}"#;
-                return Err(Error::Invalid(format!("cannot read the selector at `{near}`; write up to {MOST} conditions as in {form}")));
+                return Err(Error::Invalid(format!(
+                    "cannot read the selector at `{near}`; write up to {MOST} conditions as in {form}"
+                )));
             };
             let value = unquoted(&found[3]);
             let test = if found[2].ends_with('~') { Test::Matches(whole(&value)?) } else { Test::Equals(value) };

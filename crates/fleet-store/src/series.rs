@@ -7,12 +7,12 @@ use arrow::array::AsArray;
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_fleet_upload::Labels;
 
+use crate::Error;
 use crate::catalog::Segment;
 use crate::read::{File, numbers, texts, times};
 use crate::schema::Table;
 use crate::selection::Selection;
 use crate::store::{Snapshot, Store, locked, retrying};
-use crate::Error;
 
 /// For the summaries of segments, and again for the series of one answer.
 const MEMORY: usize = 192 << 20;
@@ -97,7 +97,8 @@ pub(crate) fn check_alike(one: &Series, other: &Series) -> Result<(), Error> {
     if (&one.metric, &one.unit, one.gauge) == (&other.metric, &other.unit, other.gauge) {
         return Ok(());
     }
-    let [one, other] = [one, other].map(|it| format!("{} ({}{})", it.metric, it.unit, if it.gauge { ", a gauge" } else { "" }));
+    let [one, other] =
+        [one, other].map(|it| format!("{} ({}{})", it.metric, it.unit, if it.gauge { ", a gauge" } else { "" }));
     Err(Error::Invalid(format!("the selection has both {one} and {other}; choose one metric, or narrow the labels")))
 }
 
@@ -111,19 +112,23 @@ impl Store {
     ) -> Result<(), Error> {
         const TEXTS: [&str; 5] = ["labels", "metric", "unit", "kind", "profile_type"];
         let columns = [&TEXTS[..], &["time", "value", "gauge"]].concat();
-        File::open(&*self.objects, segment, Table::Profiles)?.each(Some(&columns), |_| true, |rows| {
-            let (columns, gauges) = (TEXTS.map(|name| texts(rows, name)), rows["gauge"].as_boolean());
-            let identity = |row: usize| (columns.map(|(keys, _)| keys[row]), gauges.value(row));
-            let (times, values) = (times(rows), numbers(rows, "value"));
-            let within: Vec<_> = (0..rows.num_rows()).filter(|&row| range.includes(times[row])).collect();
-            for run in within.chunk_by(|&one, &other| identity(one) == identity(other)) {
-                let [json, metric, unit, kind, profile_type] =
-                    columns.map(|(keys, texts)| texts.value(keys[run[0]] as usize).to_owned());
-                let (labels, gauge) = (serde_json::from_str(&json).unwrap_or_default(), gauges.value(run[0]));
-                let series = Series { labels, metric, unit, kind, gauge, profile_type, json };
-                visit(series, &mut run.iter().map(|&row| (times[row], values.value(row))));
-            }
-        })
+        File::open(&*self.objects, segment, Table::Profiles)?.each(
+            Some(&columns),
+            |_| true,
+            |rows| {
+                let (columns, gauges) = (TEXTS.map(|name| texts(rows, name)), rows["gauge"].as_boolean());
+                let identity = |row: usize| (columns.map(|(keys, _)| keys[row]), gauges.value(row));
+                let (times, values) = (times(rows), numbers(rows, "value"));
+                let within: Vec<_> = (0..rows.num_rows()).filter(|&row| range.includes(times[row])).collect();
+                for run in within.chunk_by(|&one, &other| identity(one) == identity(other)) {
+                    let [json, metric, unit, kind, profile_type] =
+                        columns.map(|(keys, texts)| texts.value(keys[run[0]] as usize).to_owned());
+                    let (labels, gauge) = (serde_json::from_str(&json).unwrap_or_default(), gauges.value(run[0]));
+                    let series = Series { labels, metric, unit, kind, gauge, profile_type, json };
+                    visit(series, &mut run.iter().map(|&row| (times[row], values.value(row))));
+                }
+            },
+        )
     }
 
     fn summary(&self, segment: &Segment, range: &Selection) -> Result<Summary, Error> {
@@ -169,7 +174,10 @@ impl Store {
             let found = self.find(&snapshot, selection)?;
             let is_gauge = found.alike()?.is_some_and(|series| series.gauge);
             let grouped = |series: &Series| -> Labels {
-                by.iter().filter_map(|name| series.labels.get_key_value(name)).map(|(a, b)| (a.clone(), b.clone())).collect()
+                by.iter()
+                    .filter_map(|name| series.labels.get_key_value(name))
+                    .map(|(a, b)| (a.clone(), b.clone()))
+                    .collect()
             };
             // By group, then by step and, for a gauge, series: the sum and the count.
             let mut sums: BTreeMap<Labels, BTreeMap<(i64, usize), (f64, f64)>> = BTreeMap::new();

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::Error;
 use crate::batch::Batch;
 use crate::catalog::{CHECKPOINTS, Catalog, Entry, HOUR, LOG, Segment, UNFINISHED};
 use crate::log::{self, ABANDONED, Lease};
 use crate::objects::Users;
 use crate::schema::Table;
 use crate::store::{Store, is_segment, locked, now};
-use crate::Error;
 
 /// What one merge may hold in memory. A segment of more than half of it is finished.
 const MERGE_MEMORY: u64 = 320 << 20;
@@ -72,7 +72,9 @@ impl Store {
             }
             match batch.add_segment(&*self.objects, segment) {
                 Ok(()) => remove.push(segment.name.clone()),
-                Err(Error::Missing(_)) if !self.synced()?.catalog.segments.contains_key(&segment.name) => return Ok(true),
+                Err(Error::Missing(_)) if !self.synced()?.catalog.segments.contains_key(&segment.name) => {
+                    return Ok(true);
+                }
                 Err(error @ (Error::Missing(_) | Error::Damaged { .. })) => {
                     failed.push(segment.name.clone());
                     return Err(error);
@@ -148,9 +150,11 @@ impl Store {
         doomed.extend(unfinished.map(|(file, _)| format!("{UNFINISHED}/{file}")));
 
         let checkpoints = log::versions(&*self.objects, CHECKPOINTS)?;
-        let settled = checkpoints.iter().rfind(|&&(_, written)| is_old(written, age)).map_or(0, |&(version, _)| version);
+        let settled =
+            checkpoints.iter().rfind(|&&(_, written)| is_old(written, age)).map_or(0, |&(version, _)| version);
         for (folder, versions) in [(LOG, log::versions(&*self.objects, LOG)?), (CHECKPOINTS, checkpoints)] {
-            let earlier = versions.into_iter().filter(|&(version, written)| version < settled && is_old(written, ABANDONED));
+            let earlier =
+                versions.into_iter().filter(|&(version, written)| version < settled && is_old(written, ABANDONED));
             doomed.extend(earlier.map(|(version, _)| log::name(folder, version)));
         }
         doomed.iter().try_for_each(|name| self.objects.delete(name))

@@ -129,7 +129,8 @@ impl Writer<'_> {
             let rows;
             (rows, rest) = rest.split_at(keys.len());
             let places = rows.iter().map(|row| &sites[row.site as usize]);
-            let mut columns = self.common(rows.iter().map(|row| (start + i64::from(row.offset), row.source, row.value)));
+            let mut columns =
+                self.common(rows.iter().map(|row| (start + i64::from(row.offset), row.source, row.value)));
             columns.extend([
                 dictionary(places.clone().map(|site| stacks.nodes.values[site.node as usize].name), &self.names),
                 dictionary(places.clone().map(|site| site.module), &self.names),

@@ -79,6 +79,10 @@ impl Client {
         if !server.parse().is_ok_and(is_web) {
             return Err(Failure::Setting(format!("{server} is no server's address, such as http://127.0.0.1:4040")));
         }
+        #[allow(
+            deprecated,
+            reason = "the S3 client needs ring anyway, and a second library would make the default ambiguous"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(authorities.map_or(Ok(RootCerts::PlatformVerifier), certificates)?)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));

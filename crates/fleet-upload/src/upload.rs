@@ -232,8 +232,8 @@ impl Upload {
         for index in [series.metric, series.unit, series.kind, series.profile_type] {
             at_most(self.checked_text(index)?.len(), limits::LABEL_VALUE_BYTES, "bytes in a metric's name")?;
         }
-        if self.text(series.metric).is_empty() {
-            return Err(malformed("a series has no metric"));
+        if !whyslow_profile::Metric::is_legal_name(self.text(series.metric)) {
+            return Err(malformed("a metric's name must be letters, digits and underscores, and begin with a letter"));
         }
         let add = |sum: i64, &value: &i64| sum.checked_add(value).filter(|_| value >= 0);
         series.values.iter().try_fold(0, add).ok_or_else(|| malformed("a value is negative, or a total overflows"))?;

@@ -1,1 +1,96 @@
-fn main() {}
+//! `whyslow fleet`: the server, its clients and its cluster. It is a program of its own so that `whyslow` need not be
+//! built with DataFusion.
+
+mod ask;
+mod cluster;
+mod connection;
+mod offline;
+mod push;
+mod serve;
+mod server;
+mod sql;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::connection::Connected;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Profiles a fleet continuously, with SQL over everything.
+#[derive(Parser)]
+#[command(name = "whyslow fleet", bin_name = "whyslow fleet", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take profiles in, store them, and answer queries
+    Serve(serve::Args),
+    /// Send profiles in any format that whyslow reads
+    Push(Connected<push::Args>),
+    /// Query the tables `samples` and `profiles`
+    Sql(Connected<ask::Sql>),
+    /// Print or replace the rules that give samples their category
+    Rules(Connected<ask::Rules>),
+    /// List the Parquet files that count just now, for DuckDB or Spark
+    Files(offline::Files),
+    /// Merge a store's files as far as they go
+    Compact(offline::Compact),
+    /// Start the Ballista scheduler that shares queries among executors
+    Scheduler(cluster::Scheduler),
+    /// Start a Ballista executor
+    Executor(cluster::Executor),
+    /// Run one query for a server
+    #[command(hide = true)]
+    Worker,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::main(args),
+        Command::Push(it) => it.run(push::main),
+        Command::Sql(it) => it.run(ask::sql),
+        Command::Rules(it) => it.run(ask::rules),
+        Command::Files(args) => offline::files(args),
+        Command::Compact(args) => offline::compact(args),
+        Command::Scheduler(args) => cluster::scheduler(args),
+        Command::Executor(args) => cluster::executor(args),
+        Command::Worker => return sql::worker::main(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes a line to standard error. A server goes on even if that is closed, or its disk is full.
+fn tell(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("whyslow: {message}\n").as_bytes());
+}
+
+/// Writes to standard output. A reader that stops early, as `head` does, is no error.
+fn print(bytes: &[u8]) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => anyhow::Context::context(outcome, "cannot write to standard output"),
+    }
+}
+
+/// A text file that a user wrote, or standard input for `-`.
+fn read_text(path: &std::path::Path) -> anyhow::Result<String> {
+    let read = |source: &mut dyn std::io::Read| std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(source));
+    let text = match path.to_str() {
+        Some("-") => read(&mut std::io::stdin()),
+        _ => std::fs::File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    anyhow::Context::with_context(text, || format!("cannot read {}", path.display()))
+}

@@ -32,6 +32,12 @@ impl Profile {
         written.map_err(|cause| Error::Write { path: path.to_owned(), cause })
     }
 
+    /// As [`Self::save`], to any writer.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let message = Some(schema::encode(self)).filter(|message| message.len() <= MAX_BYTES);
+        write_container(&message.ok_or(io::ErrorKind::FileTooLarge)?, out)
+    }
+
     /// Reads a profile and checks every cross-reference in it.
     pub fn load(path: &Path) -> Result<Profile, Error> {
         match File::open(path) {

@@ -108,6 +108,12 @@ impl Metric {
         Self { name: name.to_owned(), kind, unit: Unit::Count, description: String::new() }
     }
 
+    /// Whether a profile's file can hold a metric of this name.
+    pub fn is_legal_name(name: &str) -> bool {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    }
+
     /// The position of the metric that a user means by `name`: its own, or else the source's, in any letter case.
     pub fn find<'a>(metrics: impl Iterator<Item = &'a Metric> + Clone, name: &str) -> Option<usize> {
         let position = |is_it: &dyn Fn(&Metric) -> bool| metrics.clone().position(is_it);

@@ -55,7 +55,8 @@ fn is_local(folder: &File) -> bool {
     // SAFETY: the descriptor is open, and `about` is read only if the kernel has filled it.
     unsafe {
         // ext4, XFS, Btrfs, tmpfs, overlayfs and ZFS
-        libc::fstatfs(folder.as_raw_fd(), about.as_mut_ptr()) == 0 && LOCAL.contains(&(about.assume_init().f_type as u32))
+        libc::fstatfs(folder.as_raw_fd(), about.as_mut_ptr()) == 0
+            && LOCAL.contains(&(about.assume_init().f_type as u32))
     }
 }
 
@@ -63,7 +64,8 @@ impl Objects for Folder {
     fn create(&self, name: &str, content: Bytes) -> Result<bool, Error> {
         let create = || -> io::Result<bool> {
             let mut builder = tempfile::Builder::new();
-            let mut file = builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(self.root.join(UNFINISHED))?;
+            let mut file =
+                builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(self.root.join(UNFINISHED))?;
             file.as_file_mut().write_all(&content)?;
             file.as_file().sync_data()?;
             match file.persist_noclobber(self.root.join(name)) {

@@ -67,7 +67,8 @@ impl Objects for Bucket {
 
     fn list(&self, folder: &str) -> Result<Vec<(String, SystemTime)>, Error> {
         let path = self.path(folder)?;
-        let files: Vec<_> = NETWORK.block_on(async { self.client.list(Some(&path)).try_collect().await }).map_err(away)?;
+        let files: Vec<_> =
+            NETWORK.block_on(async { self.client.list(Some(&path)).try_collect().await }).map_err(away)?;
         Ok(files.iter().filter_map(|it| Some((it.location.filename()?.to_owned(), it.last_modified.into()))).collect())
     }
 

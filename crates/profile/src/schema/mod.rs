@@ -329,8 +329,7 @@ fn unpack_metrics(metrics: &[Metric], nodes: usize) -> Result<Vec<model::Metric>
     let mut seen = BTreeSet::new();
     (metrics.iter())
         .map(|Metric { name, kind, self_cost, unit, description }| {
-            let well_named = name.starts_with(|first: char| first.is_ascii_alphabetic())
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            let well_named = crate::Metric::is_legal_name(name);
             let kind = kinds.into_iter().find(|known| known.name() == kind);
             let kind = kind.filter(|_| well_named && seen.insert(name)).ok_or_else(|| Defect::Metric(name.clone()))?;
             rows("nodes", &[nodes, self_cost.len()])?;

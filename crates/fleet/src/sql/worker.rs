@@ -1,0 +1,100 @@
+//! The process that runs one query.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballista_core::execution_plans::DistributedQueryExec;
+use ballista_core::serde::protobuf::CancelJobParams;
+use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::{SQLOptions, SessionContext};
+use datafusion_proto::protobuf::LogicalPlanNode;
+use futures::TryStreamExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::output::Output;
+use super::{FAULTY, GREEDY, Job, UNLUCKY, session};
+
+const STACK_BYTES: usize = 64 << 20;
+const CANCEL_WITHIN: Duration = Duration::from_secs(2);
+
+pub fn main() -> ExitCode {
+    let outcome = (|| {
+        let job: Job =
+            serde_json::from_str(&std::io::read_to_string(std::io::stdin())?).map_err(std::io::Error::from)?;
+        // SAFETY: it takes no pointer. The signal ends this process if the server has died and cannot.
+        unsafe { libc::alarm(job.timeout.as_secs() as u32 + 5) };
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+        let result = runtime.block_on(runtime.spawn(run(job))).map_err(std::io::Error::from)?;
+        runtime.shutdown_background();
+        Ok(std::io::stdout().write_all(&result?).and_then(|()| std::io::stdout().flush())?)
+    })();
+    let Err(error): Result<()> = outcome else { return ExitCode::SUCCESS };
+    let _ = write!(std::io::stderr(), "{}", error.strip_backtrace());
+    blame(&error).into()
+}
+
+/// What happens on the cluster or within Parquet's reader reaches us as text alone.
+fn blame(error: &DataFusionError) -> u8 {
+    const OUTSIDE: [&str; 9] = [
+        "Object Store error",
+        "ObjectStore(",
+        "Object at location",
+        "Generic S3 error",
+        "tonic::",
+        "Status { code",
+        "transport error",
+        "FetchFailed",
+        "Shuffle fetch",
+    ];
+    let text = error.to_string();
+    match error.find_root() {
+        DataFusionError::SQL(..) | DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => FAULTY,
+        DataFusionError::ResourcesExhausted(_) => GREEDY,
+        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => UNLUCKY,
+        _ if OUTSIDE.iter().any(|mark| text.contains(mark)) => UNLUCKY,
+        _ => FAULTY,
+    }
+}
+
+async fn run(job: Job) -> Result<Vec<u8>> {
+    let context = session::for_job(&job)?;
+    let statement = context.state().create_logical_plan(&job.query).await?;
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    let refuse = |_| {
+        DataFusionError::Plan(
+            "the store is read-only; a query may only SELECT from `samples` and `profiles`".to_owned(),
+        )
+    };
+    read_only.verify_plan(&statement).map_err(refuse)?;
+    let plan = context.state().create_physical_plan(&statement).await?;
+    let Some(scheduler) = &job.scheduler else { return collect(&context, plan, &job).await };
+    let mut stopped = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = collect(&context, plan.clone(), &job) => result,
+        _ = stopped.recv() => {
+            // The server waits for no answer.
+            let _ = tokio::time::timeout(CANCEL_WITHIN, cancel(&*plan, scheduler)).await;
+            Ok(Vec::new())
+        }
+    }
+}
+
+async fn collect(context: &SessionContext, plan: Arc<dyn ExecutionPlan>, job: &Job) -> Result<Vec<u8>> {
+    let mut output = Output::new(job.format, &plan.schema());
+    let mut batches = execute_stream(plan, context.task_ctx())?;
+    while let Some(batch) = batches.try_next().await? {
+        output.add(&batch)?;
+    }
+    output.finish()
+}
+
+async fn cancel(plan: &dyn ExecutionPlan, scheduler: &str) -> Option<()> {
+    let job_id = plan.downcast_ref::<DistributedQueryExec<LogicalPlanNode>>()?.job_id()?.to_string();
+    let mut client = SchedulerGrpcClient::connect(scheduler.to_owned()).await.ok()?;
+    client.cancel_job(CancelJobParams { job_id }).await.ok().map(drop)
+}
