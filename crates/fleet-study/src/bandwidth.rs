@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::scope::{Scope, VALUE};
-use crate::sql::{Error, rows};
+use crate::scope::{Scope, VALUE, duty};
+use crate::sql::{Error, WEEK, rows};
 
 /// Shares of the peak, to a thousandth. A reading counts for as long as it took.
 #[derive(Serialize)]
@@ -28,17 +28,18 @@ impl Bandwidth {
         // Memory is the host's, and has no service.
         let on_hosts = |services| format!("host IN (SELECT host FROM profiles WHERE {period} AND {services})");
         let hosts = scope.chosen_services.as_ref().map_or("TRUE".to_owned(), on_hosts);
+        // A host's peak is a rate that seldom changes. Pairing it with each reading would take memory for them all.
         let sql = format!(
             "WITH readings AS (
-               SELECT SUM({VALUE}) FILTER (WHERE metric = 'memory_bytes') AS moved,
-                      SUM({VALUE}) FILTER (WHERE metric = 'memory_peak_bytes') AS peak, MAX(duration) AS took
-               FROM profiles
-               WHERE {period} AND metric IN ('memory_bytes', 'memory_peak_bytes') AND kind = 'measured' AND NOT gauge
-                 AND {hosts}
-               GROUP BY time, upload, host)
-             SELECT LEAST(round(1000 * moved / peak), 1000) AS thousandths, COUNT(*) AS readings,
-                    SUM(CAST(GREATEST(took, 1) AS DOUBLE)) AS length
-             FROM readings WHERE moved IS NOT NULL AND peak > 0 GROUP BY 1 ORDER BY 1"
+               SELECT host, {WEEK} AS week, metric, {VALUE} AS v, CAST(duration AS DOUBLE) AS took, {} AS duty
+               FROM profiles WHERE {period} AND kind = 'measured' AND NOT gauge AND duration > 0 AND {hosts}),
+             peaks AS (
+               SELECT host, week, SUM(v) / SUM(took) AS rate FROM readings
+               WHERE metric = 'memory_peak_bytes' AND v > 0 GROUP BY host, week)
+             SELECT LEAST(round(1000 * v / took / rate), 1000) AS thousandths, COUNT(*) AS readings,
+                    SUM(took / duty) AS length
+             FROM peaks JOIN readings USING (host, week) WHERE metric = 'memory_bytes' GROUP BY 1 ORDER BY 1",
+            duty()
         );
         let bins: Vec<Bin> = rows(scope.query, "the memory bandwidth", &sql)?;
         let total: f64 = bins.iter().map(|bin| bin.length).sum();

@@ -1,19 +1,19 @@
 //! What the cores' counters say: Top-Down, parallelism and SMT.
 //!
-//! Hosts differ in what they count, so each ratio is taken over just the readings that have all its terms.
+//! Hosts differ in what they count, so each ratio is taken over just the hosts that have all its terms.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use whyslow_profile::TopDown;
 
-use crate::scope::{Scope, weight_in_bursts};
+use crate::scope::{Scope, VALUE, duty};
 use crate::sql::{Error, literals, rows};
 
 const BINS: [&str; 5] = ["0", "1", "2", "3_or_4", "5_or_more"];
 const IPC: [&str; 2] = ["counted_instructions", "counted_cycles"];
 
-/// The sums of the readings of one service that have the same metrics.
+/// The sums of one service, on the hosts that have the same metrics.
 #[derive(Deserialize)]
 struct Readings {
     name: Option<String>,
@@ -149,15 +149,12 @@ fn sql(scope: &Scope) -> String {
     let columns = each(|metric| format!("SUM(v) FILTER (WHERE metric = '{metric}') AS one_{metric}"));
     let sums = each(|metric| format!("SUM(one_{metric}) AS {metric}"));
     let absences = each(|metric| format!("one_{metric} IS NULL"));
-    let (selection, service, weight, wanted) =
-        (scope.selection(), scope.service(), weight_in_bursts(), literals(&metrics));
+    let (selection, service, duty, wanted) = (scope.selection(), scope.service(), duty(), literals(&metrics));
     format!(
         "WITH counts AS (
-           SELECT time, upload, service, host, labels, metric, kind <> 'measured' AS modelled, {weight} AS v
+           SELECT {service} AS name, host, metric, kind <> 'measured' AS modelled, {VALUE} / {duty} AS v
            FROM profiles WHERE {selection} AND metric IN {wanted} AND unit = 'count' AND NOT gauge),
-         readings AS (
-           SELECT {service} AS name, modelled, {columns} FROM counts
-           GROUP BY time, upload, service, host, labels, modelled)
-         SELECT name, modelled, {sums} FROM readings GROUP BY name, modelled, {absences} ORDER BY name"
+         hosts AS (SELECT name, modelled, {columns} FROM counts GROUP BY name, host, modelled)
+         SELECT name, modelled, {sums} FROM hosts GROUP BY name, modelled, {absences} ORDER BY name"
     )
 }

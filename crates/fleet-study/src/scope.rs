@@ -144,7 +144,7 @@ impl<'a> Scope<'a> {
 
     /// A row's value, had its host been profiled throughout.
     pub fn weight(&self) -> String {
-        if self.metric.in_bursts { weight_in_bursts() } else { VALUE.to_owned() }
+        if self.metric.in_bursts { format!("({VALUE} / {})", duty()) } else { VALUE.to_owned() }
     }
 
     /// `service`, or NULL for those that are added up.
@@ -229,9 +229,9 @@ impl<'a> Scope<'a> {
 
 const LIST_SERVICES: &str = "`whyslow fleet sql 'SELECT DISTINCT service FROM profiles'` lists them";
 
-/// A `duty` that is no fraction is somebody else's label.
-pub fn weight_in_bursts() -> String {
-    format!("({VALUE} / CASE WHEN {DUTY} BETWEEN 1e-9 AND 1 THEN {DUTY} ELSE 1 END)")
+/// The share of the time for which a row's host was sampled. A `duty` that is no fraction is somebody else's label.
+pub fn duty() -> String {
+    format!("(CASE WHEN {DUTY} BETWEEN 1e-9 AND 1 THEN {DUTY} ELSE 1 END)")
 }
 
 fn few(lines: &str) -> String {

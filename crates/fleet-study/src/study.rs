@@ -48,7 +48,7 @@ pub struct Study {
 }
 
 impl Study {
-    /// Takes nine queries, four of which read `samples`. Other rules take one more.
+    /// Reads `samples` four times, and once more to try other rules.
     pub fn new(query: Query, options: &Options) -> Result<Self, Error> {
         let scope = Scope::new(query, options)?;
         let mut sums = Sums::new(&scope)?;

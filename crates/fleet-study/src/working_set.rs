@@ -1,5 +1,8 @@
 //! The instruction working set: the fewest cache lines that hold 99% of a program's sampled addresses.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
@@ -7,10 +10,12 @@ use crate::diversity::BINARY;
 use crate::growth::Growth;
 use crate::rules::{KERNEL, SCHEDULER};
 use crate::scope::{Scope, VALUE};
-use crate::sql::{Error, WEEK, monday, rows};
+use crate::sql::{Error, WEEK, literal, monday, rows};
 
 const LINE_BYTES: u64 = 64;
 const MOST_PROGRAMS: usize = 30;
+/// A query holds every line of every week that it covers in memory.
+const WEEKS_AT_ONCE: usize = 13;
 /// Lines that were seen once have about the share of those never seen (Good and Turing). Beyond this much, the
 /// missing lines matter to the last percent.
 const MOST_UNSEEN: f64 = 0.005;
@@ -54,13 +59,20 @@ impl Program {
     }
 }
 
+/// The build of a program that ran most in a week.
 #[derive(Deserialize)]
-struct Row {
+struct Build {
     owner: String,
     program: String,
     week: i64,
     build: String,
     builds: u64,
+}
+
+#[derive(Deserialize)]
+struct Lines {
+    /// An index into the builds.
+    id: usize,
     lines: f64,
     lines_seen: u64,
     unseen: f64,
@@ -68,58 +80,84 @@ struct Row {
 
 /// The largest programs first.
 pub fn study(scope: &Scope) -> Result<Vec<Program>, Error> {
-    let rows: Vec<Row> = rows(scope.query, "the working sets", &sql(scope))?;
-    let reading = |row: &Row| Reading {
-        week: monday(row.week),
-        build: Some(row.build.clone()).filter(|build| !build.is_empty()),
-        builds: row.builds,
-        lines: row.lines as u64,
-        bytes: row.lines as u64 * LINE_BYTES,
-        lines_seen: row.lines_seen,
-        unseen: row.unseen,
-        settled: row.unseen <= MOST_UNSEEN,
+    let builds = builds(scope)?;
+    let weeks = Vec::from_iter(builds.iter().map(|build| build.week).collect::<BTreeSet<_>>());
+    let mut found = BTreeMap::new();
+    for weeks in weeks.chunks(WEEKS_AT_ONCE) {
+        found.extend(lines(scope, &builds, weeks[0]..=weeks[weeks.len() - 1])?.into_iter().map(|row| (row.id, row)));
+    }
+    let measured: Vec<_> = found.values().filter_map(|lines| Some((builds.get(lines.id)?, lines))).collect();
+    let is_settled = |lines: &Lines| lines.unseen <= MOST_UNSEEN;
+    let reading = |&(build, lines): &(&Build, &Lines)| Reading {
+        week: monday(build.week),
+        build: Some(build.build.clone()).filter(|build| !build.is_empty()),
+        builds: build.builds,
+        lines: lines.lines as u64,
+        bytes: lines.lines as u64 * LINE_BYTES,
+        lines_seen: lines.lines_seen,
+        unseen: lines.unseen,
+        settled: is_settled(lines),
     };
-    let program = |rows: &[Row]| {
-        let settled: Vec<_> = rows.iter().filter(|row| reading(row).settled).map(|row| (row.week, row.lines)).collect();
+    let program = |weeks: &[(&Build, &Lines)]| {
+        let settled = weeks.iter().filter(|(_, lines)| is_settled(lines));
         Program {
-            service: rows[0].owner.clone(),
-            binary: rows[0].program.clone(),
-            weeks: rows.iter().map(reading).collect(),
-            growth: Growth::fit(&settled),
+            service: weeks[0].0.owner.clone(),
+            binary: weeks[0].0.program.clone(),
+            weeks: weeks.iter().map(reading).collect(),
+            growth: Growth::fit(&settled.map(|(build, lines)| (build.week, lines.lines)).collect::<Vec<_>>()),
         }
     };
-    Ok(rows.chunk_by(|a, b| a.owner == b.owner && a.program == b.program).map(program).collect())
+    Ok(measured.chunk_by(|(a, _), (b, _)| a.owner == b.owner && a.program == b.program).map(program).collect())
 }
 
-/// Lines of equal weight are counted before anything is sorted, which leaves far fewer rows.
-fn sql(scope: &Scope) -> String {
-    let (profiles, samples, weight) = (scope.rows_of("profiles"), scope.busy_samples(), scope.weight());
-    let keys = format!("CAST(service AS VARCHAR) AS owner, {BINARY} AS program, {WEEK} AS week, {BUILD} AS build");
-    let reading = "place, owner, program, week, build, builds";
-    format!(
-        "WITH builds AS (SELECT {keys}, SUM({weight}) AS v FROM {profiles} GROUP BY 1, 2, 3, 4),
+fn keys() -> String {
+    format!("CAST(service AS VARCHAR) AS owner, {BINARY} AS program, {WEEK} AS week, {BUILD} AS build")
+}
+
+/// By program, and then by week.
+fn builds(scope: &Scope) -> Result<Vec<Build>, Error> {
+    let (profiles, weight, keys) = (scope.rows_of("profiles"), scope.weight(), keys());
+    let sql = format!(
+        "WITH sums AS (SELECT {keys}, SUM({weight}) AS v FROM {profiles} GROUP BY 1, 2, 3, 4),
          compared AS (
            SELECT *, ROW_NUMBER() OVER (PARTITION BY owner, program, week ORDER BY v DESC, build) AS nth,
                   COUNT(*) OVER (PARTITION BY owner, program, week) AS builds,
                   SUM(v) OVER (PARTITION BY owner, program) AS size
-           FROM builds),
-         ranked AS (SELECT *, DENSE_RANK() OVER (ORDER BY size DESC, owner, program) AS place FROM compared WHERE nth = 1),
-         chosen AS (SELECT {reading} FROM ranked WHERE place <= {MOST_PROGRAMS}),
+           FROM sums),
+         ranked AS (
+           SELECT *, DENSE_RANK() OVER (ORDER BY size DESC, owner, program) AS place FROM compared WHERE nth = 1)
+         SELECT owner, program, week, build, builds FROM ranked WHERE place <= {MOST_PROGRAMS} ORDER BY place, week"
+    );
+    rows(scope.query, "the builds", &sql)
+}
+
+/// Lines of equal weight are counted before anything is sorted, which leaves far fewer rows.
+fn lines(scope: &Scope, builds: &[Build], weeks: RangeInclusive<i64>) -> Result<Vec<Lines>, Error> {
+    let row = |(id, it): (usize, &Build)| {
+        format!("({id}, {}, {}, {}, {})", literal(&it.owner), literal(&it.program), it.week, literal(&it.build))
+    };
+    let chosen: Vec<_> = builds.iter().enumerate().filter(|(_, it)| weeks.contains(&it.week)).map(row).collect();
+    let (chosen, samples, keys) = (chosen.join(", "), scope.busy_samples(), keys());
+    let (from, to) = (monday(*weeks.start()), monday(weeks.end() + 1));
+    let sql = format!(
+        "WITH chosen (id, owner, program, week, build) AS (VALUES {chosen}),
          hits AS (
            SELECT {keys}, module, address / {LINE_BYTES} AS line, {VALUE} AS v FROM {samples}
-           AND address IS NOT NULL AND value > 0 AND category NOT IN ('{KERNEL}', '{SCHEDULER}') AND {IS_IN_A_FILE}),
-         lines AS (
-           SELECT {reading}, SUM(v) AS heat, COUNT(*) = 1 AS once
-           FROM chosen JOIN hits USING (owner, program, week, build) GROUP BY {reading}, module, line),
+           AND time >= '{from}T00:00:00Z' AND time < '{to}T00:00:00Z' AND address IS NOT NULL AND value > 0
+           AND category NOT IN ('{KERNEL}', '{SCHEDULER}') AND {IS_IN_A_FILE}),
+         touched AS (
+           SELECT id, SUM(v) AS heat, COUNT(*) = 1 AS once
+           FROM chosen JOIN hits USING (owner, program, week, build) GROUP BY id, module, line),
          levels AS (
-           SELECT {reading}, heat, COUNT(*) AS n, SUM(CASE WHEN once THEN heat ELSE 0 END) AS lone
-           FROM lines GROUP BY {reading}, heat),
+           SELECT id, heat, COUNT(*) AS n, SUM(CASE WHEN once THEN heat ELSE 0 END) AS lone
+           FROM touched GROUP BY id, heat),
          summed AS (
-           SELECT *, SUM(n * heat) OVER (PARTITION BY place, week) AS total,
-                  SUM(n * heat) OVER (PARTITION BY place, week ORDER BY heat DESC ROWS UNBOUNDED PRECEDING) AS reached
+           SELECT *, SUM(n * heat) OVER (PARTITION BY id) AS total,
+                  SUM(n * heat) OVER (PARTITION BY id ORDER BY heat DESC ROWS UNBOUNDED PRECEDING) AS reached
            FROM levels)
-         SELECT {reading}, SUM(n) AS lines_seen, SUM(lone) / MAX(total) AS unseen,
+         SELECT id, SUM(n) AS lines_seen, SUM(lone) / MAX(total) AS unseen,
                 SUM(GREATEST(0, LEAST(n, ceil((99 * total - 100 * (reached - n * heat)) / (100 * heat))))) AS lines
-         FROM summed GROUP BY {reading} ORDER BY place, week"
-    )
+         FROM summed GROUP BY id"
+    );
+    rows(scope.query, "the working sets", &sql)
 }
