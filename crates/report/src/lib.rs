@@ -15,6 +15,7 @@
 
 mod annotate;
 mod costs;
+mod counters;
 mod criticality;
 mod diff;
 mod explain;

@@ -10,7 +10,7 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{explain, gpu, names};
+use crate::{counters, explain, gpu, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -127,6 +127,8 @@ pub(crate) fn title(run: &RunDetails) -> String {
 fn totals(profile: &Profile, colour: bool) -> String {
     let totals = costs::totals(profile);
     let mut shown: Vec<_> = profile.metrics().iter().zip(&totals).collect();
+    let shares = counters::Shares::of(profile);
+    shown.retain(|(metric, _)| !shares.metrics.contains(&metric.name));
     // These three appear as the denominators of the miss rates.
     let has = |names: [&str; 3]| names.iter().all(|name| profile.metric(name).is_some());
     shown.retain(|(metric, _)| match metric.name.as_str() {
@@ -149,7 +151,7 @@ fn totals(profile: &Profile, colour: bool) -> String {
         let line = format!("  {:name_width$}  {:>count_width$}  {kind} {margin}{rate}", metric.name, grouped(total));
         format!("{}\n", line.trim_end_matches([' ', ',']))
     };
-    shown.iter().map(line).collect()
+    shown.iter().map(line).chain(shares.lines.iter().map(|line| format!("  {line}\n"))).collect()
 }
 
 /// What makes a total meaningful: a time, or a rate.
@@ -171,6 +173,6 @@ pub(crate) fn rate(profile: &Profile, totals: &[u64], metric: &str, count: u64) 
         _ if metric.ends_with("_misses") => {
             Some(format!("{:.2} per 1,000 instructions", 1000.0 * ratio(count, total("instructions")?)?))
         }
-        _ => None,
+        _ => counters::rate(profile, metric, count),
     }
 }

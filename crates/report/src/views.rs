@@ -10,7 +10,7 @@ use crate::costs::{self, Entries, INLINED, Row};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
-use crate::{Options, View, annotate, gpu, summary};
+use crate::{Options, View, annotate, counters, gpu, summary};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
@@ -101,7 +101,8 @@ pub(crate) fn split_at_limit<'a, T>(rows: &'a [T], options: &Options) -> (&'a [T
 fn functions(profile: &Profile, options: &Options) -> String {
     let columns = Columns::new(profile, options.metric);
     let entries = Entries::of_functions(profile);
-    let rows = costs::by_function(profile, options.metric);
+    let mut rows = costs::by_function(profile, options.metric);
+    rows.retain(|row| !counters::is_empty_holder(profile, row.key, row.own[options.metric]));
     let (shown, hidden) = split_at_limit(&rows, options);
     let mut namesakes: FxHashMap<StringId, u32> = FxHashMap::default();
     rows.iter().for_each(|row| *namesakes.entry(profile.function(row.key).name).or_default() += 1);
@@ -134,7 +135,8 @@ fn origin(profile: &Profile, function: FunctionId) -> &str {
 
 fn lines(profile: &Profile, options: &Options) -> String {
     let columns = Columns::new(profile, options.metric);
-    let rows = costs::by_line(profile, options.metric);
+    let mut rows = costs::by_line(profile, options.metric);
+    rows.retain(|row| !counters::is_empty_holder(profile, row.key.function, row.own[options.metric]));
     let (shown, hidden) = split_at_limit(&rows, options);
     let entries = Entries::of_functions(profile);
     let mut table = Table::new(columns.headings(), "line");

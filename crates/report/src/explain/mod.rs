@@ -191,6 +191,11 @@ pub(crate) fn topdown_line(profile: &Profile) -> Option<String> {
     Some(format!("Top-Down: {}", TopDown::TREE.map(part).join(", ")))
 }
 
+/// `front-end bound`
+pub(crate) fn node_name(node: TopDown) -> &'static str {
+    wording::node(node).0
+}
+
 /// One sentence on the best fix, if there is a good one.
 pub(crate) fn best_fix(profile: &Profile) -> Option<String> {
     let explainer = Explainer::new(profile, Vec::new()).ok()?;
