@@ -41,6 +41,7 @@ pub const NODE: &str = "[counters]";
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
     /// A process that has yet to call `exec`, from that call on, with the threads and children that it starts.
+    /// With 0, they are the programs that the calling thread starts.
     BeforeExec(u32),
     /// A running process's threads, with the threads and children that they start.
     Process(u32),

@@ -120,6 +120,25 @@ fn nothing_is_counted_before_exec() {
 }
 
 #[test]
+fn a_thread_can_count_the_programs_that_it_starts_and_not_itself() {
+    let mut counters = open(Target::BeforeExec(0), SOFTWARE).unwrap();
+    assert_eq!(read(&mut counters), BTreeMap::new());
+    let mut toucher = Toucher::start();
+    toucher.touch("child");
+    let (faults, expected) = (read(&mut counters)["page_faults"], toucher.faults());
+    assert!(expected >= PAGES && faults.abs_diff(expected) < expected / 20, "{faults}, {expected}");
+}
+
+#[test]
+fn the_manuals_examples_are_valid_files() {
+    let manual = include_str!("../../../../docs/counters.md");
+    let examples: Vec<_> = manual.split("```toml").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let target = Target::Process(std::process::id());
+    assert!(!matches!(open(target, examples[0]), Err(Error::File { .. })));
+    assert!(read(&mut open(target, examples[1]).unwrap())["clock_nanoseconds"] > 0);
+}
+
+#[test]
 fn a_process_that_keeps_starting_threads_can_be_attached_and_read() {
     let mut toucher = Toucher::start();
     toucher.0.stdin.as_mut().unwrap().write_all("new 1\n".repeat(3000).as_bytes()).unwrap();
