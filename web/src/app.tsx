@@ -1,15 +1,12 @@
-import type { ComponentChildren } from "preact";
-import { useEffect, useErrorBoundary, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo } from "preact/hooks";
 import { type Contents, PageContext } from "./context";
 import { Costs } from "./data/costs";
-import { cached } from "./data/util";
 import { Header } from "./header";
 import { PANELS } from "./panels";
-import { Note } from "./parts/basics";
+import { Guard } from "./parts/basics";
 import { indicesIn, rangeIn, useUrlState } from "./state";
+import { useTheme } from "./theme";
 import { Strip } from "./timeline/strip";
-
-const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
 export function App({ contents }: { contents: Contents }) {
   const [state, update] = useUrlState();
@@ -46,25 +43,4 @@ export function App({ contents }: { contents: Contents }) {
       </main>
     </PageContext.Provider>
   );
-}
-
-function useTheme(chosen: string | undefined) {
-  const [prefersDark, setPrefersDark] = useState(PREFERS_DARK.matches);
-  useEffect(() => {
-    PREFERS_DARK.onchange = ({ matches }) => setPrefersDark(matches);
-  }, []);
-  const theme = chosen === "dark" || (chosen !== "light" && prefersDark) ? "dark" : "light";
-  const colour = useMemo(() => {
-    // Canvases read their colours before any effect of this component would run.
-    const root = document.documentElement;
-    root.dataset.theme = theme;
-    return cached((property: string) => getComputedStyle(root).getPropertyValue(property));
-  }, [theme]);
-  return [theme, colour] as const;
-}
-
-/** Keeps the other panels in reach if one fails. */
-function Guard({ children }: { children: ComponentChildren }) {
-  const [error] = useErrorBoundary((error) => reportError(error)) as [Error | undefined, unknown];
-  return error ? <Note warning>This panel failed, which is a bug in whyslow: {error.message}</Note> : <>{children}</>;
 }

@@ -2,6 +2,7 @@ import { useRef } from "preact/hooks";
 import { type Panel, usePage } from "./context";
 import { useKeys } from "./hooks";
 import { Choice, Facts, Link } from "./parts/basics";
+import { LOGO, THEME_ICON } from "./parts/icons";
 import { indexIn } from "./state";
 
 const KEYS: [string, string][] = [
@@ -61,18 +62,11 @@ export function Header({ panels, current, theme }: { panels: Panel[]; current: P
   return (
     <header>
       <div class="masthead">
-        <svg viewBox="0 0 16 16" aria-hidden="true">
-          <rect width="16" height="4.4" rx="1.2" fill="var(--front-end)" />
-          <rect y="5.8" width="11" height="4.4" rx="1.2" fill="var(--speculation)" />
-          <rect y="11.6" width="6" height="4.4" rx="1.2" fill="var(--memory)" />
-        </svg>
+        {LOGO}
         <b>whyslow</b>
         <h1 title={profile.overview.title}>{profile.overview.title.replace(/^\/\S*\/(?=\S)/, "")}</h1>
         <button class="icon" onClick={switchTheme} title="Light or dark (t)" aria-label="Light or dark">
-          <svg viewBox="0 0 16 16" aria-hidden="true">
-            <circle cx="8" cy="8" r="6.5" fill="none" stroke="currentColor" stroke-width="1.5" />
-            <path d="M8 1.5a6.5 6.5 0 0 1 0 13z" fill="currentColor" />
-          </svg>
+          {THEME_ICON}
         </button>
         <button class="icon" onClick={showHelp} title="Keys (?)" aria-label="Keys">
           ?

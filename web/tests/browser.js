@@ -22,8 +22,9 @@ export function pageOf(...words) {
   return pathToFileURL(path).href;
 }
 
-/** Runs named checks in turn. Each gets a `View`, and fails on any error, request or dialog of the page's. */
-export async function checks(all) {
+/** Runs named checks in turn. Each gets a `View`, and fails on any error, dialog or request but one to `server`. */
+export async function checks(all, server) {
+  const isServed = (url) => server !== undefined && url.startsWith(`${server}/api/`);
   const browser = await launch();
   await test("the page", async (parent) => {
     for (const [name, check] of Object.entries(all)) {
@@ -32,9 +33,13 @@ export async function checks(all) {
         const faults = [];
         page.setDefaultTimeout(PATIENCE);
         page.on("pageerror", (error) => faults.push(error.stack));
-        page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
+        page.on("console", (message) => {
+          if (message.type() === "error" && !isServed(message.location().url)) faults.push(message.text());
+        });
         page.on("dialog", (dialog) => faults.push(`dialog ${dialog.message()}`) && dialog.dismiss());
-        page.on("request", (request) => request.isNavigationRequest() || faults.push(`request ${request.url()}`));
+        page.on("request", (request) => {
+          if (!request.isNavigationRequest() && !isServed(request.url())) faults.push(`request ${request.url()}`);
+        });
         await check(new View(page));
         await page.close();
         assert.deepEqual(faults, []);
@@ -56,14 +61,21 @@ class View {
     await this.settle();
   }
 
-  settle() {
-    return this.page.evaluate(
-      () => new Promise((done) => requestAnimationFrame(() => setTimeout(() => requestAnimationFrame(done)))),
-    );
+  async settle() {
+    do {
+      await this.page.evaluate(
+        () => new Promise((done) => requestAnimationFrame(() => setTimeout(() => requestAnimationFrame(done)))),
+      );
+    } while (await this.page.locator("[aria-busy=true]").count());
   }
 
   async click(selector) {
     await this.page.locator(selector).first().click();
+    await this.settle();
+  }
+
+  async select(label, option) {
+    await this.page.getByRole("combobox", { name: label, exact: true }).first().selectOption(option);
     await this.settle();
   }
 

@@ -172,7 +172,11 @@ export async function unpack(base64: string): Promise<[Payload, Reader]> {
   const packed = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
   const stream = new Response(packed).body!.pipeThrough(new DecompressionStream("gzip"));
-  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  return parse(await new Response(stream).arrayBuffer());
+}
+
+export function parse(unpacked: ArrayBuffer): [Payload, Reader] {
+  const bytes = new Uint8Array(unpacked);
   const end = bytes.indexOf(0);
   return [JSON.parse(new TextDecoder().decode(bytes.subarray(0, end))) as Payload, new Reader(bytes.subarray(end + 1))];
 }

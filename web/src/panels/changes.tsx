@@ -80,7 +80,8 @@ function Comparison() {
   );
 }
 
-const mood = (change: number, margin: number) => (Math.abs(change) <= margin ? "" : change > 0 ? "worse" : "better");
+export const mood = (change: number, margin: number) =>
+  Math.abs(change) <= margin ? "" : change > 0 ? "worse" : "better";
 
 function Runs() {
   const { profiles } = usePage().contents;
@@ -108,7 +109,7 @@ function Runs() {
   );
 }
 
-function ChangedFunctions({ changes, metric, unit }: Compared) {
+export function ChangedFunctions({ changes, metric, unit }: Compared) {
   const { contents, state } = usePage();
   const { reader } = contents;
   const links = useFunctionLinks(changes);

@@ -1,7 +1,7 @@
 // The small components that panels are made of.
 
 import { type ComponentChildren, Fragment } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { usePage } from "../context";
 import { clamp, fraction } from "../data/util";
 import { type Edit, href } from "../state";
@@ -26,6 +26,12 @@ export function Card(props: Parent & { title?: ComponentChildren; aside?: Compon
 
 export function Note({ warning, children }: Parent & { warning?: boolean }) {
   return <p class={warning ? "warning" : "note"}>{children}</p>;
+}
+
+/** Keeps the other panels in reach if one fails. */
+export function Guard({ children }: Parent) {
+  const [error] = useErrorBoundary((error) => reportError(error)) as [Error | undefined, unknown];
+  return error ? <Note warning>This panel failed, which is a bug in whyslow: {error.message}</Note> : <>{children}</>;
 }
 
 /** A sentence from the terminal's reports, in which backticks mark commands. */

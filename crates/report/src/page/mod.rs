@@ -101,12 +101,19 @@ impl<'a> Page<'a> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (before, after) = VIEWER.split_once(PLACE_OF_THE_DATA).expect("web/src/page.html marks the place");
         out.write_all(before.as_bytes())?;
-        let mut packed = GzEncoder::new(EncoderWriter::new(&mut *out, &BASE64_STANDARD), Compression::new(2));
+        let mut encoded = EncoderWriter::new(out, &BASE64_STANDARD);
+        self.write_data(&mut encoded)?;
+        encoded.finish()?.write_all(after.as_bytes())
+    }
+
+    /// Writes the data alone, gzipped, for a viewer that fetches it.
+    pub fn write_data(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut packed = GzEncoder::new(out, Compression::new(2));
         // JSON has no zero byte, so one ends it.
         for part in [&serde_json::to_vec(&self.payload)?[..], &[0], self.columns.bytes()] {
             packed.write_all(part)?;
         }
-        packed.finish()?.finish()?.write_all(after.as_bytes())
+        packed.finish().map(drop)
     }
 }
 
