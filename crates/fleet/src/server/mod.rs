@@ -4,6 +4,8 @@ pub mod access;
 mod api;
 mod intake;
 mod monitoring;
+mod page;
+mod pyroscope;
 mod refusal;
 pub mod upkeep;
 
@@ -71,10 +73,13 @@ impl Server {
 
 pub fn routes(server: Arc<Server>) -> Router {
     let writing = api::writing()
+        .merge(pyroscope::writing())
         .layer(DefaultBodyLimit::disable())
         .route_layer(from_fn_with_state(server.clone(), intake::admit))
         .route_layer(from_fn_with_state(server.clone(), access::writers));
     let reading = api::reading()
+        .merge(page::routes())
+        .merge(pyroscope::reading())
         .route("/metrics", get(monitoring::metrics))
         .layer(DefaultBodyLimit::max(QUERY_BYTES))
         .route_layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
