@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use whyslow_profile::{Function, Location, LocationId, StringId};
+use whyslow_profile::{Function, Location, LocationId, ProfileBuilder, StringId};
 use whyslow_symbols::{Image, SourceFrame};
-
-use crate::tree::Tree;
 
 pub struct Binaries {
     is_local: bool,
@@ -56,19 +54,19 @@ impl Binaries {
     }
 }
 
+/// As build ids are written.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The function at a link-time address, then each one inlined there.
-pub fn locate(tree: &mut Tree, image: &Image, module: StringId, address: u64) -> Vec<LocationId> {
+pub fn locate(builder: &mut ProfileBuilder, image: &Image, module: StringId, address: u64) -> Vec<LocationId> {
     let compiled = image.function_at(address);
     let home = image.frames(compiled.entry).into_iter().next().and_then(|frame| frame.file);
     let mut frames = image.frames(address);
     if frames.is_empty() {
         frames.push(SourceFrame { function: None, file: None, line: 0 });
     }
-    let builder = &mut tree.builder;
     let locate = |(depth, frame): (usize, &SourceFrame)| {
         let (inlined, file) = (depth > 0, builder.string(frame.file.as_deref().unwrap_or_default()));
         let (name, home) = match inlined {

@@ -21,6 +21,7 @@ mod layout;
 mod limits;
 mod lines;
 mod load;
+pub mod native;
 mod perf;
 mod perfetto;
 mod pprof;

@@ -126,6 +126,7 @@ pub fn stand_in(path: &str) -> String {
     }
 }
 
+/// `1.500s`
 pub fn duration(nanoseconds: u64) -> String {
     format!("{:.3?}", std::time::Duration::from_nanos(nanoseconds))
 }

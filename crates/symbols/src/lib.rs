@@ -15,6 +15,7 @@ mod debuginfod;
 mod demangle;
 mod functions;
 mod go;
+mod index;
 mod nearest;
 mod perf_map;
 mod plt;
@@ -27,15 +28,18 @@ mod x86;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 use object::{Object, ObjectSegment};
 
 pub use crate::debuginfod::Debuginfod;
 pub use crate::demangle::full_name as demangled;
 use crate::functions::FunctionTable;
+use crate::index::Index;
 pub use crate::nearest::nearest_names;
 pub use crate::perf_map::PerfMap;
 use crate::source::SourceMap;
@@ -80,20 +84,32 @@ pub struct Image {
     /// The file in which `dwz` put what several debug files share.
     supplement: OnceLock<Option<MappedElf>>,
     functions: OnceLock<FunctionTable>,
+    index: OnceLock<Index>,
     source: OnceLock<Option<Mutex<SourceMap>>>,
 }
 
 impl Image {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Ok(Self {
-            elf: MappedElf::open(path)?,
+        Ok(Self::new(MappedElf::open(path)?, path))
+    }
+
+    /// For a file that may be deleted, or in another mount namespace. Debug files are sought as if it were at `path`.
+    pub fn of_file(file: File, path: &Path) -> Result<Self, Error> {
+        let bytes = MappedElf::map(&file, path)?;
+        Ok(Self::new(MappedElf { path: path.into(), bytes, file: Some(file) }, path))
+    }
+
+    fn new(elf: MappedElf, path: &Path) -> Self {
+        Self {
+            elf,
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             debug_file: OnceLock::new(),
             supplement: OnceLock::new(),
             functions: OnceLock::new(),
+            index: OnceLock::new(),
             source: OnceLock::new(),
-        })
+        }
     }
 
     /// Calls its nameless code after `name`, as befits a copy that is kept under another.
@@ -141,6 +157,26 @@ impl Image {
     /// The function around `address`. The ranges that this returns partition the address space.
     pub fn function_at(&self, address: u64) -> Function {
         self.functions().function_at(address, &self.name)
+    }
+
+    /// The name of the function around `address`, in a fraction of the memory and time that [`Image::function_at`]
+    /// takes. It reads no instructions, so all PLT entries share a name, and code outside the unwind table may have none.
+    pub fn name_frugally(&self, address: u64) -> Option<String> {
+        let files: Vec<_> = [&self.elf].into_iter().chain(self.debug_file()).collect();
+        self.index.get_or_init(|| Index::build(&files)).name(&files, address, &self.name)
+    }
+
+    /// The memory that [`Image::name_frugally`] keeps.
+    pub fn frugal_bytes(&self) -> usize {
+        self.index.get().map_or(0, Index::bytes)
+    }
+
+    /// Takes the pages that have been read out of this process's resident set. They come back when next needed.
+    pub fn release_pages(&self) {
+        for elf in [&self.elf].into_iter().chain(self.debug_file.get().and_then(Option::as_ref)) {
+            // SAFETY: the mapping is shared and read-only, so its pages come back from the file as they were.
+            let _ = unsafe { elf.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
     }
 
     /// The entry points called `name`: mangled, demangled, or demangled without parameters. Aliases count, and so do
@@ -192,17 +228,30 @@ struct MappedElf {
     /// Canonical, so that debug files are still found after a change of directory.
     path: PathBuf,
     bytes: Mmap,
+    /// Kept where `path` may not lead to it.
+    file: Option<File>,
 }
 
 impl MappedElf {
     fn open(path: &Path) -> Result<Self, Error> {
         let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
-        let file = File::open(path).map_err(unreadable)?;
+        let bytes = Self::map(&File::open(path).map_err(unreadable)?, path)?;
+        Ok(Self { path: path.canonicalize().map_err(unreadable)?, bytes, file: None })
+    }
+
+    fn map(file: &File, path: &Path) -> Result<Mmap, Error> {
         // SAFETY: the mapping is read-only. Like every debugger, we rely on nobody rewriting the file in place.
-        let bytes = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
+        let bytes = unsafe { Mmap::map(file) }.map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
         object::File::parse(&*bytes)
             .map_err(|error| Error::Malformed { path: path.into(), defect: error.to_string() })?;
-        Ok(Self { path: path.canonicalize().map_err(unreadable)?, bytes })
+        Ok(bytes)
+    }
+
+    /// Its own path if that still leads to it, since a `.dwp` file is found from there.
+    fn path_to_reopen(&self) -> PathBuf {
+        let identity = |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+        let moved = self.file.as_ref().filter(|file| identity(file.metadata()) != identity(self.path.metadata()));
+        moved.map_or_else(|| self.path.clone(), |file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
     }
 
     /// Reads only the headers, so it is cheap to repeat.

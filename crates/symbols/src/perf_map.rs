@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,20 @@ impl PerfMap {
         map.source.as_mut()?.offset = 0;
         map.refresh();
         Some(Self { source: None, ..map })
+    }
+
+    /// Only the entries that hold one of `addresses`, which are sorted, so that a map of any size takes little memory.
+    pub fn around(mut text: impl BufRead, addresses: &[u64]) -> Self {
+        let (mut map, mut line) = (Self::default(), Vec::new());
+        while text.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+            if let Some((range, name)) = parse(&String::from_utf8_lossy(&line))
+                && addresses.get(addresses.partition_point(|&it| it < range.start)).is_some_and(|it| range.contains(it))
+            {
+                map.insert(range, name);
+            }
+            line.clear();
+        }
+        map
     }
 
     /// Reads what is added to `path` from now on. What it holds already is from an earlier process with the same ID.

@@ -20,7 +20,7 @@ impl SourceMap {
         if !elf.has_dwarf() {
             return None;
         }
-        let dwarf = Loader::new_with_sup(&elf.path, supplement.map(|supplement| &supplement.path)).ok()?;
+        let dwarf = Loader::new_with_sup(elf.path_to_reopen(), supplement.map(|supplement| &supplement.path)).ok()?;
         Some(Self { dwarf, demangled: RefCell::default(), files: RefCell::default() })
     }
 

@@ -1,6 +1,7 @@
 //! The names that a file gives to addresses in its code.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use object::{File, Object, ObjectSymbol, SymbolKind};
 
@@ -29,6 +30,8 @@ pub(crate) struct SymbolTable {
     symbols: Vec<Symbol>,
     /// One allocation, since a large program has a hundred thousand names.
     names: String,
+    /// The positions in `symbols`, sorted by name.
+    by_name: OnceLock<Vec<usize>>,
 }
 
 impl SymbolTable {
@@ -46,11 +49,8 @@ impl SymbolTable {
                 }
             }
         }
-        // `malloc` comes before `__libc_malloc`, and `memcmp` before the weak `bcmp`.
         let rank = |symbol: &Symbol| {
-            let name = &table.names[symbol.name.clone()];
-            let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-            (symbol.size == 0, !symbol.is_function, name != "_start", underscores, symbol.binding, name.len(), name)
+            (symbol.size == 0, !symbol.is_function, preference(&table.names[symbol.name.clone()], symbol.binding))
         };
         table.symbols.sort_unstable_by_key(|symbol| symbol.address);
         for aliases in table.symbols.chunk_by_mut(|a, b| a.address == b.address).filter(|aliases| aliases.len() > 1) {
@@ -92,8 +92,15 @@ impl SymbolTable {
     /// The function from which the compiler split `part`, unless several could be meant.
     pub fn owner_of_cold_part(&self, part: &Symbol) -> Option<&Symbol> {
         let stem = stem_of_cold_part(self.name(part))?;
-        let mut owners =
-            self.symbols.iter().filter(|symbol| symbol.name.len() == stem.len() && self.name(symbol) == stem);
+        // Lengths settle most comparisons without a look at the names.
+        let key = |&index: &usize| (self.symbols[index].name.len(), self.name(&self.symbols[index]));
+        let by_name = self.by_name.get_or_init(|| {
+            let mut positions: Vec<_> = (0..self.symbols.len()).collect();
+            positions.sort_unstable_by_key(key);
+            positions
+        });
+        let from_stem = &by_name[by_name.partition_point(|index| key(index) < (stem.len(), stem))..];
+        let mut owners = from_stem.iter().map(|&index| &self.symbols[index]).take_while(|it| self.name(it) == stem);
         let address = owners.next()?.address;
         owners.all(|other| other.address == address).then(|| self.at(address))?
     }
@@ -104,8 +111,8 @@ impl SymbolTable {
         if symbol.section_index().is_none() || !(is_function || is_label()) {
             return;
         }
-        // What follows `@` is a version. `$x` and `$d` mark code and data, and `.L` labels are the compiler's own.
-        let name = symbol.name().unwrap_or_default().split('@').next().unwrap_or_default();
+        // `$x` and `$d` mark code and data, and `.L` labels are the compiler's own.
+        let name = without_version(symbol.name().unwrap_or_default());
         if name.is_empty() || name.starts_with('$') || name.starts_with(".L") {
             return;
         }
@@ -118,6 +125,15 @@ impl SymbolTable {
         self.names.push_str(name);
         self.names.len() - name.len()..self.names.len()
     }
+}
+
+/// Of aliases, the least is the best: `malloc` comes before `__libc_malloc`, and `memcmp` before the weak `bcmp`.
+pub(crate) fn preference(name: &str, binding: u8) -> impl Ord {
+    (name != "_start", name.bytes().take_while(|&byte| byte == b'_').count(), binding, name.len(), name)
+}
+
+pub(crate) fn without_version(name: &str) -> &str {
+    name.split('@').next().unwrap_or_default()
 }
 
 /// `f` for `f.cold` and `f.cold.1`.

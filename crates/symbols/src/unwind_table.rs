@@ -31,6 +31,15 @@ pub(crate) fn ranges(file: &File) -> Vec<Range<u64>> {
     ranges
 }
 
+/// The start of the function around `address`, by the table's own index.
+pub(crate) fn start_of(file: &File, address: u64) -> Option<u64> {
+    let (index, table) = (file.section_by_name(".eh_frame_hdr")?, file.section_by_name(".eh_frame")?);
+    let bases = BaseAddresses::default().set_eh_frame_hdr(index.address()).set_eh_frame(table.address());
+    let index = EhFrameHdr::new(index.data().ok()?, LittleEndian).parse(&bases, 8).ok()?;
+    let table = EhFrame::new(table.data().ok()?, LittleEndian);
+    Some(index.table()?.fde_for_address(&table, &bases, address, EhFrame::cie_from_offset).ok()?.initial_address())
+}
+
 /// Finds the table as the unwinder does, in a file that has lost its section headers.
 fn in_segment<'data>(file: &File<'data>) -> Option<(u64, &'data [u8])> {
     let File::Elf64(elf) = file else { return None };

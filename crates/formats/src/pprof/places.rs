@@ -126,7 +126,7 @@ impl<'a> Places<'a> {
         if location.line.is_empty() {
             let linked = module.image.flatten().and_then(|image| Some((image.address_of_offset(address)?, image)));
             return Ok(match linked {
-                Some((address, image)) => locate(tree, &image, module.path, address),
+                Some((address, image)) => locate(&mut tree.builder, &image, module.path, address),
                 None => vec![tree.named(module.stand_in, module.path, address)],
             });
         }

@@ -3,12 +3,10 @@
 mod cursor;
 mod event;
 mod header;
-mod kallsyms;
 mod modules;
 mod records;
 mod replay;
 mod tasks;
-mod unwind;
 
 use std::path::{Path, PathBuf};
 

@@ -9,11 +9,9 @@ use whyslow_profile::LocationId;
 use whyslow_symbols::{Image, PerfMap};
 
 use super::header::Header;
-use super::kallsyms::Kallsyms;
 use crate::binaries::{Binaries, locate};
+use crate::native::{KERNEL, Kallsyms, UnwindTables};
 use crate::tree::{Tree, some_of, stand_in};
-
-pub const KERNEL: &str = "[kernel.kallsyms]";
 
 // The modules that always exist.
 pub const UNMAPPED: usize = 0;
@@ -44,6 +42,7 @@ struct Module<'a> {
     build_id: String,
     origin: Origin<'a>,
     names: OnceCell<Names>,
+    tables: OnceCell<Option<Rc<UnwindTables>>>,
     /// The samples whose instruction is in it.
     hits: u64,
 }
@@ -73,7 +72,7 @@ impl<'a> Modules<'a> {
     fn add(&mut self, path: &[u8], build_id: Option<String>, origin: Origin<'a>) -> usize {
         let build_id = build_id.or_else(|| self.header.build_ids.get(path).cloned()).unwrap_or_default();
         let path = String::from_utf8_lossy(path).into_owned();
-        self.list.push(Module { path, build_id, origin, names: OnceCell::new(), hits: 0 });
+        self.list.push(Module { path, build_id, origin, names: OnceCell::new(), tables: OnceCell::new(), hits: 0 });
         self.list.len() - 1
     }
 
@@ -102,13 +101,16 @@ impl<'a> Modules<'a> {
         self.add(name, None, Origin::Generated(name))
     }
 
-    pub fn is_anonymous(&self, module: usize) -> bool {
-        matches!(self.list[module].origin, Origin::Anonymous(_))
-    }
-
-    pub fn image(&mut self, module: usize) -> Option<&Image> {
+    /// `None` where the binary is not at hand.
+    pub fn unwind_tables(&mut self, module: usize) -> Option<Rc<UnwindTables>> {
         self.open(module);
-        if let Some(Names::Image(image)) = self.list[module].names.get() { Some(image) } else { None }
+        let Module { origin, names, tables, .. } = &self.list[module];
+        let find = || match (origin, names.get()) {
+            (Origin::Anonymous(_), _) => Some(Rc::default()),
+            (_, Some(Names::Image(image))) => Some(Rc::new(UnwindTables::of(image))),
+            _ => None,
+        };
+        tables.get_or_init(find).clone()
     }
 
     fn open(&mut self, module: usize) {
@@ -149,7 +151,7 @@ impl<'a> Modules<'a> {
         let path = tree.builder.string(&module.path);
         let name = match (module.names.get(), &module.origin) {
             (Some(Names::Image(image)), _) => match image.address_of_offset(offset) {
-                Some(address) => return locate(tree, image, path, address),
+                Some(address) => return locate(&mut tree.builder, image, path, address),
                 None => None,
             },
             (Some(Names::Kernel(symbols)), _) => symbols.name(offset).map(|name| tree.builder.string(name)),

@@ -8,10 +8,10 @@ use super::header::Header;
 use super::modules::{self, Modules};
 use super::records::{self, Record};
 use super::tasks::{KERNEL_MODE, KERNEL_PROCESS, MODE, Mapping, Tasks, USER_MODE};
-use super::unwind::Unwinder;
 use crate::binaries::Binaries;
 use crate::error::{Cause, Fault};
 use crate::limits;
+use crate::native::{Snapshot, Unwinder};
 use crate::perf::recording::{Recording, Sample};
 
 /// A call chain's entries from here up are no addresses. Each says whose the following ones are.
@@ -137,7 +137,7 @@ impl<'a> Replay<'a> {
             self.frames.extend(innermost.into_iter().chain(calls.numbers().step_by(3)).map(|ip| (Context::User, ip)));
         } else if event.copies_stacks() && self.frames.len() <= in_kernel + 1 && !fields.stack.is_empty() {
             let chain = match self.header.architecture.as_str() {
-                "x86_64" => self.unwinder.unwind(event, fields, &self.tasks, &mut self.modules),
+                "x86_64" => self.unwind(event, fields),
                 _ => Vec::new(),
             };
             if chain.is_empty() {
@@ -146,8 +146,22 @@ impl<'a> Replay<'a> {
                 return;
             }
             self.frames.truncate(in_kernel);
-            self.frames.extend(chain.iter().enumerate().map(|(depth, ip)| (Context::User, ip - u64::from(depth > 0))));
+            self.frames.extend(chain.into_iter().map(|ip| (Context::User, ip)));
         }
+    }
+
+    /// The user's frames, from the copy of the stack that `--call-graph dwarf` records.
+    fn unwind(&mut self, event: &Event, sample: &Fields) -> Vec<u64> {
+        // perf's numbers for the registers.
+        let [Some(bp), Some(sp), Some(ip)] = [6, 7, 8].map(|number| event.register(sample, number)) else {
+            return Vec::new();
+        };
+        let mut chain = Vec::new();
+        self.unwinder.unwind(Snapshot { ip, sp, bp, stack: sample.stack }, &mut chain, |address| {
+            let mapping = self.tasks.mapping(sample.process, address)?;
+            Some((self.modules.unwind_tables(mapping.module), address.wrapping_add(mapping.to_offset)))
+        });
+        chain
     }
 
     fn node(&mut self, process: i32) -> Result<NodeId, Cause> {

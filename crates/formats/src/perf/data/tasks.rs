@@ -1,14 +1,12 @@
 //! The names of threads and the address spaces of processes, as they stand at some moment of a recording.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
-
 use rustc_hash::FxHashMap;
 
-use super::modules::{KERNEL, Modules};
+use super::modules::Modules;
 use super::records::{self, Record};
 use crate::binaries::hex;
 use crate::error::{Cause, Fault};
+use crate::native::{self, KERNEL, Space, is_anonymous};
 
 // The bits of a record's `misc`.
 pub const MODE: u16 = 0b111;
@@ -21,21 +19,11 @@ const HAS_BUILD_ID: u16 = 1 << 14;
 /// The kernel's mappings are filed under this process.
 pub const KERNEL_PROCESS: i32 = -1;
 
-#[derive(Clone, Copy)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// Added to an address, it gives the offset in the module.
-    pub to_offset: u64,
-    pub module: usize,
-}
-
-/// By start. A child shares its parent's until one of them maps something.
-type Space = Rc<BTreeMap<u64, Mapping>>;
+pub type Mapping = native::Mapping<usize>;
 
 pub struct Tasks<'a> {
     names: FxHashMap<i32, &'a [u8]>,
-    spaces: FxHashMap<i32, Space>,
+    spaces: FxHashMap<i32, Space<usize>>,
     /// How many more mappings may be copied for children.
     copies_left: usize,
 }
@@ -54,8 +42,7 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn mapping(&self, process: i32, address: u64) -> Option<Mapping> {
-        let (_, mapping) = self.spaces.get(&process)?.range(..=address).next_back()?;
-        (address < mapping.end).then_some(*mapping)
+        self.spaces.get(&process)?.at(address).copied()
     }
 
     /// Takes any record but a sample.
@@ -120,25 +107,9 @@ impl<'a> Tasks<'a> {
 
     fn map(&mut self, process: i32, new: Mapping) -> Result<(), Cause> {
         let space = self.spaces.entry(process).or_default();
-        if Rc::strong_count(space) > 1 {
-            self.copies_left = self.copies_left.checked_sub(space.len()).ok_or(Cause::Proportion("address spaces"))?;
-        }
-        let space = Rc::make_mut(space);
-        while let Some((_, &old)) = space.range(..new.end).next_back()
-            && old.end > new.start
-            && new.start < new.end
-        {
-            space.remove(&old.start);
-            let remnants = [Mapping { end: new.start, ..old }, Mapping { start: new.end, ..old }];
-            space.extend(remnants.into_iter().filter(|part| part.start < part.end).map(|part| (part.start, part)));
-        }
-        space.extend((new.start < new.end).then_some((new.start, new)));
+        let copies_left = self.copies_left.checked_sub(space.shared_mappings());
+        self.copies_left = copies_left.ok_or(Cause::Proportion("address spaces"))?;
+        space.map(new);
         Ok(())
     }
-}
-
-/// Where a JIT compiler puts its code.
-fn is_anonymous(path: &[u8]) -> bool {
-    let prefixes = ["//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"];
-    prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()))
 }
