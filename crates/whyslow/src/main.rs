@@ -3,6 +3,7 @@
 mod diff;
 mod explain;
 mod export;
+mod fleet;
 mod gpu;
 mod libraries;
 mod machine;
@@ -10,6 +11,7 @@ mod output;
 mod page;
 mod progress;
 mod qemu;
+mod record;
 mod report;
 mod rtl;
 mod run;
@@ -52,6 +54,10 @@ enum Command {
     Trace(trace::Args),
     /// Profile a CUDA program by injecting handlers into its kernels, with or without a GPU
     Gpu(gpu::Args),
+    /// Sample a program or a running process on the real CPU
+    Record(record::Args),
+    /// Profile many machines continuously, query them with SQL, and find their datacenter tax
+    Fleet(fleet::Args),
 }
 
 fn main() -> ExitCode {
@@ -67,6 +73,8 @@ fn main() -> ExitCode {
         Command::Machine(args) => machine::main(args),
         Command::Trace(args) => trace::main(args),
         Command::Gpu(args) => gpu::main(args),
+        Command::Record(args) => record::main(args),
+        Command::Fleet(args) => fleet::main(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,78 @@
+//! Takes records out of the rings before those fill, and hands them over in order of time.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crate::records::{Event, Record};
+use crate::ring::Ring;
+
+struct Waiting {
+    rings: Vec<Ring>,
+    records: Vec<Record>,
+    bytes: usize,
+    most_bytes: usize,
+    dropped: u64,
+}
+
+impl Waiting {
+    fn drain_rings(&mut self) {
+        for ring in &mut self.rings {
+            ring.drain(|bytes| {
+                if self.bytes > self.most_bytes {
+                    self.dropped += 1;
+                } else if let Some(record) = Record::parse(bytes) {
+                    self.bytes += record.bytes();
+                    self.records.push(record);
+                }
+            });
+        }
+    }
+}
+
+pub struct Queue(Arc<Mutex<Waiting>>);
+
+impl Queue {
+    /// Each ring comes with the event that says when it is filling. Records beyond `most_bytes` are lost.
+    pub fn new(rings: Vec<(File, Ring)>, most_bytes: usize) -> Self {
+        let (alarms, rings): (Vec<_>, _) = rings.into_iter().unzip();
+        let waiting = Arc::new(Mutex::new(Waiting { rings, records: Vec::new(), bytes: 0, most_bytes, dropped: 0 }));
+        let watched = Arc::downgrade(&waiting);
+        std::thread::spawn(move || watch(&alarms, &watched));
+        Self(waiting)
+    }
+
+    /// All that happened before this call, and perhaps more.
+    pub fn take(&self) -> Vec<Record> {
+        let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        waiting.drain_rings();
+        let horizon = waiting.records.iter().map(|record| record.time).max().unwrap_or(0);
+        // A ring that was read early may since have got the mapping that a sample in a later ring is in.
+        waiting.drain_rings();
+        let (mut ready, later): (Vec<_>, Vec<_>) = waiting.records.drain(..).partition(|it| it.time <= horizon);
+        (waiting.bytes, waiting.records) = (later.iter().map(Record::bytes).sum(), later);
+        let dropped = std::mem::take(&mut waiting.dropped);
+        drop(waiting);
+        ready.sort_by_key(|record| record.time);
+        ready.extend((dropped > 0).then_some(Record {
+            time: horizon,
+            process: 0,
+            thread: 0,
+            event: Event::Lost(dropped),
+        }));
+        ready
+    }
+}
+
+/// Ends soon after the queue does.
+fn watch(alarms: &[File], waiting: &Weak<Mutex<Waiting>>) {
+    const PATIENCE_MS: i32 = 1000;
+    let readable = |alarm: &File| libc::pollfd { fd: alarm.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut alarms: Vec<_> = alarms.iter().map(readable).collect();
+    loop {
+        // SAFETY: the pointer and the length are those of a live vector.
+        unsafe { libc::poll(alarms.as_mut_ptr(), alarms.len() as libc::nfds_t, PATIENCE_MS) };
+        let Some(waiting) = waiting.upgrade() else { return };
+        waiting.lock().unwrap_or_else(PoisonError::into_inner).drain_rings();
+    }
+}
