@@ -32,6 +32,8 @@ struct Cli {
 enum Command {
     /// Take profiles in, store them, and answer queries
     Serve(serve::Args),
+    /// Sample this machine, or some of its cgroups or processes, without end
+    Agent(Connected<whyslow_fleet_agent::Args>),
     /// Send profiles in any format that whyslow reads
     Push(Connected<push::Args>),
     /// Query the tables `samples` and `profiles`
@@ -54,6 +56,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::main(args),
+        Command::Agent(it) => it.run(whyslow_fleet_agent::main),
         Command::Push(it) => it.run(push::main),
         Command::Sql(it) => it.run(ask::sql),
         Command::Rules(it) => it.run(ask::rules),

@@ -146,7 +146,8 @@ impl Server {
     /// The rows, each as an array.
     pub fn sql(&self, query: &str) -> Value {
         let answer = self.client.post("/api/v1/sql?format=columns", query.as_bytes());
-        serde_json::from_slice::<Value>(&answer.unwrap_or_else(|error| panic!("{query}: {error}"))).unwrap()["rows"].take()
+        serde_json::from_slice::<Value>(&answer.unwrap_or_else(|error| panic!("{query}: {error}"))).unwrap()["rows"]
+            .take()
     }
 }
 
