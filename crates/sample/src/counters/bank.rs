@@ -47,7 +47,7 @@ impl Plan<'_> {
         self.is_hybrid && matches!(self.places.first(), Some((_, Place::Thread { .. })))
     }
 
-    /// One group in each place, but for the threads that have ended and the CPUs that have gone.
+    /// One group in each place, but for threads that have ended or are another user's, and CPUs that have gone.
     fn open(&self, events: &[String], mode: Mode) -> io::Result<Vec<Option<Group>>> {
         let mut groups = Vec::new();
         for places in self.places.chunk_by(|first, second| first.0.name == second.0.name) {
@@ -55,7 +55,9 @@ impl Plan<'_> {
             let encoded: Vec<_> = encoded.collect::<Result<_, _>>().map_err(io::Error::other)?;
             for &(_, place) in places {
                 groups.push(match Group::open(&encoded, place, mode) {
-                    Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => Err(error),
+                    Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::EACCES | libc::ENODEV)) => {
+                        Err(error)
+                    }
                     opened => Ok(opened?),
                 });
             }

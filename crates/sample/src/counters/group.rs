@@ -105,9 +105,8 @@ pub(super) fn may_count_kernel() -> bool {
 }
 
 fn open_event(event: Encoding, place: Place, mode: Mode, leader: Option<&File>) -> io::Result<File> {
-    let mut attributes = perf_event_attr::default();
-    attributes.size = size_of::<perf_event_attr>() as u32;
-    attributes.type_ = event.kind;
+    let size = size_of::<perf_event_attr>() as u32;
+    let mut attributes = perf_event_attr { size, type_: event.kind, ..Default::default() };
     [attributes.config, attributes.config1, attributes.config2] = event.words;
     attributes.read_format =
         (PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();

@@ -30,6 +30,7 @@ use self::group::{Mode, Place};
 use self::host::Host;
 use self::metrics::{CORE_HISTOGRAM, MEMORY_BYTES, MEMORY_PEAK_BYTES};
 use self::pmu::Pmu;
+use crate::procfs;
 
 /// File descriptors that are left for the rest of the program.
 const SPARE_DESCRIPTORS: usize = 256;
@@ -43,7 +44,7 @@ pub enum Target<'a> {
     /// A process that has yet to call `exec`, from that call on, with the threads and children that it starts.
     /// With 0, they are the programs that the calling thread starts.
     BeforeExec(u32),
-    /// A running process's threads, with the threads and children that they start.
+    /// A running process and those below it, with the threads and children that they start.
     Process(u32),
     /// The cgroup with this folder, and those below it.
     Cgroup(&'a Path),
@@ -211,10 +212,12 @@ impl Scope {
         Ok(match target {
             Target::BeforeExec(id) => Self::Threads(vec![Place::Thread { id, waits_for_exec: true }]),
             Target::Process(pid) => {
-                let tasks = fs::read_dir(format!("/proc/{pid}/task"));
-                let tasks = tasks.map_err(|error| format!("cannot list the threads of process {pid}: {error}"))?;
-                let ids = tasks.flatten().filter_map(|task| task.file_name().to_str()?.parse().ok());
-                Self::Threads(ids.map(|id| Place::Thread { id, waits_for_exec: false }).collect())
+                let ids = procfs::families(&[pid]).into_iter().flat_map(procfs::threads);
+                let threads: Vec<_> = ids.map(|id| Place::Thread { id, waits_for_exec: false }).collect();
+                if threads.is_empty() {
+                    return Err(format!("there is no process {pid}"));
+                }
+                Self::Threads(threads)
             }
             Target::Cgroup(folder) => Self::Cgroup(
                 File::open(folder).map_err(|error| format!("cannot open the cgroup {}: {error}", folder.display()))?,

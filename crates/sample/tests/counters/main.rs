@@ -36,9 +36,11 @@ struct Toucher(Child);
 
 impl Toucher {
     fn start() -> Self {
-        let mut command = Command::new("python3");
-        let mut toucher =
-            Self(command.args(["-c", TOUCHER]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        Self::of(Command::new("python3").args(["-c", TOUCHER]))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut toucher = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         toucher.await_line();
         toucher
     }
@@ -109,6 +111,15 @@ fn a_running_process_is_counted_with_its_threads_and_children_as_the_kernel_coun
 }
 
 #[test]
+fn children_that_already_run_are_counted_as_they_are_sampled() {
+    // The last command keeps the shell from becoming the child.
+    let mut toucher = Toucher::of(Command::new("sh").args(["-c", "python3 -c \"$0\"; true", TOUCHER]));
+    let mut counters = open(Target::Process(toucher.0.id()), SOFTWARE).unwrap();
+    toucher.touch("old");
+    assert!(read(&mut counters)["page_faults"] >= PAGES && toucher.faults() < PAGES);
+}
+
+#[test]
 fn nothing_is_counted_before_exec() {
     let mut toucher = Toucher::start();
     let mut counters = open(Target::BeforeExec(toucher.0.id()), SOFTWARE).unwrap();
@@ -173,7 +184,7 @@ fn a_cgroup_counts_only_its_members() {
 #[test]
 fn a_target_that_is_gone_or_a_group_that_is_refused_is_named() {
     let reason = |target| open(target, SOFTWARE).unwrap_err().to_string();
-    assert!(reason(Target::Process(i32::MAX as u32)).contains("cannot list the threads of process 2147483647"));
+    assert!(reason(Target::Process(i32::MAX as u32)).contains("there is no process 2147483647"));
     assert!(reason(Target::BeforeExec(i32::MAX as u32)).contains("No such process"));
     assert!(reason(Target::Cgroup(Path::new("/no/such/cgroup"))).contains("cannot open the cgroup /no/such/cgroup"));
 

@@ -34,9 +34,8 @@ fn each_cpu_gets_its_file() {
     assert!(zen_3.is_empty() && problem.contains("AuthenticAMD-25-01; give some with --counters"), "{problem}");
 
     let arm = |part, revision| {
-        let cpuinfo = format!(
-            "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: {revision}"
-        );
+        let cpuinfo =
+            format!("CPU implementer\t: 0x41\nCPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: {revision}");
         chosen(&Machine::new(&cpuinfo).with_pmu("armv8_pmuv3_0", &[("cpus", "0-1")]), true).0
     };
     assert_eq!(arm("0xd49", 0), ["arm-neoverse-n2-early x1"]);
