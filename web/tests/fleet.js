@@ -83,6 +83,7 @@ await checks(
       await view.open(SERVER, `${ALL}&tab=functions&by=version`);
       const { x, y, width } = await view.page.locator(".u-over").boundingBox();
       const moveTo = (minute) => view.page.mouse.move(x + (width * minute) / 60, y + 40, { steps: 3 });
+      assert.ok(width > 1000, "the chart is as wide as the page");
       await moveTo(31.5);
       assert.equal(await view.text(".tooltip"), "From 2024-03-01 12:31:00 2 0.025");
       await moveTo(20);
@@ -151,7 +152,7 @@ await checks(
       );
       assert.match(await view.text(".headline"), /0%/);
       await view.open(SERVER, "metric=none");
-      assert.match(await view.text(".warning"), /No profile has the metric none/);
+      assert.match(await view.text("#flame"), /has any none in this time/);
       await view.page.route("**/api/**", (route) => route.abort());
       await view.click("text=Refresh");
       assert.match(await view.text(".warning"), /The server does not answer/);

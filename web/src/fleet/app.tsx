@@ -8,7 +8,7 @@ import { useTheme } from "../theme";
 import { FleetContext } from "./context";
 import { Picker } from "./picker";
 import { moment, newSide, oldSide, POSITIONS, type Side } from "./selection";
-import { address, json, type Status, type StoredMetric, useFetched } from "./server";
+import { address, json, readStatus, type Status, type StoredMetric, useFetched } from "./server";
 import { Sql } from "./sql";
 import { Viewer } from "./viewer";
 
@@ -16,15 +16,18 @@ const TABS = { changes: "Changes", flame: "Flame graph", functions: "Functions",
 type Tab = keyof typeof TABS;
 
 const UNCOMPARED = { compare: "", old_time: "", old_query: "", side: "", scale: "", ...POSITIONS };
+/** For a metric that the chosen time lacks. */
+const UNSEEN = { unit: "count", kind: "measured", gauge: false } as const;
 
 export function App() {
   const [state, update] = useUrlState();
   const [theme, colour] = useTheme(state.theme);
-  const [now, setNow] = useState(Date.now);
-  const status = useFetched(address("status"), json<Status>, now);
-  const metrics = useFetched(address("metrics"), json<StoredMetric[]>, now);
+  const [refreshes, setRefreshes] = useState(0);
+  const status = useFetched(address("status"), readStatus, refreshes);
+  const [side, now] = [status.value && newSide(state, status.value), status.value?.now ?? 0];
+  const metrics = useFetched(side && address("metrics", { from: side.from, to: side.to }), json<StoredMetric[]>, now);
   const names = [...new Set(metrics.value?.map(({ metric }) => metric))];
-  const name = state.metric ?? ["cpu", "cycles"].find((name) => names.includes(name)) ?? names[0];
+  const name = state.metric ?? ["cpu", "cycles"].find((name) => names.includes(name)) ?? names[0] ?? "cpu";
 
   const isCompared = state.compare === "1";
   const tabs = (Object.keys(TABS) as Tab[]).slice(isCompared ? 0 : 1);
@@ -33,10 +36,10 @@ export function App() {
   const switchSide = () => update({ side: state.side === "old" ? "" : "old", ...POSITIONS });
   const switchTheme = () => update({ theme: theme === "dark" ? "light" : "dark" }, "replace");
   const chooseMetric = (metric: string | undefined) => update({ metric, ...POSITIONS });
-  const refresh = () => setNow(Date.now());
+  const refresh = () => setRefreshes(refreshes + 1);
   useKeys({
     ...Object.fromEntries(tabs.map((tab, index) => [index + 1, () => update({ tab })])),
-    m: () => chooseMetric(names[(names.indexOf(name ?? "") + 1) % names.length]),
+    m: () => chooseMetric(names[(names.indexOf(name) + 1) % names.length]),
     o: hasSides ? switchSide : undefined,
     r: refresh,
     t: switchTheme,
@@ -47,19 +50,16 @@ export function App() {
   }, [state.query]);
 
   const body = () => {
-    const error = status.error ?? metrics.error;
-    if (error !== undefined)
+    if (status.error !== undefined)
       return (
         <Note warning>
-          <Prose text={error} />
+          <Prose text={status.error} />
         </Note>
       );
-    if (!status.value || !metrics.value) return <Note>Loading…</Note>;
-    const side = newSide(state, status.value, now);
-    if (tab === "sql") return <Sql side={side} metric={name ?? "cpu"} />;
-    if (names.length === 0) return <Welcome />;
-    const metric = metrics.value.find(({ metric }) => metric === name);
-    if (!metric) return <Note warning>No profile has the metric {name}. Choose another above.</Note>;
+    if (!side || (!metrics.value && metrics.isLoading)) return <Note>Loading…</Note>;
+    if (tab === "sql") return <Sql side={side} metric={name} />;
+    if (status.value?.last === null) return <Welcome />;
+    const metric = metrics.value?.find(({ metric }) => metric === name) ?? { ...UNSEEN, metric: name };
     return <Selected sides={isCompared ? [oldSide(state, side), side] : [side]} metric={metric} tab={tab} />;
   };
 
@@ -93,7 +93,7 @@ export function App() {
               onChange={switchSide}
             />
           )}
-          {name !== undefined && (
+          {status.value?.last !== null && (
             <>
               <button class="button" onClick={() => update(isCompared ? UNCOMPARED : { compare: 1, tab: "changes" })}>
                 {isCompared ? "Stop comparing" : "Compare"}
@@ -101,7 +101,7 @@ export function App() {
               <label class="field">
                 Metric
                 <select value={name} onChange={({ currentTarget }) => chooseMetric(currentTarget.value)}>
-                  {names.map((name) => (
+                  {[...new Set([...names, name])].map((name) => (
                     <option key={name} value={name}>
                       {name}
                     </option>

@@ -55,7 +55,7 @@ function layersOf(series: Series[], by: string, starts: number[], step: number):
 function scaleOf({ metric, unit, gauge }: StoredMetric, step: number) {
   if (gauge) return { divisor: 1, caption: "on average", text: (height: number) => amount(height, unit) };
   if (metric === "cpu" && unit === "nanoseconds") {
-    const text = (cores: number) => (cores < 1 ? String(Number(cores.toPrecision(3))) : amount(cores));
+    const text = (cores: number) => (cores < 1000 ? String(Number(cores.toPrecision(3))) : amount(cores));
     return { divisor: step * 1e6, caption: "in cores", text };
   }
   return { divisor: step / SECOND, caption: "a second", text: (height: number) => amount(height, unit) };
@@ -67,7 +67,7 @@ export function Chart({ side, metric, by }: { side: Side; metric: StoredMetric; 
   const least = (to - from) / MOST_BARS;
   const step = STEPS.find((step) => step >= least) ?? Math.ceil(least / DAY) * DAY;
   const url = address("series", { ...parametersOf(side), metric: metric.metric, step, by });
-  const { value: series, isLoading } = useFetched(url, json<Series[]>, now);
+  const { value: series, error, isLoading } = useFetched(url, json<Series[]>, now);
   const [pointer, setPointer] = useState<(Point & { bar: number }) | undefined>(undefined);
 
   const { starts, layers, scale, options, data } = useMemo(() => {
@@ -133,10 +133,12 @@ export function Chart({ side, metric, by }: { side: Side; metric: StoredMetric; 
     <div class="chart" aria-busy={isLoading} onPointerMove={follow} onPointerLeave={() => setPointer(undefined)}>
       <Plot options={options} data={data} />
       <ul class="legend">
-        <li>
-          {metric.metric} {scale.caption}
-          {metric.kind !== "measured" && `, ${metric.kind}`}
-        </li>
+        {layers.length > 0 && (
+          <li>
+            {metric.metric} {scale.caption}
+            {metric.kind !== "measured" && `, ${metric.kind}`}
+          </li>
+        )}
         {layers.map(({ value, label, colour }) => (
           <li key={colour}>
             <Swatch colour={colour} />
@@ -152,7 +154,9 @@ export function Chart({ side, metric, by }: { side: Side; metric: StoredMetric; 
             )}
           </li>
         ))}
-        <li class="hint">Drag to choose a range</li>
+        <li class="hint" title={error}>
+          <span>{error ?? "Drag to choose a range"}</span>
+        </li>
       </ul>
       {pointer && tip && tip.length > 0 && (
         <Tooltip at={pointer}>

@@ -25,7 +25,7 @@ export function Picker({ title, side, metric }: { title: string | undefined; sid
   const by = state.by ?? "service";
   const choose = (query: string) => update(edited(side, "query", query));
   return (
-    <Card class="picker">
+    <Card class="side">
       <div class="toolbar">
         {title && <h2>{title}</h2>}
         <Time side={side} />

@@ -61,7 +61,7 @@ function side(state: State, prefix: Side["prefix"], query: string, rangeOf: (pre
 }
 
 /** The only side, or the new one. */
-export function newSide(state: State, { first, last }: Status, now: number): Side {
+export function newSide(state: State, { first, last, now }: Status): Side {
   const end = (Math.floor((last ?? now) / SECOND) + 1) * SECOND;
   return side(state, "", "", (preset) => {
     if (preset === "all") return [Math.floor((first ?? now) / SECOND) * SECOND, end];

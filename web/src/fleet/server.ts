@@ -7,6 +7,8 @@ export interface Status {
   first: number | null;
   last: number | null;
   bytes: number;
+  /** When this arrived. */
+  now: number;
 }
 
 export interface StoredMetric {
@@ -41,6 +43,11 @@ export async function request(url: string, options: RequestInit): Promise<Respon
 }
 
 export const json = <T>(response: Response) => response.json() as Promise<T>;
+
+export const readStatus = async (response: Response): Promise<Status> => ({
+  ...(await json<Status>(response)),
+  now: Date.now(),
+});
 
 export interface Fetched<T> {
   /** While it is loading, this is still the last request's. */

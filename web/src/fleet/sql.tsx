@@ -96,6 +96,7 @@ export function Sql({ side, metric }: { side: Side; metric: string }) {
           )}
         </div>
         <Facts facts={TABLES} />
+        <Note>Each metric has rows of its own, so choose one before adding values. cpu is in nanoseconds.</Note>
       </Card>
       <div class="stack" id="sql" aria-busy={isLoading}>
         {(error ?? failure) !== undefined && (
