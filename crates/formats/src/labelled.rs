@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use whyslow_profile::{NodeId, Profile};
 
 use crate::binaries::Binaries;
-use crate::error::{Error, Fault, Kind};
+use crate::error::{Cause, Error, Fault, Kind, Position};
 use crate::folded::{self, Counts};
 use crate::pprof;
-use crate::recognise::{Format, decoded};
+use crate::recognise::{Format, HEAD_BYTES, decoded};
 
 /// A profile whose samples are kept apart by their labels. Only pprof has more than the profile itself.
 #[derive(Clone, Debug)]
@@ -51,7 +51,16 @@ impl Labelled {
     }
 
     fn from_text(name: &str, text: &[u8], counts: Counts, most_frames: usize) -> Result<Self, Error> {
-        folded::read(decoded(text), counts, most_frames).map(Self::from).map_err(faulty(name, Format::Folded(counts)))
+        let first_line = text.trim_ascii().split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let refused = |cause| Err(Cause::Unusable(cause).at(Position::Line(1)));
+        let read = if pprof::is_pprof(&text[..text.len().min(HEAD_BYTES as usize)]) {
+            refused("it is pprof, so give that as its format")
+        } else if first_line.ends_with(b"\r") || first_line.ends_with(b"\r\0") || !first_line.contains(&b'\r') {
+            folded::read(decoded(text), counts, most_frames)
+        } else {
+            refused("its lines end in CR alone, so convert it with `tr '\\r' '\\n'`")
+        };
+        read.map(Self::from).map_err(faulty(name, Format::Folded(counts)))
     }
 }
 

@@ -49,7 +49,7 @@ test("every metric has a type", async () => {
     one(CPU, a, 0, ["main;parse;lex", [40]], ["main;parse", [10]], ["main;render", [20]], ["main", [5]], ["gc", [2]]),
     one(CPU, a, 10, ["main;render", [100]]),
     one(CPU, b, 15, ["main;render", [200]]),
-    one(WALL_CPU, { service_name: "web", zone: "eu" }, 40, ["loop", [1000]]),
+    one(WALL_CPU, { service_name: "web", zone: "eu", "k8s.pod": "p" }, 40, ["loop", [1000]]),
     one(HEAP, a, 1, ["cache", [100]]),
     one(HEAP, a, 2, ["cache", [200]], ["buffer", [60]]),
     one(HEAP, b, 3, ["cache", [1000]]),
@@ -84,6 +84,9 @@ test("labels follow the selector and the range", async () => {
   assert.deepEqual(await names(""), ["host", "service", "service_name", "zone"]);
   assert.deepEqual(await names(`{__profile_type__="${HEAP}"}`), ["host", "service", "service_name"]);
   assert.deepEqual(await names('{service_name="native"}', '{zone="eu"}'), ["service", "service_name", "zone"]);
+  const accept = "*/*; allow-utf8-labelnames=true";
+  assert.match(await (await send("LabelNames", {}, undefined, { accept })).text(), /k8s\.pod/);
+  assert.deepEqual(await values("service_name", `{"k8s.pod"="p"}`), ["web"]);
   assert.deepEqual(await values("service_name", "{}"), ["api", "native", "web"]);
   assert.deepEqual(await values("service", '{__name__="wall"}'), ["web"]);
   assert.deepEqual(await values("host", '{service_name=~"a.*"}', { start: at(11), end: at(15) }), ["b"]);

@@ -149,6 +149,7 @@ test("bad uploads are refused with the cause, and leave nothing", async () => {
   }
   const push = (...profiles) => send("Push", { series: [series({ service_name: name }, ...profiles)] });
   await refused(push(good, Buffer.from("no pprof")), 400, /"code":"invalid_argument".*pprof/);
+  await refused(push(...Array(10_001).fill(good)), 413, /10000 profiles/);
   await refused(push(good, bomb), 413, /once unpacked/);
   await refused(send("Push", { series: Array(200_001).fill({}) }), 413, /200000 series/);
   await refused(

@@ -40,6 +40,16 @@ fn text_is_read_as_it_is_said_to_be() {
 }
 
 #[test]
+fn what_would_pass_for_one_line_is_refused() {
+    for read in [Labelled::from_folded, Labelled::from_lines] {
+        assert!(read("input", b"a 1\rb 2\r", 9).unwrap_err().to_string().contains("CR alone"));
+        assert!(read("input", &example(), 9).unwrap_err().to_string().contains("it is pprof"));
+        let wide: Vec<_> = "\u{feff}a 1\r\nb 1\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read("input", &wide, 9).unwrap().profile.total(0), 2);
+    }
+}
+
+#[test]
 fn nothing_is_unpacked_and_frames_are_bounded() {
     assert!(Labelled::from_pprof("input", &gzip(&example()), 100).is_err());
     for refused in [Labelled::from_pprof("input", &example(), 3), Labelled::from_folded("input", b"a;b;c;d 1", 3)] {

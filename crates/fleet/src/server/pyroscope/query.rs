@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
 use whyslow_fleet_store::{Curve, Matcher, Selection, Series, Store};
@@ -38,15 +38,15 @@ pub async fn call(
 ) -> Response {
     let answer = async {
         let codec = Codec::of(&headers)?;
-        server.read(move |store| dispatch(store, &method, codec, connect::body(body, LONGEST_REQUEST)?)).await
+        server.read(move |store| dispatch(store, &method, &headers, codec, connect::body(body, LONGEST_REQUEST)?)).await
     };
     answer.await.unwrap_or_else(connect::failure)
 }
 
-fn dispatch(store: &Store, method: &str, codec: Codec, body: Bytes) -> Result<Response, Refusal> {
+fn dispatch(store: &Store, method: &str, headers: &HeaderMap, codec: Codec, body: Bytes) -> Result<Response, Refusal> {
     Ok(match method {
         "ProfileTypes" => codec.encode(&profile_types(store, codec.decode(body)?)?),
-        "LabelNames" => codec.encode(&label_names(store, codec.decode(body)?)?),
+        "LabelNames" => codec.encode(&label_names(store, codec.decode(body)?, headers)?),
         "LabelValues" => codec.encode(&label_values(store, codec.decode(body)?)?),
         "Series" => codec.encode(&label_sets(store, codec.decode(body)?)?),
         "SelectSeries" => codec.encode(&select_series(store, codec.decode(body)?)?),
@@ -136,9 +136,15 @@ fn profile_types(store: &Store, request: ProfileTypesRequest) -> Result<ProfileT
     Ok(ProfileTypesResponse { profile_types: ids.into_iter().map(described).collect() })
 }
 
-fn label_names(store: &Store, request: LabelNamesRequest) -> Result<Names, Refusal> {
+/// A client that cannot quote a name such as `k8s.pod` would make selectors that it cannot read itself.
+fn label_names(store: &Store, request: LabelNamesRequest, headers: &HeaderMap) -> Result<Names, Refusal> {
     let (range, mut names) = (between(request.start, request.end)?, BTreeSet::new());
     each_typed(store, &range, &request.matchers, |typed| names.extend(typed.names().map(str::to_owned)))?;
+    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    if !accepted.any(|value| value.contains("allow-utf8-labelnames=true")) {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+        names.retain(|name| name.chars().all(is_plain) && !name.starts_with(|first: char| first.is_ascii_digit()));
+    }
     Ok(Names { names: names.into_iter().collect() })
 }
 

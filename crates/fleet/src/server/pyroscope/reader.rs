@@ -8,6 +8,7 @@ use whyslow_profile::Unit;
 use super::kinds::{CPU_FAMILY, CPU_PERIOD, family_of, metric_of, profile_type};
 use super::{Refusal, SERVICE_NAME, connect, too_large};
 
+const MOST_PROFILES: usize = 10_000;
 const MOST_FRAMES: usize = 1_000_000;
 /// A time before 1971 is in the wrong unit, as old clients gave it, or counts from the boot.
 const EARLIEST: i64 = 365 * 86_400 * SECOND;
@@ -63,6 +64,7 @@ struct Reading {
 
 #[derive(Default)]
 pub struct Reader {
+    profiles: usize,
     bytes: usize,
     frames: usize,
     series: usize,
@@ -72,7 +74,10 @@ impl Reader {
     /// `profile` may be gzipped.
     pub fn read(&mut self, profile: Bytes, format: Format, description: &Description) -> Result<Upload, Refusal> {
         let labels = stored_labels(&description.labels);
-        if labels.len() > limits::LABELS {
+        self.profiles += 1;
+        if self.profiles > MOST_PROFILES {
+            return Err(too_large(MOST_PROFILES, "profiles"));
+        } else if labels.len() > limits::LABELS {
             return Err(too_large(limits::LABELS, "labels on one profile"));
         }
         labels.iter().try_for_each(|(name, value)| check_label(name, value)).map_err(Refusal::bad)?;
