@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use whyslow_formats::native::Snapshot;
 
 use crate::ring::Ring;
 use crate::{Error, procfs};
@@ -81,9 +82,8 @@ impl Plan {
         let fields = perf::PERF_SAMPLE_IP | perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME | perf::PERF_SAMPLE_PERIOD;
         attr.sample_type = (fields | perf::PERF_SAMPLE_CALLCHAIN).into();
         if self.rate.stack_bytes > 0 {
-            const BP_SP_IP: u64 = 0b111 << 6;
             attr.sample_type |= u64::from(perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER);
-            (attr.sample_regs_user, attr.sample_stack_user) = (BP_SP_IP, self.rate.stack_bytes);
+            (attr.sample_regs_user, attr.sample_stack_user) = (Snapshot::REGISTERS, self.rate.stack_bytes);
         }
         attr.set_exclude_kernel((!self.in_kernel).into());
         attr.set_exclude_callchain_kernel((!self.in_kernel).into());

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use perf_event_open_sys::bindings as perf;
+use whyslow_formats::native::Snapshot;
 
 use crate::procfs;
 
@@ -29,9 +30,16 @@ pub struct Sample {
     pub kernel: Vec<u64>,
     /// What the kernel found by following frame pointers.
     pub user: Vec<u64>,
-    /// The frame, stack and instruction pointers of a 64-bit process.
-    pub registers: Option<[u64; 3]>,
+    /// Those of [`Snapshot::REGISTERS`], if it is a 64-bit process.
+    registers: Vec<u64>,
     pub stack: Vec<u8>,
+}
+
+impl Sample {
+    pub fn snapshot(&self) -> Option<Snapshot<'_>> {
+        let position = |number: u32| (Snapshot::REGISTERS & ((1 << number) - 1)).count_ones() as usize;
+        Snapshot::new(|number| self.registers.get(position(number)).copied(), &self.stack)
+    }
 }
 
 pub enum Event {
@@ -100,7 +108,7 @@ impl Record {
     /// Roughly, the memory that it takes.
     pub fn bytes(&self) -> usize {
         let Event::Sample(sample) = &self.event else { return 2 * size_of::<Self>() };
-        size_of::<Self>() + sample.stack.len() + 8 * (sample.kernel.len() + sample.user.len())
+        size_of::<Self>() + sample.stack.len() + 8 * (sample.kernel.len() + sample.user.len() + sample.registers.len())
     }
 }
 
@@ -133,7 +141,7 @@ fn sample(mut fields: Fields, ip: u64, in_kernel: bool) -> Option<Sample> {
     }
     // The sample ends here unless stacks are copied. The kernel's own threads have no registers.
     if fields.u64() == Some(perf::PERF_SAMPLE_REGS_ABI_64.into()) {
-        sample.registers = Some([fields.u64()?, fields.u64()?, fields.u64()?]);
+        sample.registers = (0..Snapshot::REGISTERS.count_ones()).map(|_| fields.u64()).collect::<Option<_>>()?;
         let room = fields.u64()? as usize;
         let stack = fields.0.split_off(..room)?;
         sample.stack = stack.get(..fields.u64().unwrap_or(0) as usize)?.to_vec();

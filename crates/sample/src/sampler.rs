@@ -92,9 +92,8 @@ impl Sampler {
         let is_mapped = |address: &u64| space.at(*address).is_some();
 
         let (mut chain, mut is_whole) = (Vec::new(), true);
-        if let Some([bp, sp, ip]) = sample.registers.filter(|[.., ip]| is_mapped(ip)) {
-            let snapshot = Snapshot { ip, sp, bp, stack: &sample.stack };
-            let end = self.unwinder.unwind(snapshot, &mut chain, |address| {
+        if let Some(snapshot) = sample.snapshot().filter(|_| sample.user.first().is_none_or(is_mapped)) {
+            let end = self.unwinder.unwind(&snapshot, &mut chain, |address| {
                 let mapping = space.at(address)?;
                 let binary = mapping.module.as_ref().and_then(|file| binaries.binary(file, &lineage));
                 let tables = binary.as_ref().map_or(&self.frame_pointers, |binary| &binary.tables);
@@ -102,7 +101,7 @@ impl Sampler {
             });
             is_whole = end == End::Root;
             if let End::OutsideCopy(bp) = end {
-                let outer = beyond_copy(snapshot, bp, &chain, &sample.user);
+                let outer = beyond_copy(&snapshot, bp, &chain, &sample.user);
                 chain.extend(outer.unwrap_or_default().iter().copied().take_while(is_mapped));
                 is_whole = outer.is_some() && sample.user.len() + sample.kernel.len() < LONGEST_KERNEL_CHAIN;
                 let is_full = sample.stack.len() * 2 > self.events.plan.rate.stack_bytes as usize;
@@ -137,10 +136,9 @@ impl Sampler {
 const LONGEST_KERNEL_CHAIN: usize = 127;
 
 /// The rest of the chain that the kernel found by frame pointers, if that was right about the frames before `last_bp`.
-fn beyond_copy<'a>(snapshot: Snapshot, last_bp: u64, unwound: &[u64], by_pointers: &'a [u64]) -> Option<&'a [u64]> {
+fn beyond_copy<'a>(snapshot: &Snapshot, last_bp: u64, unwound: &[u64], by_pointers: &'a [u64]) -> Option<&'a [u64]> {
     const AGREEING: usize = 3;
-    let pointers = std::iter::successors(Some(snapshot.bp), |&bp| snapshot.word(bp));
-    let steps = pointers.take(by_pointers.len()).position(|bp| bp == last_bp)?;
+    let steps = snapshot.frame_pointers().take(by_pointers.len()).position(|bp| bp == last_bp)?;
     let (inner, outer) = by_pointers.split_at(steps + 1);
     (inner.last_chunk::<AGREEING>()? == unwound.last_chunk::<AGREEING>()? && !outer.is_empty()).then_some(outer)
 }

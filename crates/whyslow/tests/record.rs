@@ -163,11 +163,41 @@ fn stacks_lead_through_signals_the_vdso_and_generated_code() {
 }
 
 #[test]
+fn frames_whose_address_is_in_another_register_are_unwound() {
+    let Some(bench) = Bench::new() else { return };
+    // Every call then goes through the dynamic linker's trampoline, which keeps it in rbx.
+    bench.compile("busy.c", "lazy", &["-Wl,-z,lazy"]);
+    bench.record("env LD_BIND_NOT=1 ./lazy clock");
+    assert!(bench.share(&["_start", "main;read_clock"]) > 0.9, "{:#?}", bench.stacks());
+    // This one has to be read from memory.
+    bench.record("./busy realigned");
+    bench.assert_mostly(&["_start", "main;realigned;leaf"]);
+}
+
+#[test]
+fn tables_without_an_index_serve_too() {
+    let Some(bench) = Bench::new() else { return };
+    for options in [&["-Wl,--no-eh-frame-hdr"][..], &["-fno-asynchronous-unwind-tables", "-gz"]] {
+        bench.compile("busy.c", "busy", options);
+        bench.record("./busy deep 1");
+        bench.assert_mostly(&["_start", "main;descend;descend;leaf"]);
+    }
+}
+
+#[test]
 fn go_keeps_the_caller_of_a_leaf_without_a_frame() {
     let Some(bench) = Bench::new() else { return };
     succeed(&mut bench.0.command("go", &["build", "-ldflags=-s -w", "-o", "stripped", &format!("{PROGRAMS}/busy.go")]));
     bench.record("./stripped");
     bench.assert_mostly(&["runtime.main;main.main;main.middle;main.leaf"]);
+}
+
+#[test]
+fn frame_pointers_serve_where_the_tables_leave_code_out() {
+    let Some(bench) = Bench::new() else { return };
+    bench.compile("busy.c", "framed", &["-O0", "-g0", "-fno-asynchronous-unwind-tables"]);
+    bench.record("./framed deep 1");
+    bench.assert_mostly(&["_start", "main;descend;descend;leaf"]);
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 mod kallsyms;
 mod space;
+mod tables;
 mod unwind;
 
 pub use kallsyms::{KERNEL, Kallsyms};
 pub use space::{Mapping, Space, is_anonymous};
-pub use unwind::{End, Snapshot, UnwindTables, Unwinder};
+pub use tables::UnwindTables;
+pub use unwind::{End, Snapshot, Unwinder};
 
 pub use crate::binaries::{hex, locate};
 pub use crate::columns::apportion;

@@ -1,38 +1,68 @@
 //! Unwinds copies of x86-64 stacks.
+//!
+//! It follows every register that a callee preserves: the dynamic linker, hand-written code and functions that realign
+//! the stack keep their frame's address in others than `rsp` and `rbp`.
 
-use std::borrow::Cow;
-use std::ops::{Deref, Range};
 use std::rc::Rc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{Error, ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
-use object::{Object, ObjectSection, ObjectSegment};
-use whyslow_symbols::Image;
+use gimli::{
+    CfaRule, Encoding, EvaluationResult, Expression, Format, LittleEndian, Location, Register, RegisterRule,
+    UnwindContext, UnwindExpression, Value, X86_64,
+};
+use rustc_hash::FxHashMap;
 
-/// A thread's registers, and its stack from the pointer up.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Snapshot<'a> {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-    pub stack: &'a [u8],
-}
+use super::tables::{Bytes, RESTORED, Rule, UnwindTables};
 
-impl Snapshot<'_> {
-    /// The eight bytes at `address`, if they were copied.
-    pub fn word(&self, address: u64) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.stack.get(address.checked_sub(self.sp)? as usize..)?.first_chunk()?))
+/// Those that are known, by DWARF's numbers. The return address's stands for the instruction pointer.
+#[derive(Clone, Copy, Default)]
+struct Registers([Option<u64>; 17]);
+
+impl Registers {
+    fn get(&self, register: Register) -> Option<u64> {
+        *self.0.get(usize::from(register.0))?
     }
 
-    /// The registers that a signal interrupted, if the kernel's `ucontext_t` is at `address`.
-    fn interrupted(&self, address: u64) -> Option<UnwindRegsX86_64> {
+    fn with(mut self, register: Register, value: Option<u64>) -> Self {
+        self.0[usize::from(register.0)] = value;
+        self
+    }
+}
+
+/// A thread's registers, and its stack from the pointer up.
+pub struct Snapshot<'a> {
+    registers: Registers,
+    bottom: u64,
+    stack: &'a [u8],
+}
+
+impl<'a> Snapshot<'a> {
+    /// The registers that unwinding can use, as a mask of perf's numbers for them.
+    pub const REGISTERS: u64 = 0xff_01ff;
+
+    /// `register` gives one by perf's number. The instruction and stack pointers must be there.
+    pub fn new(register: impl Fn(u32) -> Option<u64>, stack: &'a [u8]) -> Option<Self> {
+        let registers = Registers([0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8].map(register));
+        registers.get(X86_64::RA).and(registers.get(X86_64::RSP)).map(|bottom| Self { registers, bottom, stack })
+    }
+
+    /// The frame pointer, and those that it leads to inside the copy. They may go round in a circle.
+    pub fn frame_pointers(&self) -> impl Iterator<Item = u64> {
+        std::iter::successors(self.registers.get(X86_64::RBP), |&pointer| self.word(pointer))
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.stack.get(address.checked_sub(self.bottom)? as usize..)?.first_chunk()?))
+    }
+
+    /// The registers that a signal interrupted, if the kernel's `ucontext_t` is at `address`. Not every C library
+    /// describes the code that a handler returns to.
+    fn interrupted(&self, address: u64) -> Option<Registers> {
         const USER_CODE_SEGMENT: u16 = 0x33;
         let field = |index: u64| self.word(address.checked_add(8 * index)?);
         let register = |number: u64| field(5 + number);
         let (flags, link) = (field(0)?, field(1)?);
         let is_context = flags < 8 && link == 0 && register(18)? as u16 == USER_CODE_SEGMENT;
-        is_context.then(|| Some(UnwindRegsX86_64::new(register(16)?, register(15)?, register(10)?)))?
+        is_context.then(|| Registers([13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16].map(register)))
     }
 }
 
@@ -47,130 +77,144 @@ pub enum End {
     Lost,
 }
 
-/// Tables stay in the file where they can, since a large program's take tens of megabytes.
-enum Section {
-    InFile(Rc<Image>, Range<usize>),
-    Unpacked(Vec<u8>),
+/// One frame, and the ways to its caller's registers.
+struct Frame<'a> {
+    snapshot: &'a Snapshot<'a>,
+    registers: Registers,
+    stack_pointer: u64,
 }
 
-impl Default for Section {
-    fn default() -> Self {
-        Self::Unpacked(Vec::new())
+impl Frame<'_> {
+    fn read(&self, address: u64) -> Result<u64, End> {
+        self.snapshot.word(address).ok_or(End::OutsideCopy(self.registers.get(X86_64::RBP).unwrap_or(0)))
     }
-}
 
-impl Deref for Section {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::InFile(image, range) => &image.bytes()[range.clone()],
-            Self::Unpacked(bytes) => bytes,
+    fn by_rule(&self, rule: &Rule, tables: &UnwindTables) -> Result<Registers, End> {
+        let evaluate = |expression, first| self.evaluate(tables.section_of(rule), expression, first);
+        let known = |register| self.registers.get(register).ok_or(End::Lost);
+        if matches!(rule.registers[0], None | Some(RegisterRule::Undefined)) {
+            return Err(End::Root);
         }
-    }
-}
-
-/// How to find the callers of one module's code. The default follows frame pointers, which JIT compilers keep.
-#[derive(Default)]
-pub struct UnwindTables {
-    unwinder: UnwinderX86_64<Section>,
-    /// Each segment's offsets in the file, and its address.
-    segments: Vec<(Range<u64>, u64)>,
-    is_go: bool,
-}
-
-impl UnwindTables {
-    /// Those of a binary.
-    pub fn of(image: &Rc<Image>) -> Self {
-        let Ok(file) = object::File::parse(image.bytes()) else { return Self::default() };
-        let extent = |(start, size): (u64, u64)| start..start.saturating_add(size);
-        let segments = file.segments().map(|segment| (extent(segment.file_range()), segment.address())).collect();
-        // Go keeps frame pointers, and they also lead across its switches of stack.
-        let is_go = file.section_by_name(".go.buildinfo").is_some();
-        let range = |name| file.section_by_name(name).map(|section| extent((section.address(), section.size())));
-        let data = |name| match file.section_by_name(name)?.uncompressed_data().ok()? {
-            Cow::Owned(bytes) => Some(Section::Unpacked(bytes)),
-            Cow::Borrowed([]) => None,
-            Cow::Borrowed(bytes) => {
-                let start = bytes.as_ptr().addr() - image.bytes().as_ptr().addr();
-                Some(Section::InFile(Rc::clone(image), start..start + bytes.len()))
-            }
+        let base = match rule.frame_address {
+            CfaRule::RegisterAndOffset { register, offset } => known(register)?.wrapping_add_signed(offset),
+            CfaRule::Expression(expression) => evaluate(expression, None)?,
         };
-        let mut unwinder = UnwinderX86_64::new();
-        if !is_go {
-            let eh_frame = data(".eh_frame");
-            let sections = ExplicitModuleSectionInfo {
-                text_svma: range(".text"),
-                got_svma: range(".got"),
-                eh_frame_svma: range(".eh_frame"),
-                eh_frame_hdr_svma: range(".eh_frame_hdr"),
-                eh_frame_hdr: data(".eh_frame_hdr"),
-                debug_frame: if eh_frame.is_none() { data(".debug_frame") } else { None },
-                eh_frame,
-                ..ExplicitModuleSectionInfo::default()
+        let mut caller = Registers::default().with(X86_64::RSP, Some(base));
+        for (register, how) in RESTORED.into_iter().zip(&rule.registers) {
+            // An epilogue's rules go on naming the slots that it has popped.
+            let saved_at = |address| if address < self.stack_pointer { known(register) } else { self.read(address) };
+            let value = match *how {
+                None | Some(RegisterRule::SameValue) => known(register),
+                Some(RegisterRule::Offset(offset)) => saved_at(base.wrapping_add_signed(offset)),
+                Some(RegisterRule::ValOffset(offset)) => Ok(base.wrapping_add_signed(offset)),
+                Some(RegisterRule::Register(other)) => known(other),
+                Some(RegisterRule::Expression(address)) => evaluate(address, Some(base)).and_then(saved_at),
+                Some(RegisterRule::ValExpression(value)) => evaluate(value, Some(base)),
+                Some(_) => Err(End::Lost),
             };
-            unwinder.add_module(Module::new(String::new(), 0..u64::from(u32::MAX), 0, sections));
+            caller = caller.with(register, if register == X86_64::RA { Some(value?) } else { value.ok() });
         }
-        Self { unwinder, segments, is_go }
+        Ok(caller)
     }
 
-    /// The link-time address of an offset in the file.
-    pub fn address(&self, offset: u64) -> Option<u64> {
-        let (offsets, address) = self.segments.iter().find(|(offsets, _)| offsets.contains(&offset))?;
-        Some(address.wrapping_add(offset - offsets.start))
+    fn evaluate(&self, section: &[u8], place: UnwindExpression<usize>, first: Option<u64>) -> Result<u64, End> {
+        const MOST_STEPS: u32 = 100;
+        let bytes = section.get(place.offset..).and_then(|rest| rest.get(..place.length)).ok_or(End::Lost)?;
+        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+        let mut evaluation = Expression(Bytes::new(bytes, LittleEndian)).evaluation(encoding);
+        evaluation.set_max_iterations(MOST_STEPS);
+        first.into_iter().for_each(|value| evaluation.set_initial_value(value));
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state {
+                Ok(EvaluationResult::RequiresRegister { register, .. }) => {
+                    evaluation.resume_with_register(Value::Generic(self.registers.get(register).ok_or(End::Lost)?))
+                }
+                Ok(EvaluationResult::RequiresMemory { address, size: 8, .. }) => {
+                    evaluation.resume_with_memory(Value::Generic(self.read(address)?))
+                }
+                Ok(EvaluationResult::Complete) => match evaluation.as_result().first().map(|piece| &piece.location) {
+                    Some(&Location::Address { address }) => return Ok(address),
+                    _ => return Err(End::Lost),
+                },
+                _ => return Err(End::Lost),
+            };
+        }
+    }
+
+    fn by_frame_pointer(&self) -> Result<Registers, End> {
+        match self.registers.get(X86_64::RBP) {
+            // The ABI has the outermost frame clear it.
+            Some(0) => Err(End::Root),
+            Some(pointer) if pointer >= self.stack_pointer => {
+                let saved = Registers::default().with(X86_64::RBP, Some(self.read(pointer)?));
+                Ok(saved
+                    .with(X86_64::RA, Some(self.read(pointer.wrapping_add(8))?))
+                    .with(X86_64::RSP, Some(pointer.wrapping_add(16))))
+            }
+            _ => Err(End::Lost),
+        }
     }
 }
 
-/// Remembers the rules that it has worked out, for all processes.
+/// Remembers the rules that it has looked up, for all processes.
 #[derive(Default)]
 pub struct Unwinder {
-    cache: CacheX86_64,
+    /// By the id of the tables and the offset in the module.
+    rules: FxHashMap<(u64, u64), Option<Rule>>,
+    context: UnwindContext<usize>,
 }
 
 impl Unwinder {
+    const MOST_RULES: usize = 14_000;
+
     /// Appends the instruction, and then an address inside each call that led to it.
     ///
     /// `code_at` knows nothing of an address that holds no code. For others it gives the tables, if they are at hand,
     /// and the offset in the module.
     pub fn unwind(
         &mut self,
-        snapshot: Snapshot,
+        snapshot: &Snapshot,
         chain: &mut Vec<u64>,
         mut code_at: impl FnMut(u64) -> Option<(Option<Rc<UnwindTables>>, u64)>,
     ) -> End {
-        let mut registers = UnwindRegsX86_64::new(snapshot.ip, snapshot.sp, snapshot.bp);
-        let (mut code, mut is_caller) = (code_at(snapshot.ip), false);
-        chain.push(snapshot.ip);
+        if self.rules.len() > Self::MOST_RULES {
+            self.rules.clear();
+        }
+        let (mut registers, mut is_caller) = (snapshot.registers, false);
         // Each caller takes a word of the stack at least.
-        for _ in 0..=snapshot.stack.len() / 8 {
-            let Some((Some(tables), offset)) = code else { break };
-            let (address, sp, bp) = (tables.address(offset).unwrap_or(offset), registers.sp(), registers.bp());
-            let mut is_in_module =
-                |address| matches!(code_at(address), Some((Some(it), _)) if Rc::ptr_eq(&it, &tables));
-            if is_caller && let Some(interrupted) = snapshot.interrupted(sp) {
-                (registers, is_caller) = (interrupted, false);
-            } else if tables.is_go
-                && !is_caller
-                && let Some(caller) = snapshot.word(sp).filter(|&word| is_in_module(word))
-            {
-                // A leaf without a frame.
-                (registers, is_caller) = (UnwindRegsX86_64::new(caller, sp + 8, bp), true);
-            } else {
-                let returning = FrameAddress::from_return_address(address.wrapping_add(1)).filter(|_| is_caller);
-                let frame = returning.unwrap_or(FrameAddress::from_instruction_pointer(address));
-                let mut read = |address| snapshot.word(address).ok_or(());
-                match tables.unwinder.unwind_frame(frame, &mut registers, &mut self.cache, &mut read) {
-                    Ok(Some(_)) => is_caller = true,
-                    Ok(None) => return End::Root,
-                    Err(Error::CouldNotReadStack(_)) => return End::OutsideCopy(bp),
-                    // The ABI has the outermost frame clear its frame pointer.
-                    Err(_) if bp == 0 => return End::Root,
-                    Err(_) => break,
-                }
+        for depth in 0..=snapshot.stack.len() / 8 {
+            let (Some(ip), Some(stack_pointer)) = (registers.get(X86_64::RA), registers.get(X86_64::RSP)) else {
+                break;
+            };
+            if ip == 0 && is_caller {
+                return End::Root;
             }
-            let address = registers.ip().wrapping_sub(is_caller.into());
-            code = code_at(address);
-            chain.extend(code.as_ref().map(|_| address));
+            let address = ip - u64::from(is_caller);
+            let code = code_at(address);
+            chain.extend((depth == 0 || code.is_some()).then_some(address));
+            let Some((Some(tables), offset)) = code else { break };
+            if is_caller && let Some(interrupted) = snapshot.interrupted(stack_pointer) {
+                (registers, is_caller) = (interrupted, false);
+                continue;
+            }
+            let frame = Frame { snapshot, registers, stack_pointer };
+            let caller =
+                match self.rules.entry((tables.id, offset)).or_insert_with(|| tables.rule(offset, &mut self.context)) {
+                    Some(rule) => frame.by_rule(rule, &tables),
+                    // Code without rules has a frame pointer, unless it is a leaf whose caller is on top of the stack.
+                    None => match snapshot.word(stack_pointer) {
+                        Some(top) if !is_caller && tables.are_of_binary() && code_at(top).is_some() => Ok(registers
+                            .with(X86_64::RA, Some(top))
+                            .with(X86_64::RSP, Some(stack_pointer.wrapping_add(8)))),
+                        _ => frame.by_frame_pointer(),
+                    },
+                };
+            match caller {
+                Ok(caller) if is_caller && caller.get(X86_64::RSP) == Some(stack_pointer) => break,
+                Ok(caller) => (registers, is_caller) = (caller, true),
+                Err(end) => return end,
+            }
         }
         End::Lost
     }

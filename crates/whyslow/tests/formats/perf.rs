@@ -105,8 +105,13 @@ fn files_pipes_compression_and_directories() {
 #[test]
 fn copied_stacks_are_unwound() {
     let Some(perf) = Perf::with_program(&["-fomit-frame-pointer"]) else { return };
-    perf.record("-e cpu-clock:u -F 2000 --call-graph dwarf,1024");
-    assert_has_all_three(&perf.check("perf.data"));
+    // Otherwise a library that no sample ends in has no build id.
+    perf.record("-e cpu-clock:u -F 2000 --buildid-mmap --call-graph dwarf,1024");
+    perf.script("--no-inline");
+    // perf gives up in the C library's `clone3`, which has no rules, so only the program's own work is compared.
+    let at_work = |file| perf.stacks(file).into_iter().filter(|(stack, _)| stack.contains("middle")).collect::<Costs>();
+    assert_eq!(at_work("perf.data"), at_work("text"));
+    assert_has_all_three(&at_work("perf.data"));
 }
 
 #[test]

@@ -152,12 +152,11 @@ impl<'a> Replay<'a> {
 
     /// The user's frames, from the copy of the stack that `--call-graph dwarf` records.
     fn unwind(&mut self, event: &Event, sample: &Fields) -> Vec<u64> {
-        // perf's numbers for the registers.
-        let [Some(bp), Some(sp), Some(ip)] = [6, 7, 8].map(|number| event.register(sample, number)) else {
+        let Some(snapshot) = Snapshot::new(|number| event.register(sample, number), sample.stack) else {
             return Vec::new();
         };
         let mut chain = Vec::new();
-        self.unwinder.unwind(Snapshot { ip, sp, bp, stack: sample.stack }, &mut chain, |address| {
+        self.unwinder.unwind(&snapshot, &mut chain, |address| {
             let mapping = self.tasks.mapping(sample.process, address)?;
             Some((self.modules.unwind_tables(mapping.module), address.wrapping_add(mapping.to_offset)))
         });

@@ -60,6 +60,12 @@ SEPARATE void descend(int levels) {
     sink += room[0];
 }
 
+SEPARATE __attribute__((force_align_arg_pointer)) void realigned(int length) {
+    volatile char aligned __attribute__((aligned(64))) = 0, varying[length];
+    leaf(200);
+    sink += aligned + varying[0];
+}
+
 SEPARATE void on_signal(int signal) { leaf(200); }
 
 SEPARATE void read_clock(void) {
@@ -89,6 +95,7 @@ int main(int count, char **arguments) {
     const char *mode = arguments[1];
     if (!strcmp(mode, "family")) family(count > 2 ? atol(arguments[2]) : FOREVER);
     if (!strcmp(mode, "deep")) descend(atoi(arguments[2]));
+    if (!strcmp(mode, "realigned")) realigned(count);
     if (!strcmp(mode, "signal")) signal(SIGUSR1, on_signal), raise(SIGUSR1);
     if (!strcmp(mode, "clock")) read_clock();
     if (!strcmp(mode, "kernel")) call_kernel();
