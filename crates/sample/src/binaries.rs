@@ -8,6 +8,7 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use whyslow_formats::native::{UnwindTables, hex};
@@ -34,9 +35,29 @@ pub struct Binary {
     stamp: Stamp,
     /// In calls of [`Binaries::age`].
     idle_for: Cell<u32>,
+    /// By address, and the memory that they take.
+    names: RefCell<FxHashMap<u64, Option<Rc<str>>>>,
+    name_bytes: Cell<usize>,
 }
 
 impl Binary {
+    /// The function around a link-time address. The same few callers are in every interval's stacks.
+    pub fn name(&self, address: u64) -> Option<Rc<str>> {
+        const MOST_BYTES: usize = 4 << 20;
+        const ENTRY_BYTES: usize = 64;
+        let mut names = self.names.borrow_mut();
+        if self.name_bytes.get() > MOST_BYTES {
+            names.clear();
+            self.name_bytes.set(0);
+        }
+        let look_up = || {
+            let name = self.image.name_frugally(address);
+            self.name_bytes.update(|bytes| bytes + ENTRY_BYTES + name.as_ref().map_or(0, String::len));
+            name.map(Rc::from)
+        };
+        names.entry(address).or_insert_with(look_up).clone()
+    }
+
     fn is_intact(&self) -> bool {
         self.file.metadata().is_ok_and(|now| stamp(&now) == self.stamp)
     }
@@ -72,6 +93,7 @@ pub struct Binaries {
     by_content: FxHashMap<Content, Rc<Binary>>,
     /// What stayed resident when pages were last released.
     own_file_bytes: u64,
+    measured_at: Option<Instant>,
 }
 
 impl Binaries {
@@ -119,7 +141,8 @@ impl Binaries {
             if build_id.is_empty() { Content::File(stamp) } else { Content::Build(build_id.clone(), metadata.size()) };
         let binary = self.by_content.get(&content).filter(|binary| binary.is_intact()).cloned().unwrap_or_else(|| {
             let tables = Rc::new(UnwindTables::of(&image));
-            Rc::new(Binary { image, tables, build_id, file, stamp, idle_for: Cell::new(0) })
+            let (idle_for, names, name_bytes) = Default::default();
+            Rc::new(Binary { image, tables, build_id, file, stamp, idle_for, names, name_bytes })
         });
         self.by_content.insert(content, Rc::clone(&binary));
         known.latest.replace((stamp, Rc::downgrade(&binary)));
@@ -141,8 +164,8 @@ impl Binaries {
     /// Keeps the cache within its limits, by closing those that have been idle longest, and of those the largest.
     pub fn trim(&mut self) {
         const MOST_BINARIES: usize = 1024;
-        const MOST_BYTES: usize = 40 << 20;
-        let size = |binary: &Binary| binary.image.frugal_bytes();
+        const MOST_BYTES: usize = 32 << 20;
+        let size = |binary: &Binary| binary.image.frugal_bytes() + binary.name_bytes.get();
         while self.by_content.len() > MOST_BINARIES
             || self.by_content.values().map(|it| size(it)).sum::<usize>() > MOST_BYTES
         {
@@ -154,7 +177,11 @@ impl Binaries {
 
     /// Keeps the pages that have been read from piling up in the resident set.
     pub fn release_pages(&mut self) {
-        const MOST_BYTES: u64 = 32 << 20;
+        const MOST_BYTES: u64 = 24 << 20;
+        if self.measured_at.is_some_and(|then| then.elapsed() < Duration::from_millis(1)) {
+            return;
+        }
+        self.measured_at = Some(Instant::now());
         if procfs::resident_file_bytes().is_some_and(|bytes| bytes > self.own_file_bytes + MOST_BYTES) {
             self.by_content.values().for_each(|binary| binary.image.release_pages());
             self.own_file_bytes = procfs::resident_file_bytes().unwrap_or(0);

@@ -1,5 +1,6 @@
 //! Sampling without end, in bounded memory.
 
+use std::mem::take;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,7 +16,8 @@ use crate::records::{Event, Record, Sample};
 use crate::sampler::Sampler;
 use crate::{Error, procfs};
 
-const QUEUE_BYTES: usize = 16 << 20;
+const QUEUE_BYTES: usize = 32 << 20;
+const LONGEST_ABSENCE: Duration = Duration::from_millis(50);
 const MOST_NODES: usize = 100_000;
 /// Modules and BPF programs come and go.
 const KERNEL_SYMBOLS_LAST: Duration = Duration::from_secs(600);
@@ -49,6 +51,8 @@ impl Monitor {
         let watched: Vec<_> = ids.iter().map(|&id| Watched::find(id)).collect::<Result<_, _>>()?;
         let processes = Target::Processes(watched.iter().map(|process| process.id).collect());
         events::allow_all_descriptors();
+        // SAFETY: it takes plain integers. With huge pages, an allocator's half-used arenas would count in full.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize) };
         let sampler = Sampler::open(if ids.is_empty() { target } else { &processes }, rate, false, QUEUE_BYTES)?;
         Ok(Self { sampler, describe, watched, groups: FxHashMap::default(), interval: 0, kernel: None })
     }
@@ -87,11 +91,9 @@ impl Monitor {
         for record in self.sampler.news() {
             // The idle task has the id 0, and so have those outside this process's namespace.
             if let (Event::Sample(sample), 1..) = (&record.event, record.process) {
-                let (root, nodes) = (self.group(&record, sample), self.sampler.tree.nodes.len());
+                let root = self.group(&record, sample);
                 self.sampler.add(&record, sample, Some(root));
-                if self.sampler.tree.nodes.len() > nodes {
-                    self.sampler.binaries.release_pages();
-                }
+                self.sampler.binaries.release_pages();
             }
             self.sampler.follow(record);
         }
@@ -129,16 +131,28 @@ impl Monitor {
         self.advance();
         self.interval += 1;
         let Sampler { tree, tally, binaries, .. } = &mut self.sampler;
-        self.kernel.take_if(|(read_at, _)| read_at.elapsed() > KERNEL_SYMBOLS_LAST);
-        let read = || (Instant::now(), Kallsyms::running());
-        let kernel = tree.has_kernel().then(|| self.kernel.get_or_insert_with(read).1.as_ref()).flatten();
-        let mut named = Named::new(std::mem::take(tree), Detail::Functions, kernel, binaries);
+        let (tree, tally, groups) = (take(tree), take(tally), take(&mut self.groups));
         binaries.age();
-        named.metrics.push((cpu_metric(MetricKind::Measured), std::mem::take(&mut named.periods)));
+        let mut kernel = self.kernel.take().filter(|(read_at, _)| read_at.elapsed() < KERNEL_SYMBOLS_LAST);
+        let read = || (Instant::now(), Kallsyms::running());
+        let symbols = tree.has_kernel().then(|| kernel.get_or_insert_with(read).1.as_ref()).flatten();
+        // On a machine of many CPUs, the next interval's samples cannot wait until this one's all have names.
+        let mut advanced_at = Instant::now();
+        let mut named = Named::new(tree, Detail::Functions, symbols, &mut || {
+            self.sampler.binaries.release_pages();
+            if advanced_at.elapsed() > LONGEST_ABSENCE {
+                self.advance();
+                self.sampler.binaries.trim();
+                advanced_at = Instant::now();
+            }
+        });
+        self.sampler.binaries.trim();
+        self.kernel = kernel;
+        named.metrics.push((cpu_metric(MetricKind::Measured), take(&mut named.periods)));
         let Named { mut builder, nodes, metrics, mut warnings, .. } = named;
-        warnings.extend(std::mem::take(tally).warnings());
+        warnings.extend(tally.warnings());
         builder.replace_metrics(metrics);
-        let groups = self.groups.drain().map(|(labels, root)| (nodes[root as usize], labels)).collect();
+        let groups = groups.into_iter().map(|(labels, root)| (nodes[root as usize], labels)).collect();
         Interval { profile: builder.finish(), groups, warnings }
     }
 }

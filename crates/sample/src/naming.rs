@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 use whyslow_formats::native::{KERNEL, Kallsyms, locate, some_of, stand_in};
 use whyslow_profile::{Location, LocationId, Metric, MetricKind, NodeId, ProfileBuilder, StringId, Unit};
 
-use crate::binaries::Binaries;
 use crate::counters::{self, Reading};
 use crate::tree::{Module, Place, Tree};
 
@@ -37,7 +36,8 @@ pub fn cpu_metric(kind: MetricKind) -> Metric {
 }
 
 impl Named {
-    pub fn new(tree: Tree, detail: Detail, kernel: Option<&Kallsyms>, binaries: &mut Binaries) -> Self {
+    /// `meanwhile` is called after each look into a binary.
+    pub fn new(tree: Tree, detail: Detail, kernel: Option<&Kallsyms>, meanwhile: &mut dyn FnMut()) -> Self {
         let mut builder = ProfileBuilder::new(vec![cpu_metric(MetricKind::Measured)]);
         let (mut offsets, mut hits) = (vec![Vec::new(); tree.modules.len()], vec![0; tree.modules.len()]);
         for node in &tree.nodes {
@@ -49,7 +49,7 @@ impl Named {
         for (index, (module, mut offsets)) in tree.modules.into_iter().zip(offsets).enumerate() {
             offsets.sort_unstable();
             offsets.dedup();
-            let mut namer = Namer { builder: &mut builder, detail, kernel, binaries };
+            let mut namer = Namer { builder: &mut builder, detail, kernel, meanwhile };
             let places = offsets.iter().map(|&offset| (index as u32, offset));
             match namer.name(module, &offsets) {
                 Ok(locations) => levels.extend(places.zip(locations)),
@@ -88,13 +88,13 @@ struct Namer<'a> {
     builder: &'a mut ProfileBuilder,
     detail: Detail,
     kernel: Option<&'a Kallsyms>,
-    binaries: &'a mut Binaries,
+    meanwhile: &'a mut dyn FnMut(),
 }
 
 impl Namer<'_> {
     /// For each offset, the function and those inlined there. The error is the path of a module that has no names.
     fn name(&mut self, module: Module, offsets: &[u64]) -> Result<Vec<Vec<LocationId>>, String> {
-        let Self { builder, detail, binaries, .. } = self;
+        let Self { builder, detail, meanwhile, .. } = self;
         let each = |name: &mut dyn FnMut(u64) -> Vec<LocationId>| offsets.iter().map(|&offset| name(offset)).collect();
         Ok(match module {
             Module::Marker(name) => each(&mut |offset| vec![plain(builder, Some(name), "", offset)]),
@@ -114,19 +114,15 @@ impl Namer<'_> {
             Module::File(file, binary) => {
                 let path = file.path.to_string_lossy();
                 let (binary, module) = (binary.ok_or(&*path)?, builder.string(&path));
-                let locations = each(&mut |offset| {
+                each(&mut |offset| {
                     let address = binary.tables.address(offset).unwrap_or(offset);
                     if *detail == Detail::Source {
                         return locate(builder, &binary.image, module, address);
                     }
-                    let name = binary.image.name_frugally(address);
-                    binaries.release_pages();
+                    let name = binary.name(address);
+                    meanwhile();
                     vec![plain(builder, name.as_deref(), &path, address)]
-                });
-                if *detail == Detail::Functions {
-                    binaries.trim();
-                }
-                locations
+                })
             }
         })
     }

@@ -161,9 +161,9 @@ impl Recording {
         self.sampler.news().into_iter().for_each(|record| self.take(record));
         self.describe(&mut run);
 
-        let Sampler { events, tree, mut binaries, .. } = self.sampler;
+        let Sampler { events, tree, .. } = self.sampler;
         let kernel = tree.has_kernel().then(Kallsyms::running).flatten();
-        let mut named = Named::new(tree, Detail::Source, kernel.as_ref(), &mut binaries);
+        let mut named = Named::new(tree, Detail::Source, kernel.as_ref(), &mut || ());
         let (samples, periods) = (std::mem::take(&mut named.samples), std::mem::take(&mut named.periods));
         named.metrics = if events.plan.in_cycles {
             let cpu = (cpu_metric(MetricKind::Estimated), apportion(events.nanoseconds(), &periods));

@@ -56,3 +56,10 @@ fn lines_from_an_earlier_process_are_ignored() {
     map.refresh();
     assert_eq!((name(&map, 0x1000), name(&map, 0x2000)), (None, Some("new".into())));
 }
+
+#[test]
+fn only_the_latest_entries_around_some_addresses_are_kept() {
+    let map = PerfMap::around(&b"1000 20 old\n2000 10 unwanted\n1008 8 new\r\n3000 8 caf\xe9"[..], &[0x1009, 0x3007]);
+    let names = [0x1009, 0x2000, 0x3007].map(|address| name(&map, address));
+    assert_eq!(names, [Some("new".to_owned()), None, Some("caf\u{fffd}".to_owned())]);
+}

@@ -128,3 +128,33 @@ fn a_stripped_go_program_keeps_its_names() {
         assert_eq!((function.entry, function.name.as_str()), (range.start, name.trim_end_matches(".abi0")));
     }
 }
+
+#[test]
+fn frugal_names_are_those_of_the_full_table() {
+    let check = |build: &Build, functions: &[(std::ops::Range<u64>, String)]| {
+        let image = build.image();
+        // A cold part keeps the alias that it was compiled under.
+        let functions: Vec<_> = functions.iter().filter(|(_, name)| !name.ends_with(".cold")).collect();
+        let addresses = functions.iter().flat_map(|(range, _)| [range.start, range.end - 1]);
+        let named: Vec<_> = addresses.filter_map(|address| Some((address, image.name_frugally(address)?))).collect();
+        assert!(named.len() * 100 > 2 * functions.len() * 95, "{} of {}", named.len(), 2 * functions.len());
+        for (address, name) in named {
+            assert_eq!(name, image.function_at(address).name);
+        }
+    };
+    let build = Build::native("cold.c", "-static -Wl,--eh-frame-hdr");
+    let functions = build.functions();
+    check(&build, &functions);
+    assert_eq!(build.image().name_frugally(build.symbol("measure.cold").start).unwrap(), "measure");
+    build.tool("objcopy", "--only-keep-debug program program.debug");
+    build.tool("objcopy", "--strip-all --add-gnu-debuglink=program.debug program");
+    assert_eq!(build.image().name_frugally(build.image().find("measure")[0]).unwrap(), "measure");
+    fs::remove_file(build.path("program.debug")).unwrap();
+    check(&build, &functions);
+
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/work.go");
+    build.tool("go", &format!("build -o program {}", source.display()));
+    let functions = build.functions();
+    build.tool("strip", "program");
+    check(&build, &functions);
+}
