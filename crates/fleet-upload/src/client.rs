@@ -16,7 +16,7 @@ const LONGEST_MESSAGE: u64 = 16 << 10;
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// No answer came. An upload may or may not have been stored.
-    #[error("no answer from {server}: {cause}; is `whyslow fleet serve` running there?")]
+    #[error("no answer from {server}: {cause}; {}", remedy(.cause))]
     Unreachable {
         /// Its address.
         server: String,
@@ -34,6 +34,14 @@ pub enum Failure {
     /// The client's own settings are wrong.
     #[error("{0}")]
     Setting(String),
+}
+
+fn remedy(cause: &ureq::Error) -> &'static str {
+    if cause.to_string().contains("certificate") {
+        "name its certificate authority with --ca"
+    } else {
+        "is `whyslow fleet serve` running there?"
+    }
 }
 
 impl Failure {
