@@ -38,6 +38,14 @@ fn away(cause: object_store::Error) -> Error {
     Error::Away(cause.to_string())
 }
 
+/// The client does not repeat a write whose connection had been closed, but all of ours may be repeated.
+fn insist<T, F: Future<Output = object_store::Result<T>>>(write: impl Fn() -> F) -> object_store::Result<T> {
+    match NETWORK.block_on(write()) {
+        Err(object_store::Error::Generic { .. }) => NETWORK.block_on(write()),
+        outcome => outcome,
+    }
+}
+
 impl Bucket {
     pub fn open(name: &str, prefix: &str) -> Result<Self, Error> {
         Ok(Self { client: bucket(name).map_err(away)?, prefix: prefix.to_owned() })
@@ -50,7 +58,8 @@ impl Bucket {
 
 impl Objects for Bucket {
     fn create(&self, name: &str, content: Bytes) -> Result<bool, Error> {
-        match NETWORK.block_on(self.client.put_opts(&self.path(name)?, content.into(), PutMode::Create.into())) {
+        let path = self.path(name)?;
+        match insist(|| self.client.put_opts(&path, content.clone().into(), PutMode::Create.into())) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             Err(cause) => Err(away(cause)),
@@ -73,7 +82,8 @@ impl Objects for Bucket {
     }
 
     fn delete(&self, name: &str) -> Result<(), Error> {
-        match NETWORK.block_on(self.client.delete(&self.path(name)?)) {
+        let path = self.path(name)?;
+        match insist(|| self.client.delete(&path)) {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome.map_err(away),
         }

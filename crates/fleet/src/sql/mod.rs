@@ -2,6 +2,7 @@
 //! only now and then. The server measures the process and stops it, so the limits hold whatever the query does.
 
 mod label;
+mod names;
 mod output;
 pub mod session;
 mod tables;

@@ -15,6 +15,7 @@ use datafusion_proto::protobuf::LogicalPlanNode;
 use futures::TryStreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::names::name_columns;
 use super::output::Output;
 use super::{FAULTY, GREEDY, Job, UNLUCKY, session};
 
@@ -63,7 +64,10 @@ fn blame(error: &DataFusionError) -> u8 {
 
 async fn run(job: Job) -> Result<Vec<u8>> {
     let context = session::for_job(&job)?;
-    let statement = context.state().create_logical_plan(&job.query).await?;
+    let state = context.state();
+    let mut statement = state.sql_to_statement(&job.query, &state.config_options().sql_parser.dialect)?;
+    name_columns(&mut statement);
+    let statement = state.statement_to_plan(statement).await?;
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     let refuse = |_| {
         DataFusionError::Plan(
@@ -71,7 +75,7 @@ async fn run(job: Job) -> Result<Vec<u8>> {
         )
     };
     read_only.verify_plan(&statement).map_err(refuse)?;
-    let plan = context.state().create_physical_plan(&statement).await?;
+    let plan = state.create_physical_plan(&statement).await?;
     let Some(scheduler) = &job.scheduler else { return collect(&context, plan, &job).await };
     let mut stopped = signal(SignalKind::terminate())?;
     tokio::select! {

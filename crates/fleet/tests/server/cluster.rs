@@ -89,7 +89,7 @@ fn servers_share_a_bucket_through_kills_and_an_outage() {
     );
 }
 
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 10] = [
     Fleet::TOTALS,
     "SELECT category, sum(value) * 1000 / sum(sum(value)) OVER () FROM samples WHERE metric = 'cpu' GROUP BY 1 ORDER BY 1",
     "SELECT labels['version'], function, sum(value) FROM samples WHERE labels['host'] != 'host1' GROUP BY 1, 2 ORDER BY 1, 2",
@@ -99,6 +99,7 @@ const QUERIES: [&str; 9] = [
     "SELECT count(*), sum(value) FROM samples WHERE time < '2020-01-01'",
     "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public' ORDER BY 1",
     "SELECT 1 + 1",
+    "SELECT sum(value) FROM generate_series(1, 10)",
 ];
 
 #[test]
@@ -139,7 +140,8 @@ fn a_cluster_answers_as_one_server_does_though_an_executor_is_killed() {
 
     // A query that runs out of time is cancelled on the cluster, or it would keep the one executor for hours.
     let hasty = s3.server(&["--no-upkeep", "--scheduler", &address, "--query-timeout", "5s"]);
-    let endless = b"SELECT sum(a.value % b.value) FROM samples a, generate_series(1, 100000000000) b";
+    let endless = b"SELECT sum(a.value % b.value * c.value % d.value * e.value % f.value) \
+                    FROM samples a, samples b, samples c, samples d, samples e, samples f";
     assert_eq!(refusal(hasty.client.post("/api/v1/sql", endless)).0, 422);
     assert_eq!(server.sql("SELECT count(*) FROM profiles"), json!([[12]]));
 }

@@ -59,7 +59,7 @@ fn a_gauge_is_averaged_over_time_and_added_over_hosts() {
 fn prometheus_reads_the_figures() {
     let server = Server::start(&[]);
     let upload = upload("1", MONDAY, &[], &profile("cpu", &[("main;a", 5), ("main;b", 5)]));
-    [&upload, &upload].map(|upload| server.send(upload));
+    _ = [&upload, &upload].map(|upload| server.send(upload));
     refusal(server.client.upload(b"nonsense"));
     let text = String::from_utf8(server.client.get("/metrics").unwrap()).unwrap();
     let program = "import json, sys\n\

@@ -34,7 +34,7 @@ fn the_tables_hold_what_was_sent() {
     for (condition, total) in [
         ("time >= '2026-01-05 01:00:00.25'", json!(7)),
         ("time > '2026-01-05T02:00:00.25+01:00'", json!(null)),
-        ("time < TIMESTAMP '2026-01-05 01:00' OR service = 'db'", json!(42)),
+        ("time < TIMESTAMP '2026-01-05 01:00:00' OR service = 'db'", json!(42)),
         ("time BETWEEN '2026-01-05' AND '2026-01-05'", json!(35)),
         ("time < now() - INTERVAL '1 minute'", json!(42)),
         ("date_trunc('week', time) = '2026-01-05' AND labels['version'] IS NULL", json!(7)),
@@ -61,6 +61,9 @@ fn every_kind_of_aggregate_agrees_with_duckdb() {
     let files = json!(server.data().join("samples/*.parquet"));
     for query in [
         "SELECT sum(value) FROM samples",
+        "SELECT function, sum(value) * 2 FROM samples GROUP BY 1 ORDER BY 2 DESC, 1",
+        "SELECT (function), sum(value) FROM samples GROUP BY function HAVING sum(value) > 9 ORDER BY sum(value), function",
+        "SELECT 1, upper(service), (SELECT max(value) FROM samples) FROM samples GROUP BY 2 ORDER BY upper(service)",
         "SELECT function, sum(value), count(*), max(value) FROM samples GROUP BY 1 ORDER BY 1",
         "SELECT category, sum(value) FROM samples WHERE metric = 'cpu' AND stack LIKE '%parse%' GROUP BY 1 ORDER BY 1",
         "SELECT labels->>'version', sum(value) FROM samples WHERE time >= '2026-01-05 00:30:00Z' GROUP BY 1 ORDER BY 1",

@@ -40,7 +40,7 @@ fn a_server_merges_its_files_and_duckdb_reads_them() {
 fn old_hours_expire() {
     let (keeper, now) = (Server::start(&[]), chrono::Utc::now().timestamp_millis());
     let aged = |hours: i64| upload("key", now - hours * HOUR, &[], &profile("cpu", &[("main", hours as u64)]));
-    [1, 47, 50, 100].map(|hours| keeper.send(&aged(hours)));
+    _ = [1, 47, 50, 100].map(|hours| keeper.send(&aged(hours)));
     let server = Server::at(keeper.data(), &["--retention", "2d"]);
     eventually("two files are left", || files_in(&keeper.data().join("samples")) == 2);
     assert_eq!(keeper.sql("SELECT value FROM samples ORDER BY 1"), json!([[1], [47]]));
