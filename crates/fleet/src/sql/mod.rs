@@ -4,6 +4,7 @@
 mod label;
 mod names;
 mod output;
+mod runs;
 pub mod session;
 mod tables;
 pub mod worker;

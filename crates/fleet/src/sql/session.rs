@@ -17,7 +17,7 @@ use whyslow_fleet_store::Table;
 pub use super::label::function as label;
 pub use super::tables::Codec;
 use super::tables::Files;
-use super::{Job, label};
+use super::{Job, label, runs};
 
 /// Connects to a bucket when a plan first names it, so that a cluster need not be told of its stores.
 #[derive(Debug, Default)]
@@ -48,24 +48,25 @@ pub fn for_scheduler(config: SessionConfig) -> Result<SessionState> {
 }
 
 /// It knows the two tables, and no way to name a file.
-pub(super) fn for_job(job: &Job) -> Result<SessionContext> {
+pub(super) fn for_job(job: &Job, scheduler: Option<&str>) -> Result<SessionContext> {
     let no_files = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     let runtime = runtime().with_disk_manager_builder(no_files).with_memory_limit(job.memory as usize, 0.9);
-    let config = match job.scheduler {
+    let config = match scheduler {
         Some(_) => SessionConfig::new_with_ballista().with_ballista_logical_extension_codec(Arc::new(Codec::default())),
         None => SessionConfig::new(),
     };
     let mut config = config.with_information_schema(true);
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     // Ballista would shuffle a view's whole buffer with each of its rows.
-    let text = if job.scheduler.is_some() { DataType::Utf8 } else { DataType::Utf8View };
+    let text = if scheduler.is_some() { DataType::Utf8 } else { DataType::Utf8View };
 
     let mut builder = SessionStateBuilder::new().with_default_features().with_config(config);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(label::Subscript));
-    let mut state = builder.with_runtime_env(runtime.build_arc()?).build();
-    if let Some(scheduler) = &job.scheduler {
-        state = state.upgrade_for_ballista(scheduler.clone())?;
-    }
+    let builder = builder.with_runtime_env(runtime.build_arc()?);
+    let state = match scheduler {
+        Some(scheduler) => builder.build().upgrade_for_ballista(scheduler.to_owned())?,
+        None => builder.with_physical_optimizer_rule(Arc::new(runs::Rule)).build(),
+    };
     let context = SessionContext::new_with_state(state);
     context.register_udf(Arc::unwrap_or_clone(label()));
     for table in Table::ALL {

@@ -1,5 +1,6 @@
 //! The process that runs one query.
 
+use std::any::Any;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,7 +9,10 @@ use std::time::Duration;
 use ballista_core::execution_plans::DistributedQueryExec;
 use ballista_core::serde::protobuf::CancelJobParams;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion_proto::protobuf::LogicalPlanNode;
@@ -17,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::names::name_columns;
 use super::output::Output;
+use super::tables::Files;
 use super::{FAULTY, GREEDY, Job, UNLUCKY, session};
 
 const STACK_BYTES: usize = 64 << 20;
@@ -62,21 +67,40 @@ fn blame(error: &DataFusionError) -> u8 {
     }
 }
 
-async fn run(job: Job) -> Result<Vec<u8>> {
-    let context = session::for_job(&job)?;
+/// Plans the query, and refuses one that would write.
+async fn prepare(job: &Job, scheduler: Option<&str>) -> Result<(SessionContext, LogicalPlan)> {
+    let context = session::for_job(job, scheduler)?;
     let state = context.state();
     let mut statement = state.sql_to_statement(&job.query, &state.config_options().sql_parser.dialect)?;
     name_columns(&mut statement);
-    let statement = state.statement_to_plan(statement).await?;
+    let plan = state.statement_to_plan(statement).await?;
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let refuse = |_| {
-        DataFusionError::Plan(
-            "the store is read-only; a query may only SELECT from `samples` and `profiles`".to_owned(),
-        )
+    if read_only.verify_plan(&plan).is_err() {
+        return plan_err!("the store is read-only; a query may only SELECT from `samples` and `profiles`");
+    }
+    Ok((context, plan))
+}
+
+/// Whether it reads the store, and no table such as `generate_series`, which Ballista cannot carry.
+fn suits_a_cluster(plan: &LogicalPlan) -> Result<bool> {
+    let mut are_stored = Vec::new();
+    plan.apply_with_subqueries(|step| {
+        if let LogicalPlan::TableScan(scan) = step {
+            are_stored.push(source_as_provider(&scan.source).is_ok_and(|table| (&*table as &dyn Any).is::<Files>()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(!are_stored.is_empty() && !are_stored.contains(&false))
+}
+
+async fn run(job: Job) -> Result<Vec<u8>> {
+    let (context, query) = prepare(&job, None).await?;
+    let is_shared = suits_a_cluster(&query)?;
+    let Some(scheduler) = job.scheduler.as_deref().filter(|_| is_shared) else {
+        return collect(&context, context.state().create_physical_plan(&query).await?, &job).await;
     };
-    read_only.verify_plan(&statement).map_err(refuse)?;
-    let plan = state.create_physical_plan(&statement).await?;
-    let Some(scheduler) = &job.scheduler else { return collect(&context, plan, &job).await };
+    let (context, query) = prepare(&job, Some(scheduler)).await?;
+    let plan = context.state().create_physical_plan(&query).await?;
     let mut stopped = signal(SignalKind::terminate())?;
     tokio::select! {
         result = collect(&context, plan.clone(), &job) => result,

@@ -58,6 +58,7 @@ fn every_kind_of_aggregate_agrees_with_duckdb() {
     fleet.send_to(&server);
     crate::compact(server.data());
     assert_eq!(server.sql(Fleet::TOTALS), fleet.expected());
+    assert!(server.sql(&format!("EXPLAIN {}", Fleet::TOTALS)).to_string().contains("SumRuns"));
     let files = json!(server.data().join("samples/*.parquet"));
     for query in [
         "SELECT sum(value) FROM samples",
@@ -76,6 +77,10 @@ fn every_kind_of_aggregate_agrees_with_duckdb() {
         "SELECT service, sum(CASE WHEN category = 'allocation' THEN value ELSE 1 END) FROM samples GROUP BY 1 ORDER BY 1",
         "SELECT f, sum(v) FROM (SELECT upper(service) AS f, value AS v FROM samples) t GROUP BY 1 ORDER BY 1",
         "SELECT f, sum(value) FROM (SELECT function AS f, 1 AS value FROM samples) t GROUP BY 1 ORDER BY 1",
+        "SELECT w, sum(v) FROM (SELECT value AS v, value AS w FROM samples WHERE service = 'db') t GROUP BY 1 ORDER BY 1",
+        "SELECT sum(value) FROM (SELECT * FROM samples ORDER BY value, time LIMIT 50) t WHERE function != 'work'",
+        "SELECT service, category, sum(CAST(value AS DOUBLE)) FROM samples GROUP BY ROLLUP (service, category) ORDER BY 1, 2",
+        "SELECT address, nullif(service, 'db'), sum(value) FROM samples GROUP BY 1, 2 ORDER BY 1, 2",
         "SELECT count(DISTINCT stack), sum(value) FROM samples",
     ] {
         assert_eq!(server.sql(query), crate::duckdb(&files, query), "{query}");
