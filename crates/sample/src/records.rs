@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
+use arrayvec::ArrayVec;
 use perf_event_open_sys::bindings as perf;
 use whyslow_formats::native::Snapshot;
 
@@ -31,7 +32,7 @@ pub struct Sample {
     /// What the kernel found by following frame pointers.
     pub user: Vec<u64>,
     /// Those of [`Snapshot::REGISTERS`], if it is a 64-bit process.
-    registers: Vec<u64>,
+    registers: ArrayVec<u64, { Snapshot::REGISTERS.count_ones() as usize }>,
     pub stack: Vec<u8>,
 }
 
@@ -108,7 +109,7 @@ impl Record {
     /// Roughly, the memory that it takes.
     pub fn bytes(&self) -> usize {
         let Event::Sample(sample) = &self.event else { return 2 * size_of::<Self>() };
-        size_of::<Self>() + sample.stack.len() + 8 * (sample.kernel.len() + sample.user.len() + sample.registers.len())
+        size_of::<Self>() + sample.stack.len() + 8 * (sample.kernel.len() + sample.user.len())
     }
 }
 

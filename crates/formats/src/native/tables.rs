@@ -113,9 +113,12 @@ impl UnwindTables {
     }
 
     fn debug_frame(&self) -> &[u8] {
+        // A few bytes in the file can claim to be any number.
+        const MOST_BYTES: u64 = 32 << 20;
         let unpack = || {
             let file = object::File::parse(self.image.as_ref()?.bytes()).ok()?;
-            file.section_by_name(".debug_frame")?.uncompressed_data().ok().map(Cow::into_owned)
+            let packed = file.section_by_name(".debug_frame")?.compressed_data().ok();
+            packed.filter(|it| it.uncompressed_size <= MOST_BYTES)?.decompress().ok().map(Cow::into_owned)
         };
         self.debug_frame.get_or_init(|| unpack().unwrap_or_default())
     }
