@@ -26,13 +26,16 @@ impl Bandwidth {
         }
         let period = &scope.period;
         // Memory is the host's, and has no service.
-        let on_hosts = |services| format!("host IN (SELECT host FROM profiles WHERE {period} AND {services})");
-        let hosts = scope.chosen_services.as_ref().map_or("TRUE".to_owned(), on_hosts);
+        let on_hosts = |services| {
+            let hosts = format!("SELECT DISTINCT host AS chosen FROM profiles WHERE {period} AND {services}");
+            format!("({hosts}) hosts RIGHT SEMI JOIN profiles ON chosen = host")
+        };
+        let profiles = scope.chosen_services.as_ref().map_or("profiles".to_owned(), on_hosts);
         // A host's peak is a rate that seldom changes. Pairing it with each reading would take memory for them all.
         let sql = format!(
             "WITH readings AS (
                SELECT host, {WEEK} AS week, metric, {VALUE} AS v, CAST(duration AS DOUBLE) AS took, {} AS duty
-               FROM profiles WHERE {period} AND kind = 'measured' AND NOT gauge AND duration > 0 AND {hosts}),
+               FROM {profiles} WHERE {period} AND kind = 'measured' AND NOT gauge AND duration > 0),
              peaks AS (
                SELECT host, week, SUM(v) / SUM(took) AS rate FROM readings
                WHERE metric = 'memory_peak_bytes' AND v > 0 GROUP BY host, week)

@@ -131,10 +131,13 @@ impl<'a> Scope<'a> {
     /// `TABLE WHERE CONDITIONS`, for the rows of the metric.
     pub fn rows_of(&self, table: &str) -> String {
         let rows = format!("metric = {} AND {}", literal(&self.metric.name), self.selection());
-        // A sample has no unit or kind, but its profile has.
-        let same = ["time", "service", "host", "labels"].map(|column| format!("o.{column} = t.{column}")).join(" AND ");
-        let unlike = |namesakes| format!(" AND NOT EXISTS (SELECT 1 FROM profiles o WHERE {namesakes} AND {same})");
-        format!("{table} t WHERE {rows}{}", self.namesakes.as_ref().map(unlike).unwrap_or_default())
+        let Some(namesakes) = &self.namesakes else { return format!("{table} WHERE {rows}") };
+        // A sample has no unit or kind, but its profile has. The engine keeps a join's left side in memory.
+        let columns = ["time", "service", "host", "labels"];
+        let renamed = columns.map(|column| format!("{column} AS other_{column}")).join(", ");
+        let same = columns.map(|column| format!("other_{column} = {column}")).join(" AND ");
+        let others = format!("SELECT {renamed} FROM profiles WHERE {} AND {namesakes}", self.period);
+        format!("({others}) others RIGHT ANTI JOIN {table} ON {same} WHERE {rows}")
     }
 
     /// As [`Self::rows_of`], for the samples that did any work.

@@ -124,7 +124,9 @@ impl Study {
     pub(crate) fn extent(&self) -> String {
         let fleet = format!("{} on {}", counted(self.services, "service"), counted(self.hosts, "host"));
         match self.cores.zip(self.seconds_covered) {
-            Some((cores, seconds)) => format!("{fleet} kept {} cores busy over {}.", figure(cores), span(seconds)),
+            Some((cores, seconds)) => {
+                format!("{fleet} kept {} cores busy in the {} that were profiled.", figure(cores), span(seconds))
+            }
             None => format!("{fleet}, in {}.", counted(self.profiles, "profile")),
         }
     }
@@ -163,8 +165,9 @@ impl Study {
         warn(
             margin > 0.0,
             format!(
-                "The rules were tried on a random sample of the stacks. A share of the fleet that they change is within \
-                 {:.1} points, and a small service's or week's is rougher. `whyslow fleet rules --set` applies them to all.",
+                "The rules were tried on a random sample of the stacks. A share of the fleet that they change is \
+                 within {:.1} points, and a small service's or week's is rougher. `whyslow fleet rules --set` \
+                 applies them to all.",
                 100.0 * margin
             ),
         );

@@ -37,7 +37,8 @@ impl Sums {
         let (samples, weight, service) = (scope.rows_of("samples"), scope.weight(), scope.service());
         let sql = format!(
             "WITH cells AS (
-               SELECT {WEEK} AS week, service, category, SUM({weight}) AS v, COUNT(*) AS n FROM {samples} GROUP BY 1, 2, 3),
+               SELECT {WEEK} AS week, service, category, SUM({weight}) AS v, COUNT(*) AS n
+               FROM {samples} GROUP BY 1, 2, 3),
              named AS (SELECT week, {service} AS name, CAST(category AS VARCHAR) AS class, v, n FROM cells)
              SELECT week, name, class, SUM(v) AS value, SUM(n) AS samples FROM named
              GROUP BY GROUPING SETS ((week, class), (name, class))"

@@ -1,7 +1,6 @@
 //! `fleet study`: the analyses of a fleet, as a page and as JSON.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -10,8 +9,7 @@ use serde::Deserialize;
 use whyslow_fleet_study::{Options, Rules, Study};
 use whyslow_fleet_upload::Client;
 
-/// More than any rules file may have, so that the parser gets to say so.
-const MOST_RULES_BYTES: u64 = 1 << 20;
+use crate::{print, read_text, tell};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +42,7 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
         stale_segments: u64,
     }
     ensure!(args.from.zip(args.to).is_none_or(|(from, to)| from < to), "`--from` must be earlier than `--to`");
-    let rules = args.rules.as_deref().map(|path| read_rules(path).with_context(|| path.display().to_string()));
+    let rules = args.rules.as_deref().map(read_rules);
     let options = Options {
         from: args.from,
         to: args.to,
@@ -64,22 +62,20 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
         ));
     }
     for warning in &study.warnings {
-        eprintln!("warning: {}", warning.replace(char::is_control, "\u{fffd}"));
+        tell(warning.replace(char::is_control, "\u{fffd}"));
     }
     let text = if args.json { serde_json::to_string_pretty(&study)? + "\n" } else { study.summary() };
     let page = args.output.or_else(|| (!args.json).then(|| "study.html".into()));
     if let Some(path) = &page {
         fs::write(path, study.page()).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => page.inspect(|path| eprintln!("Wrote {}", path.display())),
-    };
+    print(text.as_bytes())?;
+    page.inspect(|path| tell(format_args!("wrote {}", path.display())));
     Ok(())
 }
 
 fn read_rules(path: &Path) -> anyhow::Result<Rules> {
-    Ok(Rules::parse(&io::read_to_string(File::open(path)?.take(MOST_RULES_BYTES))?)?)
+    Rules::parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// A time without a zone is in UTC.

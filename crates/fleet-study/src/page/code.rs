@@ -73,9 +73,9 @@ pub fn working_sets(study: &Study) -> Html {
     });
     let columns = [("Program", Name), ("Working set", Figure), ("Unseen", Figure), ("Growth a year", Figure)];
     let method = format!(
-        "The fewest 64-byte lines that hold 99% of a week's samples of one build, outside the kernel. “Unseen” estimates \
-         the time in lines that no sample hit. Where it is over 0.5%, the size is only a floor: profile for longer, or \
-         more hosts. Growth takes {FEWEST_READINGS} weeks that are no floors, {FEWEST_WEEKS} weeks from first to last."
+        "The fewest 64-byte lines that hold 99% of a week's samples of one build, outside the kernel. “Unseen” \
+         estimates the time in lines that no sample hit. Over 0.5%, the size is only a floor: profile for longer, or \
+         more hosts. Growth needs {FEWEST_READINGS} weeks with enough samples, spread over {FEWEST_WEEKS} or more."
     );
     let sizes = card(TITLE, "a first-level cache holds 32 to 64 KiB", [table(columns, rows, PLOTTED), note(&method)]);
     match trend {

@@ -31,7 +31,7 @@ pub fn write(study: &Study) -> String {
         sections.into_iter().map(|(id, _, body)| html!("<section id=\"{}\">{}</section>\n", id, body)).collect();
     let [from, to] =
         [study.from, study.to].map(|time| time.naive_utc().to_string().chars().take(16).collect::<String>());
-    let title = format!("Fleet study, {from} to {to} UTC");
+    let title = format!("Fleet study, {} UTC", if from == to { from } else { format!("{from} to {to}") });
     let page = html!(
         r#"<!doctype html>
 <html lang="en">

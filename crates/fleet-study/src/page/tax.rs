@@ -26,12 +26,16 @@ fn colour(study: &Study, category: &str) -> &'static str {
 }
 
 fn words(category: &str) -> String {
-    if category == "rpc" { "RPC".to_owned() } else { category.replace('_', " ") }
+    match category {
+        "rpc" => "RPC".to_owned(),
+        KERNEL => "other kernel".to_owned(),
+        _ => category.replace('_', " "),
+    }
 }
 
 /// In the same order for every bar: the tax by its size in the fleet, the kernel, and then the rest.
 fn parts(study: &Study, split: &Split) -> Vec<Part<'static>> {
-    let place = |category: &str| [KERNEL, SCHEDULER, APPLICATION].iter().position(|it| *it == category);
+    let place = |category: &str| [SCHEDULER, KERNEL, APPLICATION].iter().position(|it| *it == category);
     let size = |category: &str| study.tax.fleet.categories.get(category).copied().unwrap_or(0.0);
     let mut categories: Vec<_> = split.categories.iter().collect();
     categories.sort_by(|(a, _), (b, _)| place(a).cmp(&place(b)).then(size(b).total_cmp(&size(a))));
@@ -119,10 +123,10 @@ pub fn savings(study: &Study) -> Html {
         ("Share", Figure),
         (cores_title(study), Figure),
         ("Services", Figure),
-        ("Most of it in", Name),
+        ("Top service", Name),
     ];
     let meaning = note(if study.cores.is_some() {
-        "Each function's own time in all services, without what it calls. Making one twice as fast frees half its cores."
+        "Each function's own time in all services, without what it calls. Twice as fast, it frees half its cores."
     } else {
         "Each function's own cost in all services, without what it calls. Cores are known only from the metric `cpu`, \
          in profiles that have a duration."

@@ -11,7 +11,7 @@ const LONGEST_CATEGORY: usize = 64;
 
 /// What is wrong with a rules file.
 #[derive(Debug, thiserror::Error)]
-#[error("line {line} of the rules: {problem}")]
+#[error("line {line}: {problem}")]
 pub struct RulesError {
     /// From 1.
     pub line: usize,

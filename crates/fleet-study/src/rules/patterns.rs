@@ -5,7 +5,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use super::RulesError;
 
 const DEEPEST_BRACES: usize = 8;
-/// For each thread that matches. The built-in rules settle well below it.
+/// The most that each matching thread remembers.
 const AUTOMATON_BYTES: usize = 16 << 20;
 
 /// Patterns, as regular expressions over bytes.
