@@ -12,6 +12,7 @@ mod batch;
 mod catalog;
 mod categories;
 mod error;
+mod gauges;
 mod ingest;
 mod keys;
 mod log;

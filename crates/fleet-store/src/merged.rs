@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use whyslow_profile::{Location, Metric, MetricKind, Profile, ProfileBuilder, RunDetails, StringId, Unit};
 
 use crate::Error;
+use crate::gauges::{Readings, weights};
 use crate::read::{File, Memo, bounds, numbers, texts, times};
 use crate::schema::Table;
 use crate::selection::Selection;
@@ -32,14 +33,14 @@ struct Merge<'a> {
     selection: &'a Selection,
     metric: &'a str,
     services: BTreeSet<&'a [u8]>,
-    /// By the labels' text: what each value is divided by.
-    divisors: FxHashMap<&'a str, u64>,
+    /// By the labels' text: what each value is multiplied by.
+    weights: FxHashMap<&'a str, f64>,
     sums: Mutex<Sums>,
 }
 
 impl Store {
-    /// The selected samples, which must be of one metric, by function. Each series of a gauge is averaged over its
-    /// readings and any other is summed; then the series are added. If nothing is selected, the profile is empty.
+    /// The selected samples, which must be of one metric, by function. A gauge is averaged over time, and
+    /// any other is summed. If nothing is selected, the profile is empty.
     pub fn merged(&self, selection: &Selection) -> Result<Profile, Error> {
         retrying(|| {
             let snapshot = self.snapshot()?;
@@ -50,13 +51,14 @@ impl Store {
     }
 
     fn sum(&self, found: &Found, like: &Series, selection: &Selection) -> Result<Sums, Error> {
-        let mut divisors = FxHashMap::default();
-        for (series, &readings) in &found.readings {
-            let divisor = divisors.entry(series.json.as_str()).or_default();
-            *divisor = if like.gauge { *divisor + readings } else { 1 };
+        let mut by_labels: FxHashMap<&str, Readings> = FxHashMap::default();
+        for (series, &more) in &found.readings {
+            by_labels.entry(&series.json).and_modify(|readings| *readings = readings.and(more)).or_insert(more);
         }
+        let (labels, sets): (Vec<_>, Vec<_>) = by_labels.into_iter().unzip();
+        let weights = labels.into_iter().zip(if like.gauge { weights(&sets) } else { vec![1.0; sets.len()] }).collect();
         let services = found.readings.keys().map(|series| series.label("service").as_bytes()).collect();
-        let merge = Merge { selection, metric: &like.metric, services, divisors, sums: Mutex::default() };
+        let merge = Merge { selection, metric: &like.metric, services, weights, sums: Mutex::default() };
         let next = AtomicUsize::new(0);
         let work = || {
             while let Some(segment) = found.segments.get(next.fetch_add(1, Ordering::Relaxed)) {
@@ -89,16 +91,16 @@ impl Merge<'_> {
     }
 
     fn add(&self, rows: &RecordBatch) {
-        let (mut is_metric, mut divisor) = (Memo::of(rows, "metric"), Memo::of(rows, "labels"));
+        let (mut is_metric, mut weight) = (Memo::of(rows, "metric"), Memo::of(rows, "labels"));
         let ((keys, stacks), values) = (texts(rows, "stack"), numbers(rows, "value").values());
         let mut by_key = vec![0u128; stacks.value_offsets().len()];
         for (row, &time) in times(rows).iter().enumerate() {
             if self.selection.includes(time)
                 && *is_metric.get(row, |metric| metric == self.metric)
-                && let Some(divisor) = *divisor.get(row, |labels| self.divisors.get(labels).copied())
+                && let Some(weight) = *weight.get(row, |labels| self.weights.get(labels).copied())
             {
                 let value = u128::from(values[row].unsigned_abs()) << FRACTION_BITS;
-                by_key[keys[row] as usize] += if divisor == 1 { value } else { value.div_ceil(divisor.into()) };
+                by_key[keys[row] as usize] += if weight == 1.0 { value } else { (value as f64 * weight) as u128 };
             }
         }
         let sums = &mut *locked(&self.sums);
@@ -124,9 +126,9 @@ fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile,
     let mut builder = ProfileBuilder::new(vec![Metric { unit: unit.unwrap_or_default(), ..Metric::new(name, kind) }]);
 
     let mut run = RunDetails { source: "fleet".to_owned(), ..RunDetails::default() };
-    run.facts.push(("profiles".to_owned(), found.readings.values().sum::<u64>().to_string()));
+    run.facts.push(("profiles".to_owned(), found.readings.values().map(|it| it.count).sum::<u64>().to_string()));
     if like.is_some_and(|series| series.gauge) {
-        run.facts.push(("gauge".to_owned(), "averaged over time, then added over sets of labels".to_owned()));
+        run.facts.push(("gauge".to_owned(), "averaged over time".to_owned()));
     }
     if kinds.len() > 1 {
         let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();

@@ -9,6 +9,7 @@ use whyslow_fleet_upload::Labels;
 
 use crate::Error;
 use crate::catalog::Segment;
+use crate::gauges::Readings;
 use crate::read::{File, numbers, texts, times};
 use crate::schema::Table;
 use crate::selection::Selection;
@@ -57,8 +58,8 @@ pub struct Curve {
     pub points: Vec<(i64, f64)>,
 }
 
-/// Each series of a segment, and how many readings it has there.
-type Summary = Arc<[(Arc<Series>, u32)]>;
+/// Each series of a segment, and its readings there.
+type Summary = Arc<[(Arc<Series>, Readings)]>;
 
 /// Segments never change, so a look-up over months need read only the two ends.
 #[derive(Default)]
@@ -72,13 +73,13 @@ struct Remembered {
 }
 
 impl Summaries {
-    fn keep(&self, segment: &Segment, readings: Vec<(Arc<Series>, u32)>) -> Summary {
+    fn keep(&self, segment: &Segment, readings: Vec<(Arc<Series>, Readings)>) -> Summary {
         let mut kept = locked(&self.0);
         if kept.memory > MEMORY {
             *kept = Remembered::default();
         }
-        kept.memory += 200 + 16 * readings.len();
-        let shared = |(series, count): (Arc<Series>, u32)| {
+        kept.memory += 200 + 32 * readings.len();
+        let shared = |(series, count): (Arc<Series>, Readings)| {
             let known = kept.series.get(&series).cloned();
             if known.is_none() {
                 kept.memory += series.memory();
@@ -137,21 +138,29 @@ impl Store {
             return Ok(summary.clone());
         }
         let mut readings = Vec::new();
-        self.each_series(segment, range, |series, rows| readings.push((Arc::new(series), rows.count() as u32)))?;
+        self.each_series(segment, range, |series, rows| {
+            let all = rows.map(|(time, _)| Readings::at(time)).reduce(Readings::and);
+            readings.extend(all.map(|all| (Arc::new(series), all)));
+        })?;
         Ok(if is_whole { self.summaries.keep(segment, readings) } else { readings.into() })
     }
 
-    /// The selected series with their numbers of readings, and the segments that hold any.
+    /// The selected series with their readings, and the segments that hold any.
     pub(crate) fn find<'a>(&self, snapshot: &'a Snapshot, selection: &Selection) -> Result<Found<'a>, Error> {
         let (mut found, mut memory) = (Found::default(), 0);
         for segment in snapshot.segments.iter().filter(|segment| selection.touches(segment)) {
             let summary = self.summary(segment, selection)?;
             let mut selected = summary.iter().filter(|(series, _)| selection.matches(series)).peekable();
             found.segments.extend(selected.peek().map(|_| &**segment));
-            for (series, count) in selected {
-                let readings = found.readings.entry(series.clone()).or_default();
-                memory += if *readings == 0 { series.memory() } else { 0 };
-                *readings += u64::from(*count);
+            for (series, more) in selected {
+                found
+                    .readings
+                    .entry(series.clone())
+                    .and_modify(|readings| *readings = readings.and(*more))
+                    .or_insert_with(|| {
+                        memory += series.memory();
+                        *more
+                    });
             }
             if memory > 2 * MEMORY {
                 return Err(too_many("sets of labels"));
@@ -214,7 +223,7 @@ pub(crate) fn too_many(what: &str) -> Error {
 
 #[derive(Default)]
 pub(crate) struct Found<'a> {
-    pub readings: FxHashMap<Arc<Series>, u64>,
+    pub readings: FxHashMap<Arc<Series>, Readings>,
     pub segments: Vec<&'a Segment>,
 }
 

@@ -9,6 +9,8 @@ mod push;
 mod serve;
 mod server;
 mod sql;
+mod study;
+mod time;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -38,6 +40,8 @@ enum Command {
     Push(Connected<push::Args>),
     /// Query the tables `samples` and `profiles`
     Sql(Connected<ask::Sql>),
+    /// Write the analyses of the fleet as a page, or as JSON
+    Study(Connected<study::Args>),
     /// Print or replace the rules that give samples their category
     Rules(Connected<ask::Rules>),
     /// List the Parquet files that count just now, for DuckDB or Spark
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Command::Agent(it) => it.run(whyslow_fleet_agent::main),
         Command::Push(it) => it.run(push::main),
         Command::Sql(it) => it.run(ask::sql),
+        Command::Study(it) => it.run(study::main),
         Command::Rules(it) => it.run(ask::rules),
         Command::Files(args) => offline::files(args),
         Command::Compact(args) => offline::compact(args),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail, ensure};
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, Utc};
 use prost::Message;
 use whyslow_fleet_upload::{Client, Labels, Receipt, UploadBuilder, check_label, limits};
 
@@ -42,10 +42,7 @@ fn label(text: &str) -> anyhow::Result<(String, String)> {
 }
 
 fn time(text: &str) -> anyhow::Result<DateTime<Utc>> {
-    let day = || text.parse::<NaiveDate>().ok().map(|day| day.and_time(Default::default()).and_utc());
-    let in_utc = || format!("{text}Z").parse().ok();
-    let time = text.eq_ignore_ascii_case("now").then(Utc::now).or(text.parse().ok()).or_else(in_utc).or_else(day);
-    let time = time.context("write it as now, 2026-01-31 or 2026-01-31T12:00:00Z")?;
+    let time = crate::time::parse(text).map_err(anyhow::Error::msg)?;
     ensure!(time.timestamp_nanos_opt().is_some_and(|it| it > 0), "it must be after the start of 1970, and before 2262");
     Ok(time)
 }

@@ -4,20 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use whyslow_fleet_study::{Options, Rules, Study};
 use whyslow_fleet_upload::Client;
 
-use crate::{print, read_text, tell};
+use crate::{print, read_text, tell, time};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  whyslow fleet study --from 28d -o study.html")]
 pub struct Args {
     /// Only profiles that began at or after this: 2025-03-01, 2025-03-01T12:00:00Z, or so long ago, as in 7d
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
     from: Option<DateTime<Utc>>,
     /// Only profiles that began before this
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
     to: Option<DateTime<Utc>>,
     /// What the shares are of [default: cpu, or else cycles or samples]
     #[arg(long)]
@@ -76,18 +77,4 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
 
 fn read_rules(path: &Path) -> anyhow::Result<Rules> {
     Rules::parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
-}
-
-/// A time without a zone is in UTC.
-fn time(text: &str) -> Result<DateTime<Utc>, String> {
-    let text = text.trim();
-    let plain = |format| NaiveDateTime::parse_from_str(&text.replace(' ', "T"), format).ok();
-    let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN));
-    let ago = || {
-        let length = humantime::parse_duration(text.trim_start_matches("now-").trim_end_matches("ago").trim()).ok()?;
-        Utc::now().checked_sub_signed(TimeDelta::from_std(length).ok()?)
-    };
-    let unzoned = || Some(plain("%FT%T%.f").or_else(|| plain("%FT%R")).or_else(day)?.and_utc());
-    let time = text.parse().ok().or_else(unzoned).or_else(ago).or_else(|| (text == "now").then(Utc::now));
-    time.ok_or_else(|| "write a time as 2025-03-01 or 2025-03-01T12:00:00Z, or as how long ago: 90min, 7d".to_owned())
 }

@@ -56,6 +56,19 @@ fn a_gauge_is_averaged_over_time_and_added_over_hosts() {
 }
 
 #[test]
+fn a_replaced_host_counts_for_the_time_that_it_was_there() {
+    let server = Server::start(&[]);
+    for step in 0..8 {
+        let (host, bytes) = if step < 2 { ("old", 400) } else { ("new", 800) };
+        for (host, bytes) in [(host, bytes), ("steady", 50)] {
+            let profile = profile("inuse_space", &[("main;new", bytes)]);
+            server.send(&upload(host, MONDAY + step * 10_000, &[("host", host)], &profile));
+        }
+    }
+    assert_eq!(folded(&server, "metric=inuse_space"), format!("main;new {}\n", (2 * 400 + 6 * 800) / 8 + 50));
+}
+
+#[test]
 fn prometheus_reads_the_figures() {
     let server = Server::start(&[]);
     let upload = upload("1", MONDAY, &[], &profile("cpu", &[("main;a", 5), ("main;b", 5)]));
