@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use support::{Running, Server, eventually, fails, fleet, repository, succeeds};
 use whyslow_fleet_upload::Upload;
 
+const SHORT_LIVED: &str = "for turn in $(seq 200); do env true; done";
+
 /// A folder that holds the program `busy`, and a spool.
 struct Host(tempfile::TempDir);
 
@@ -238,11 +240,12 @@ fn a_cgroup_is_sampled_once_under_the_name_of_its_unit() {
     let (_cgroup, server) = (Cgroup(folder.clone().into()), Server::start(&[]));
     let _outside = host.busy("OTEL_SERVICE_NAME=outside");
     let mut agent = host.agent(&server.url, &format!("--cgroup {folder} --cgroup /{name}.service --interval 1h"));
-    succeeds(&mut host.shell(&format!("echo $$ >{folder}/cgroup.procs; ./busy family 200; sleep 1")));
+    succeeds(&mut host.shell(&format!("echo $$ >{folder}/cgroup.procs; ./busy family 200; {SHORT_LIVED}; sleep 1")));
     stop(&mut agent);
     let ratio = cpu(&server, &format!("service = '{name}' AND function = 'leaf'")) / 1.2e9;
     assert!((0.7..1.7).contains(&ratio), "{ratio}");
     assert_eq!(cpu(&server, "service = 'outside'"), 0.0);
+    assert_eq!(cpu(&server, "labels['binary'] = '[unknown]'"), 0.0);
 }
 
 #[test]

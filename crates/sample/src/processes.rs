@@ -28,6 +28,8 @@ pub struct Process {
     parent: u32,
     seen_at: u64,
     read_at: Option<u64>,
+    /// It is still freeing the former program's memory, and that is whose time it is.
+    is_in_exec: bool,
     has_ended: bool,
 }
 
@@ -108,15 +110,15 @@ impl Processes {
 
     pub fn exec(&mut self, id: u32, time: u64) {
         let process = self.by_id.entry(id).or_default();
-        *process =
-            Process { labels: process.labels.take(), parent: process.parent, seen_at: time, ..Process::default() };
+        (process.space, process.is_in_exec) = (Space::default(), true);
+        (process.seen_at, process.read_at, process.has_ended) = (time, None, false);
     }
 
     /// One that is unknown is read whole when it is first needed.
     pub fn map(&mut self, id: u32, mapped: Mapped, binaries: &mut Binaries) {
         let Some(process) = self.by_id.get_mut(&id) else { return };
         let file = process.map(mapped, binaries);
-        if process.program.is_none() {
+        if std::mem::take(&mut process.is_in_exec) {
             // `exec` maps the program before all else.
             (process.program, process.group) = (file, None);
         }
