@@ -18,7 +18,7 @@ struct Waiting {
 impl Waiting {
     fn drain_rings(&mut self) {
         for ring in &mut self.rings {
-            ring.drain(|bytes| {
+            let was_full = ring.drain(|bytes| {
                 if self.bytes > self.most_bytes {
                     self.dropped += 1;
                 } else if let Some(record) = Record::parse(bytes) {
@@ -26,6 +26,8 @@ impl Waiting {
                     self.records.push(record);
                 }
             });
+            // The kernel says how many it dropped only with that CPU's next record, which may never come.
+            self.dropped += u64::from(was_full);
         }
     }
 }

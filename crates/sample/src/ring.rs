@@ -25,8 +25,8 @@ impl Ring {
         Ok(Self { memory, data_bytes, joined: Vec::new() })
     }
 
-    /// Gives each new record to `take`, and its room back to the kernel.
-    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
+    /// Gives each new record to `take`, and its room back to the kernel. Tells whether it was full.
+    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> bool {
         let control = self.memory.as_mut_ptr();
         // SAFETY: both words are aligned and inside the mapping, and the kernel too accesses them atomically.
         let [head, tail] = [offset_of!(perf_event_mmap_page, data_head), offset_of!(perf_event_mmap_page, data_tail)]
@@ -35,6 +35,7 @@ impl Ring {
         // SAFETY: callers ask only for bytes between the tail and the head, which the kernel leaves alone.
         let data = |start, length| unsafe { std::slice::from_raw_parts(control.add(data_offset + start), length) };
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let (room, mut largest) = (self.data_bytes.saturating_sub((end - position) as usize), 0);
         while position < end {
             // Records are aligned to their header's size, so a header never wraps.
             let start = position as usize & (self.data_bytes - 1);
@@ -48,8 +49,10 @@ impl Ring {
                 self.joined.extend(data(0, size - before_end));
                 take(&self.joined);
             }
+            largest = largest.max(size);
             position += size as u64;
             tail.store(position, Ordering::Release);
         }
+        room <= largest
     }
 }

@@ -30,7 +30,7 @@ impl Tally {
         let Self { samples, lost, throttles, .. } = *self;
         let lost = (lost > 0).then(|| {
             format!(
-                "{lost} records were lost and {samples} samples kept, so totals are too low; lower -F or --stack-bytes"
+                "records were lost ({lost} are known of, beside {samples} samples kept), so totals are too low; lower -F or --stack-bytes"
             )
         });
         let throttled = (throttles > 0).then(|| {

@@ -311,7 +311,7 @@ fn each_kernel_gives_what_it_can() {
 fn lost_samples_are_reported() {
     let Some(bench) = Bench::new() else { return };
     assert!(bench.record("./busy stall").contains("records were lost"));
-    bench.assert_mostly(&["main;leaf"]);
+    bench.assert_mostly(&["main;stall_parent;leaf"]);
 }
 
 #[test]

@@ -91,6 +91,17 @@ SEPARATE void run_generated(void) {
     FOR_MS(200) ((void (*)(long))code)(1000000);
 }
 
+// Overflows one CPU's buffer, and ends before there is room in it again.
+SEPARATE void stall_parent(void) {
+    pid_t parent = getppid();
+    cpu_set_t here = {0};
+    CPU_SET(sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof here, &here);
+    kill(parent, SIGSTOP);
+    leaf(1200);
+    kill(parent, SIGCONT);
+}
+
 int main(int count, char **arguments) {
     const char *mode = arguments[1];
     if (!strcmp(mode, "family")) family(count > 2 ? atol(arguments[2]) : FOREVER);
@@ -101,6 +112,6 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "kernel")) call_kernel();
     if (!strcmp(mode, "generated")) run_generated();
     if (!strcmp(mode, "load")) ((void (*)(long))dlsym(dlopen(arguments[2], RTLD_NOW), "leaf"))(200);
-    if (!strcmp(mode, "stall")) kill(getppid(), SIGSTOP), leaf(1000), kill(getppid(), SIGCONT), sleep(1), leaf(200);
+    if (!strcmp(mode, "stall")) stall_parent();
     return 0;
 }
