@@ -74,6 +74,15 @@ impl Batch {
         (text + tables + size_of_val(&*self.samples) + 3 * size_of_val(&*self.totals)) as u64
     }
 
+    pub fn largest_total(&self) -> u64 {
+        let mut by_metric: BTreeMap<u32, u64> = BTreeMap::new();
+        for total in &self.totals {
+            let sum = by_metric.entry(self.sources.values[total.source as usize].metric).or_default();
+            *sum = sum.saturating_add(total.value.unsigned_abs());
+        }
+        by_metric.into_values().max().unwrap_or(0)
+    }
+
     /// `time` is in milliseconds.
     pub fn add_upload(&mut self, upload: &Upload, key: Key, time: i64) {
         let stacks = &mut self.stacks;

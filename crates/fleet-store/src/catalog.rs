@@ -13,6 +13,8 @@ pub const FORMAT: u32 = 1;
 pub(crate) const LOG: &str = "log";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
 pub(crate) const UNFINISHED: &str = "unfinished";
+/// How our files in that folder begin.
+pub(crate) const TEMPORARY: &str = "whyslow-";
 
 /// In milliseconds. No segment spans two.
 pub(crate) const HOUR: i64 = 3_600_000;
@@ -30,6 +32,8 @@ pub struct Segment {
     pub written: i64,
     /// The rows of its samples.
     pub rows: u64,
+    /// The largest of its metrics' totals, or `u64::MAX`.
+    pub largest_total: u64,
     /// The length of its file of samples.
     pub sample_bytes: u64,
     /// The length of its file of profiles.

@@ -15,10 +15,10 @@ pub enum Error {
     #[error("the store is not available: {0}")]
     Away(String),
     /// A file has gone, as happens when it was compacted while it was being read.
-    #[error("the store has no file {0}; if this persists, restore it from a backup")]
+    #[error("the store has no file {0}; if this persists, {cure}", cure = remedy(.0))]
     Missing(String),
     /// A file does not hold what the log says.
-    #[error("the store's file {name} is damaged: {cause}; restore it from a backup")]
+    #[error("the store's file {name} is damaged: {cause}; {}", remedy(.name))]
     Damaged {
         /// Its name in the store.
         name: String,
@@ -28,6 +28,14 @@ pub enum Error {
     /// A later release wrote the store.
     #[error("the store has format {0}, and this whyslow knows only up to {known}; upgrade it", known = crate::FORMAT)]
     Newer(u32),
+}
+
+fn remedy(file: &str) -> &'static str {
+    if file.ends_with(".parquet") {
+        "restore it from a backup, or give it up with `whyslow fleet compact --drop-damaged`"
+    } else {
+        "restore it from a backup"
+    }
 }
 
 impl Error {

@@ -94,7 +94,8 @@ impl Store {
                 requests.push(next);
             }
             drop(queue);
-            self.take_turn(&Turn { intake: &self.intake, requests });
+            let turn = Turn { intake: &self.intake, requests };
+            self.settle(&turn.requests);
         }
     }
 
@@ -112,14 +113,18 @@ impl Store {
         Err(Error::Invalid(format!("the profile's time, {time}, {remedy}")))
     }
 
-    fn take_turn(&self, turn: &Turn) {
-        let arrivals: Vec<_> = turn.requests.iter().flat_map(|request| &request.arrivals).collect();
+    fn settle(&self, requests: &[Arc<Request>]) {
+        let arrivals: Vec<_> = requests.iter().flat_map(|request| &request.arrivals).collect();
         let mut outcome = loop {
             if let Some(outcome) = retrying(|| self.try_to_write(&arrivals)).transpose() {
                 break outcome.map(Vec::into_iter);
             }
         };
-        for request in &turn.requests {
+        if let (Err(Error::Missing(_) | Error::Damaged { .. }), [_, _, ..]) = (&outcome, requests) {
+            // Only uploads of the damaged hour need fail.
+            return requests.chunks(1).for_each(|alone| self.settle(alone));
+        }
+        for request in requests {
             let own = outcome.as_mut().map(|receipts| receipts.take(request.arrivals.len()).collect());
             request.outcome.get_or_init(|| own.map_err(|error| error.clone()));
         }

@@ -85,8 +85,12 @@ impl Log {
 
     /// Loads the newest checkpoint, and gives the number of the newest entry.
     fn restart(&mut self, objects: &dyn Objects) -> Result<u64, Error> {
+        let checkpoint = versions(objects, CHECKPOINTS)?.last().map(|&(version, _)| version);
         let newest = versions(objects, LOG)?.last().map_or(0, |&(version, _)| version);
-        if let Some(&(version, _)) = versions(objects, CHECKPOINTS)?.last() {
+        if let Some(version) = checkpoint {
+            if newest < version {
+                return Err(Error::damaged(LOG, "it ends before its checkpoint"));
+            }
             let name = name(CHECKPOINTS, version);
             let entry = decode(&name, &objects.get(&name, None)?)?;
             self.catalog = Catalog::default();

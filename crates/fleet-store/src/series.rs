@@ -9,7 +9,7 @@ use whyslow_fleet_upload::Labels;
 
 use crate::Error;
 use crate::catalog::Segment;
-use crate::gauges::Readings;
+use crate::gauges::{Readings, weights};
 use crate::read::{File, numbers, texts, times};
 use crate::schema::Table;
 use crate::selection::Selection;
@@ -175,7 +175,7 @@ impl Store {
     }
 
     /// One curve for each combination of the labels `by`. Steps are `step` milliseconds long and begin at `from`.
-    /// Within a step, each series of a gauge is averaged and any other is summed; then the series are added.
+    /// Within a step, a gauge is averaged over time, and any other is summed.
     pub fn curves(&self, selection: &Selection, step: i64, by: &[String]) -> Result<Vec<Curve>, Error> {
         let (origin, step) = (selection.from.unwrap_or(0), step.max(1));
         retrying(|| {
@@ -188,8 +188,8 @@ impl Store {
                     .map(|(a, b)| (a.clone(), b.clone()))
                     .collect()
             };
-            // By group, then by step and, for a gauge, series: the sum and the count.
-            let mut sums: BTreeMap<Labels, BTreeMap<(i64, usize), (f64, f64)>> = BTreeMap::new();
+            // By group, then by step and, for a gauge, series.
+            let mut sums: BTreeMap<Labels, BTreeMap<(i64, usize), Step>> = BTreeMap::new();
             for segment in &found.segments {
                 self.each_series(segment, selection, |series, rows| {
                     let Some((shared, _)) = found.readings.get_key_value(&series) else { return };
@@ -197,24 +197,32 @@ impl Store {
                     let group = sums.entry(grouped(&series)).or_default();
                     for (time, value) in rows {
                         let start = time - (i128::from(time) - i128::from(origin)).rem_euclid(step.into()) as i64;
-                        let (sum, count) = group.entry((start, identity)).or_default();
-                        (*sum, *count) = (*sum + value as f64, *count + 1.0);
+                        let step = group.entry((start, identity));
+                        step.and_modify(|(_, all)| *all = all.and(Readings::at(time)))
+                            .or_insert((0.0, Readings::at(time)))
+                            .0 += value as f64;
                     }
                 })?;
                 if sums.values().map(BTreeMap::len).sum::<usize>() > MOST_POINTS {
                     return Err(too_many("points"));
                 }
             }
-            let curve = |(labels, group): (Labels, BTreeMap<(i64, usize), (f64, f64)>)| {
-                let mut points: BTreeMap<i64, f64> = BTreeMap::new();
-                for ((start, _), (sum, count)) in group {
-                    *points.entry(start).or_default() += if is_gauge { sum / count } else { sum };
-                }
-                Curve { labels, points: points.into_iter().collect() }
-            };
-            Ok(sums.into_iter().map(curve).collect())
+            Ok(sums.into_iter().map(|(labels, group)| Curve { labels, points: points(group, is_gauge) }).collect())
         })
     }
+}
+
+/// The sum of some readings within one step.
+type Step = (f64, Readings);
+
+fn points(group: BTreeMap<(i64, usize), Step>, is_gauge: bool) -> Vec<(i64, f64)> {
+    let steps: Vec<_> = group.into_iter().map(|((start, _), step)| (start, step)).collect();
+    let point = |parts: &[(i64, Step)]| {
+        let (sums, sets): (Vec<f64>, Vec<_>) = parts.iter().map(|&(_, step)| step).unzip();
+        let weighed = || sums.iter().zip(weights(&sets)).map(|(sum, weight)| sum * weight).sum();
+        (parts[0].0, if is_gauge { weighed() } else { sums[0] })
+    };
+    steps.chunk_by(|one, other| one.0 == other.0).map(point).collect()
 }
 
 pub(crate) fn too_many(what: &str) -> Error {

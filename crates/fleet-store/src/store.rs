@@ -7,7 +7,7 @@ use std::time::Duration;
 use whyslow_fleet_study::Rules;
 
 use crate::batch::Batch;
-use crate::catalog::{Catalog, Entry, LOG, Segment};
+use crate::catalog::{Catalog, Entry, LOG, Segment, TEMPORARY, UNFINISHED};
 use crate::categories::Categories;
 use crate::ingest::Intake;
 use crate::log::{self, Lease, Log};
@@ -114,7 +114,7 @@ impl Store {
     /// Some servers that speak S3's protocol ignore `If-None-Match`, and two writers would then lose uploads.
     fn check_exclusive_writes(&self) -> Result<(), Error> {
         if let Place::Bucket { .. } = self.place {
-            let name = format!("{}/{}", crate::catalog::UNFINISHED, uuid::Uuid::now_v7());
+            let name = format!("{UNFINISHED}/{TEMPORARY}{}", uuid::Uuid::now_v7());
             self.objects.create(&name, "first".into())?;
             let is_overwritten = self.objects.create(&name, "second".into())?;
             self.objects.delete(&name)?;

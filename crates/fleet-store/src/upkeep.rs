@@ -1,12 +1,12 @@
 //! Compaction, retention and clearing away. Any server may do these at any time, and be killed at any step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::Error;
 use crate::batch::Batch;
-use crate::catalog::{CHECKPOINTS, Catalog, Entry, HOUR, LOG, Segment, UNFINISHED};
+use crate::catalog::{CHECKPOINTS, Catalog, Entry, HOUR, LOG, Segment, TEMPORARY, UNFINISHED};
 use crate::log::{self, ABANDONED, Lease};
 use crate::objects::Users;
 use crate::schema::Table;
@@ -89,22 +89,38 @@ impl Store {
         self.commit(Entry { add, remove: remove.clone(), ..Entry::default() }, lease, are_all_there).map(|_| true)
     }
 
+    /// Reads every segment whole, and removes each that cannot be read.
+    pub fn drop_damaged(&self, mut dropped: impl FnMut(&Segment)) -> Result<(), Error> {
+        for segment in &self.snapshot()?.segments {
+            match Batch::default().add_segment(&*self.objects, segment) {
+                Err(Error::Missing(_) | Error::Damaged { .. }) if self.remove(std::slice::from_ref(segment))? => {
+                    dropped(segment)
+                }
+                Ok(()) | Err(Error::Missing(_) | Error::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether any of them still counted.
+    fn remove(&self, segments: &[Arc<Segment>]) -> Result<bool, Error> {
+        let remove = segments.iter().map(|segment| segment.name.clone()).collect();
+        let is_any_there = |catalog: &Catalog| Ok(segments.iter().any(|it| catalog.segments.contains_key(&it.name)));
+        Ok(!segments.is_empty() && self.commit(Entry { remove, ..Entry::default() }, Lease::begin(), is_any_there)?)
+    }
+
     /// Drops the hours that are wholly older than the retention.
     pub fn expire(&self) -> Result<(), Error> {
         let is_expired = |segment: &&Arc<Segment>| self.is_expired((segment.hour() + 1) * HOUR);
-        let expired: Vec<_> = self.synced()?.catalog.segments.values().take_while(is_expired).cloned().collect();
-        let commit = || {
-            let remove = expired.iter().map(|segment| segment.name.clone()).collect();
-            let is_any_there = |catalog: &Catalog| Ok(expired.iter().any(|it| catalog.segments.contains_key(&it.name)));
-            self.commit(Entry { remove, ..Entry::default() }, Lease::begin(), is_any_there).map(drop)
-        };
-        match commit() {
+        let expired: Vec<_> = locked(&self.log).catalog.segments.values().take_while(is_expired).cloned().collect();
+        match self.remove(&expired) {
             // The entry itself needs room.
             Err(Error::Full) => {
                 self.discard(expired.iter().map(Arc::as_ref));
-                commit()
+                self.remove(&expired).map(drop)
             }
-            outcome => outcome,
+            outcome => outcome.map(drop),
         }
     }
 
@@ -139,15 +155,22 @@ impl Store {
         let is_old = |written: SystemTime, age| written.elapsed().unwrap_or_default() >= age;
         let mut doomed = Vec::new();
         for table in Table::ALL {
-            // The log is read after the folder, so it has every commit of a file that was old then.
+            let mut absent: BTreeSet<_> = self.synced()?.catalog.segments.keys().cloned().collect();
             let mut files = self.objects.list(table.name())?;
+            files.iter().for_each(|(file, _)| _ = absent.remove(file.trim_end_matches(".parquet")));
             files.retain(|(file, written)| is_segment(file) && is_old(*written, age));
+            // The log is read after the folder, so it has every commit of a file that was old then.
             let log = self.synced()?;
+            if absent.iter().any(|name| log.catalog.segments.contains_key(name)) {
+                // The log may have lost its end, and then the files that it does not name hold the only copy.
+                return Ok(());
+            }
             files.retain(|(file, _)| !log.catalog.segments.contains_key(file.trim_end_matches(".parquet")));
             doomed.extend(files.iter().map(|(file, _)| format!("{}/{file}", table.name())));
         }
-        let unfinished = self.objects.list(UNFINISHED)?.into_iter().filter(|&(_, written)| is_old(written, age));
-        doomed.extend(unfinished.map(|(file, _)| format!("{UNFINISHED}/{file}")));
+        let mut unfinished = self.objects.list(UNFINISHED)?;
+        unfinished.retain(|(file, written)| file.starts_with(TEMPORARY) && is_old(*written, age));
+        doomed.extend(unfinished.iter().map(|(file, _)| format!("{UNFINISHED}/{file}")));
 
         let checkpoints = log::versions(&*self.objects, CHECKPOINTS)?;
         let settled =

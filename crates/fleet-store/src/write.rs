@@ -45,6 +45,7 @@ pub fn encode(mut batch: Batch, categories: &Categories, level: i32) -> Result<(
         last,
         written: crate::store::now(),
         rows: batch.samples.len() as u64,
+        largest_total: batch.largest_total(),
         sample_bytes: files[0].len() as u64,
         profile_bytes: files[1].len() as u64,
         memory,

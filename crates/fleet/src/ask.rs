@@ -1,9 +1,9 @@
 //! `fleet sql` and `fleet rules`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use whyslow_fleet_upload::Client;
 
 use crate::{print, read_text, tell};
@@ -13,6 +13,7 @@ use crate::{print, read_text, tell};
                         WHERE metric = 'cpu' GROUP BY 1 ORDER BY 2 DESC LIMIT 10\"")]
 pub struct Sql {
     /// One SELECT, or `-` to read it from standard input
+    #[arg(allow_hyphen_values = true)]
     query: String,
     /// Print an array with an object for each row
     #[arg(long)]
@@ -50,22 +51,25 @@ pub struct Rules {
 
 pub fn rules(args: Rules, client: Client) -> anyhow::Result<()> {
     const PATH: &str = "/api/v1/rules";
+    const PATIENCE: Duration = Duration::from_secs(120);
     if args.built_in {
         return print(whyslow_fleet_study::Rules::BUILT_IN.as_bytes());
     }
     let Some(path) = args.set else { return print(&client.get(PATH)?) };
     let text = read_text(&path)?;
-    let mut told = 0;
-    // To set the same rules again changes nothing, and says how far the server has got.
+    let mut answer = client.post(PATH, text.as_bytes()).with_context(|| path.display().to_string())?;
+    let (mut told, mut since) = (0, Instant::now());
     loop {
-        let answer = client.post(PATH, text.as_bytes()).with_context(|| path.display().to_string())?;
         let stale = serde_json::from_slice::<serde_json::Value>(&answer)?["stale_segments"].as_u64().unwrap_or(0);
         if stale != std::mem::replace(&mut told, stale) && stale > 0 {
             tell(format_args!("the rules are set; {stale} segments are still to be categorised afresh"));
+            since = Instant::now();
         }
         if stale == 0 || args.no_wait {
             return Ok(());
         }
+        ensure!(since.elapsed() < PATIENCE, "no server is at work on them; run `whyslow fleet compact`");
         std::thread::sleep(Duration::from_secs(1));
+        answer = client.get(&format!("{PATH}/progress"))?;
     }
 }

@@ -13,6 +13,7 @@ use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use bytesize::ByteSize;
+use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use url::Url;
 
@@ -98,7 +99,7 @@ pub fn scheduler(args: Scheduler) -> anyhow::Result<()> {
         grpc_server_max_decoding_message_size: MESSAGE_BYTES,
         grpc_server_max_encoding_message_size: MESSAGE_BYTES,
         grpc_client_max_message_size: MESSAGE_BYTES,
-        override_session_builder: Some(Arc::new(session::for_scheduler)),
+        override_session_builder: Some(Arc::new(session::for_cluster)),
         override_logical_codec: Some(Arc::new(session::Codec::default())),
         ..SchedulerConfig::default()
     };
@@ -150,8 +151,7 @@ pub fn executor(args: Executor) -> anyhow::Result<()> {
     // Ballista announces the ports that it is given, so they are chosen here.
     let (results, tasks) = (bind(args.listen)?, bind(SocketAddr::new(args.listen.ip(), args.task_port))?);
     let (address, grpc_port) = (results.local_addr()?, tasks.local_addr()?.port());
-    let mut functions = BallistaFunctionRegistry::default();
-    functions.scalar_functions.insert("label".to_owned(), session::label());
+    let functions = BallistaFunctionRegistry::from(&session::for_cluster(SessionConfig::new())?);
     let (scheduler_host, scheduler_port) =
         (args.scheduler.host_str().unwrap_or_default(), args.scheduler.port().unwrap_or(0));
     let config = ExecutorProcessConfig {

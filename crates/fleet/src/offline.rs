@@ -34,17 +34,31 @@ pub struct Compact {
     /// The store: a folder, or s3://BUCKET/PREFIX. Servers may be using it
     #[arg(long, value_name = "DIR|URL")]
     data: Place,
+    /// First read every segment, and give up those whose files are damaged or missing. Their profiles are lost
+    #[arg(long)]
+    drop_damaged: bool,
 }
 
 pub fn compact(args: Compact) -> anyhow::Result<()> {
     let before = Store::open(&args.data)?.snapshot()?.segments.len();
     let store = Store::create(&args.data, None)?;
-    while store.compact(Eagerness::Thorough, &mut Vec::new())? {
-        store.tidy(Duration::MAX)?;
+    if args.drop_damaged {
+        store.drop_damaged(|segment| tell(format_args!("dropped the segment {}", segment.name)))?;
+    }
+    let mut damaged = Vec::new();
+    loop {
+        let known = damaged.len();
+        match store.compact(Eagerness::Thorough, &mut damaged) {
+            Ok(true) => store.tidy(Duration::MAX)?,
+            Ok(false) => break,
+            Err(error) if damaged.len() > known => tell(error),
+            Err(error) => return Err(error.into()),
+        }
     }
     // A query that loses a file starts again.
     store.tidy(Duration::ZERO)?;
     store.clear_away()?;
     tell(format_args!("{before} segments are now {}", store.snapshot()?.segments.len()));
+    anyhow::ensure!(damaged.is_empty(), "{} of them could not be read", damaged.len());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `fleet push`.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use chrono::{DateTime, Utc};
@@ -66,7 +66,7 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
         }
     }
     if failures > 0 {
-        bail!("{failures} of {} files were not stored; it is safe to push them all again", args.files.len());
+        bail!("{failures} of {} files were not stored; push those again", args.files.len());
     }
     Ok(())
 }
@@ -78,7 +78,8 @@ fn push(args: &Args, path: &Path, labels: &Labels, client: &Client) -> anyhow::R
     };
     let written = path.metadata().ok().filter(is_file).and_then(|metadata| metadata.modified().ok());
     let time = args.time.or(read.time.map(DateTime::from_timestamp_nanos));
-    let time = time.unwrap_or(written.unwrap_or_else(SystemTime::now).into());
+    // With the time 0, the server gives it the present one, and still knows a repeat.
+    let time = time.or(written.map(DateTime::from)).unwrap_or(DateTime::UNIX_EPOCH);
     let duration = args.duration.map_or(read.duration, |it| it.as_nanos().try_into().unwrap_or(i64::MAX));
 
     let mut builder = UploadBuilder::new("", time.timestamp_nanos_opt().unwrap_or(-1), duration);
@@ -104,6 +105,7 @@ fn push(args: &Args, path: &Path, labels: &Labels, client: &Client) -> anyhow::R
     };
     let metrics: Vec<_> = read.profile.metrics().iter().map(|metric| metric.name.as_str()).collect();
     let outcome = if receipt == Receipt::Stored { "stored" } else { "already stored" };
-    tell(format_args!("{}: {outcome}, at {}: {}", named(), time.format("%FT%TZ"), metrics.join(", ")));
+    let at = if upload.time == 0 { String::new() } else { time.format(", at %FT%TZ").to_string() };
+    tell(format_args!("{}: {outcome}{at}: {}", named(), metrics.join(", ")));
     Ok(())
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{Objects, Users};
 use crate::Error;
-use crate::catalog::{CHECKPOINTS, LOG, UNFINISHED};
+use crate::catalog::{CHECKPOINTS, LOG, TEMPORARY, UNFINISHED};
 use crate::schema::Table;
 
 pub struct Folder {
@@ -64,8 +64,10 @@ impl Objects for Folder {
     fn create(&self, name: &str, content: Bytes) -> Result<bool, Error> {
         let create = || -> io::Result<bool> {
             let mut builder = tempfile::Builder::new();
-            let mut file =
-                builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(self.root.join(UNFINISHED))?;
+            let mut file = builder
+                .prefix(TEMPORARY)
+                .permissions(fs::Permissions::from_mode(0o666))
+                .tempfile_in(self.root.join(UNFINISHED))?;
             file.as_file_mut().write_all(&content)?;
             file.as_file().sync_data()?;
             match file.persist_noclobber(self.root.join(name)) {

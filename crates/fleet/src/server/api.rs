@@ -20,7 +20,10 @@ use crate::sql::Format;
 type Shared = State<Arc<Server>>;
 
 pub fn writing() -> Router<Arc<Server>> {
-    Router::new().route("/api/v1/upload", post(upload)).route("/api/v1/rules", post(set_rules))
+    Router::new()
+        .route("/api/v1/upload", post(upload))
+        .route("/api/v1/rules", post(set_rules))
+        .route("/api/v1/rules/progress", get(progress))
 }
 
 pub fn reading() -> Router<Arc<Server>> {
@@ -42,9 +45,13 @@ async fn upload(State(server): Shared, body: Bytes) -> Result<impl IntoResponse,
     })
 }
 
-async fn set_rules(State(server): Shared, text: String) -> Result<Json<Value>, Refusal> {
-    let stale = server.read(move |store| Ok(store.set_rules(&text).and_then(|()| store.snapshot())?.stale)).await?;
-    Ok(Json(json!({ "stale_segments": stale })))
+async fn set_rules(server: Shared, text: String) -> Result<Json<Value>, Refusal> {
+    server.read(move |store| Ok(store.set_rules(&text)?)).await?;
+    progress(server).await
+}
+
+async fn progress(State(server): Shared) -> Result<Json<Value>, Refusal> {
+    Ok(Json(json!({ "stale_segments": server.snapshot().await?.stale })))
 }
 
 async fn rules(State(server): Shared) -> Result<String, Refusal> {

@@ -8,8 +8,7 @@ use datafusion::arrow::array::{Array, AsArray, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
-use datafusion::logical_expr::sqlparser::ast::BinaryOperator;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, GetFieldAccess, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, lit,
@@ -54,7 +53,7 @@ impl ScalarUDFImpl for Label {
     }
 }
 
-/// Plans `labels['version']`, and `labels->>'version'` as DuckDB writes it.
+/// Plans `labels['version']`.
 #[derive(Debug)]
 pub struct Subscript;
 
@@ -74,14 +73,6 @@ impl ExprPlanner for Subscript {
                 PlannerResult::Planned(function().call(vec![raw.expr, name]))
             }
             _ => PlannerResult::Original(raw),
-        })
-    }
-
-    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        Ok(if raw.op == BinaryOperator::LongArrow && is_text(&raw.left, schema) {
-            PlannerResult::Planned(function().call(vec![raw.left, raw.right]))
-        } else {
-            PlannerResult::Original(raw)
         })
     }
 }

@@ -2,10 +2,10 @@
 //! only now and then. The server measures the process and stops it, so the limits hold whatever the query does.
 
 mod label;
-mod names;
 mod output;
 mod runs;
 pub mod session;
+mod statement;
 mod tables;
 pub mod worker;
 
@@ -138,7 +138,10 @@ impl Engine {
         let status = worker.0.wait().await.map_err(Refusal::internal)?;
         let message = String::from_utf8_lossy(&message);
         match status.code().map(|code| code as u8) {
-            Some(0) => Ok(result),
+            Some(0) => {
+                message.lines().for_each(crate::tell);
+                Ok(result)
+            }
             Some(FAULTY) => Err(Refusal::bad(message.trim())),
             Some(UNLUCKY) => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message.trim())),
             Some(GREEDY) => Err(greedy()),

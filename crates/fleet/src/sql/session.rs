@@ -8,13 +8,12 @@ use datafusion::common::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use object_store::ObjectStore;
 use url::Url;
 use whyslow_fleet_store::Table;
 
-pub use super::label::function as label;
 pub use super::tables::Codec;
 use super::tables::Files;
 use super::{Job, label, runs};
@@ -40,10 +39,13 @@ pub fn runtime() -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Buckets::default()))
 }
 
-pub fn for_scheduler(config: SessionConfig) -> Result<SessionState> {
+/// An executor takes its functions from this too: Ballista's own list lacks those for arrays.
+pub fn for_cluster(config: SessionConfig) -> Result<SessionState> {
     let state = ballista_core::utils::default_session_builder(config)?;
     let mut builder = SessionStateBuilder::new_from_existing(state).with_runtime_env(runtime().build_arc()?);
-    builder.scalar_functions().get_or_insert_default().push(label());
+    let mut functions = SessionStateDefaults::default_scalar_functions();
+    functions.push(label::function());
+    builder.scalar_functions().get_or_insert_default().extend(functions);
     Ok(builder.build())
 }
 
@@ -68,7 +70,7 @@ pub(super) fn for_job(job: &Job, scheduler: Option<&str>) -> Result<SessionConte
         None => builder.with_physical_optimizer_rule(Arc::new(runs::Rule)).build(),
     };
     let context = SessionContext::new_with_state(state);
-    context.register_udf(Arc::unwrap_or_clone(label()));
+    context.register_udf(Arc::unwrap_or_clone(label::function()));
     for table in Table::ALL {
         context.register_table(table.name(), Arc::new(Files::new(table, &text, &job.place, &job.segments)?))?;
     }

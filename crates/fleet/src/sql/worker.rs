@@ -19,10 +19,9 @@ use datafusion_proto::protobuf::LogicalPlanNode;
 use futures::TryStreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::names::name_columns;
 use super::output::Output;
 use super::tables::Files;
-use super::{FAULTY, GREEDY, Job, UNLUCKY, session};
+use super::{FAULTY, GREEDY, Job, UNLUCKY, session, statement};
 
 const STACK_BYTES: usize = 64 << 20;
 const CANCEL_WITHIN: Duration = Duration::from_secs(2);
@@ -70,10 +69,8 @@ fn blame(error: &DataFusionError) -> u8 {
 /// Plans the query, and refuses one that would write.
 async fn prepare(job: &Job, scheduler: Option<&str>) -> Result<(SessionContext, LogicalPlan)> {
     let context = session::for_job(job, scheduler)?;
-    let state = context.state();
-    let mut statement = state.sql_to_statement(&job.query, &state.config_options().sql_parser.dialect)?;
-    name_columns(&mut statement);
-    let plan = state.statement_to_plan(statement).await?;
+    let total = job.segments.iter().fold(0, |sum: u64, segment| sum.saturating_add(segment.largest_total));
+    let plan = context.state().statement_to_plan(statement::parse(&job.query, i64::try_from(total).is_err())?).await?;
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     if read_only.verify_plan(&plan).is_err() {
         return plan_err!("the store is read-only; a query may only SELECT from `samples` and `profiles`");
@@ -96,20 +93,40 @@ fn suits_a_cluster(plan: &LogicalPlan) -> Result<bool> {
 async fn run(job: Job) -> Result<Vec<u8>> {
     let (context, query) = prepare(&job, None).await?;
     let is_shared = suits_a_cluster(&query)?;
-    let Some(scheduler) = job.scheduler.as_deref().filter(|_| is_shared) else {
-        return collect(&context, context.state().create_physical_plan(&query).await?, &job).await;
-    };
-    let (context, query) = prepare(&job, Some(scheduler)).await?;
+    let mut failure = None;
+    if let Some(scheduler) = job.scheduler.as_deref().filter(|_| is_shared) {
+        match on_cluster(&job, scheduler).await {
+            // Ballista fails on a few sound queries. One that is faulty will fail here too.
+            Err(error) if blame(&error) == FAULTY => failure = Some(error),
+            outcome => return outcome,
+        }
+    }
+    let result = collect(&context, context.state().create_physical_plan(&query).await?, &job).await?;
+    if let Some(failure) = failure {
+        write!(
+            std::io::stderr(),
+            "the server ran a query that the cluster could not: {:?}",
+            failure.strip_backtrace()
+        )?;
+    }
+    Ok(result)
+}
+
+async fn on_cluster(job: &Job, scheduler: &str) -> Result<Vec<u8>> {
+    let (context, query) = prepare(job, Some(scheduler)).await?;
     let plan = context.state().create_physical_plan(&query).await?;
     let mut stopped = signal(SignalKind::terminate())?;
-    tokio::select! {
-        result = collect(&context, plan.clone(), &job) => result,
+    let outcome = tokio::select! {
+        outcome = collect(&context, plan.clone(), job) => outcome,
         _ = stopped.recv() => {
             // The server waits for no answer.
             let _ = tokio::time::timeout(CANCEL_WITHIN, cancel(&*plan, scheduler)).await;
-            Ok(Vec::new())
+            return Ok(Vec::new());
         }
-    }
+    };
+    // The signal is caught from now on, so it must still end whatever follows.
+    tokio::spawn(async move { stopped.recv().await.map(|()| std::process::exit(0)) });
+    outcome
 }
 
 async fn collect(context: &SessionContext, plan: Arc<dyn ExecutionPlan>, job: &Job) -> Result<Vec<u8>> {

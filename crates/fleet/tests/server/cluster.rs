@@ -89,7 +89,7 @@ fn servers_share_a_bucket_through_kills_and_an_outage() {
     );
 }
 
-const QUERIES: [&str; 10] = [
+const QUERIES: [&str; 11] = [
     Fleet::TOTALS,
     "SELECT category, sum(value) * 1000 / sum(sum(value)) OVER () FROM samples WHERE metric = 'cpu' GROUP BY 1 ORDER BY 1",
     "SELECT labels['version'], function, sum(value) FROM samples WHERE labels['host'] != 'host1' GROUP BY 1, 2 ORDER BY 1, 2",
@@ -98,6 +98,7 @@ const QUERIES: [&str; 10] = [
     "SELECT * FROM profiles WHERE value > (SELECT avg(value) FROM profiles) ORDER BY upload LIMIT 3",
     "SELECT count(*), sum(value) FROM samples WHERE time < '2020-01-01'",
     "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public' ORDER BY 1",
+    "SELECT sum(value) FROM samples WHERE array_has(string_to_array(stack, ';'), 'parse')",
     "SELECT 1 + 1",
     "SELECT sum(value) FROM generate_series(1, 10)",
 ];
@@ -122,6 +123,11 @@ fn a_cluster_answers_as_one_server_does_though_an_executor_is_killed() {
     let server = s3.server(&["--no-upkeep", "--scheduler", &address, "--query-timeout", "5m"]);
     let agree = |queries: &[&str]| queries.iter().for_each(|it| assert_eq!(server.sql(it), embedded.sql(it), "{it}"));
     agree(&QUERIES);
+    assert!(!server.process.errors().contains("could not"), "{}", server.process.errors());
+    agree(&[
+        "SELECT function, rank() OVER (PARTITION BY service ORDER BY sum(value)) FROM samples WHERE service = 'db' \
+             GROUP BY service, function ORDER BY 1",
+    ]);
     assert!(tasks(&survivor) > 0 && tasks(&victim) > 0, "{}", victim.errors());
     assert_eq!(refusal(server.client.post("/api/v1/sql", b"COPY samples TO 's3://profiles/copy.csv'")).0, 400);
     assert_eq!(refusal(server.client.post("/api/v1/sql", b"SELECT value / (value - value) FROM samples")).0, 400);

@@ -26,6 +26,10 @@ fn a_file_counts_once_with_its_labels_and_time() {
         ),
         json!([["api", "a=b, c", true, 42], ["dated", null, false, 42], ["other", null, true, 42]])
     );
+    for _ in 0..2 {
+        succeeds(server.command("push").args(["-", "-l", "service=piped"]).stdin(fs::File::open(&file).unwrap()));
+    }
+    assert_eq!(server.sql("SELECT sum(value) FROM samples WHERE service = 'piped'"), json!([[42]]));
     for (options, cause) in [
         (&["--label", "service"][..], "KEY=VALUE"),
         (&["--label", "=x"], "no name"),

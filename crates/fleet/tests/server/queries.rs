@@ -66,6 +66,8 @@ fn a_replaced_host_counts_for_the_time_that_it_was_there() {
         }
     }
     assert_eq!(folded(&server, "metric=inuse_space"), format!("main;new {}\n", (2 * 400 + 6 * 800) / 8 + 50));
+    let curves = server.get(&format!("/api/v1/series?metric=inuse_space&step={HOUR}"));
+    assert_eq!(curves[0]["points"], json!([[MONDAY, 750.0]]));
 }
 
 #[test]

@@ -36,6 +36,7 @@ fn the_tables_hold_what_was_sent() {
         ("time > '2026-01-05T02:00:00.25+01:00'", json!(null)),
         ("time < TIMESTAMP '2026-01-05 01:00:00' OR service = 'db'", json!(42)),
         ("time BETWEEN '2026-01-05' AND '2026-01-05'", json!(35)),
+        ("labels->>'version' = '1' AND 'a' = labels ->> 'host' -- a comment", json!(35)),
         ("time < now() - INTERVAL '1 minute'", json!(42)),
         ("date_trunc('week', time) = '2026-01-05' AND labels['version'] IS NULL", json!(7)),
     ] {
@@ -85,6 +86,42 @@ fn every_kind_of_aggregate_agrees_with_duckdb() {
     ] {
         assert_eq!(server.sql(query), crate::duckdb(&files, query), "{query}");
     }
+}
+
+#[test]
+fn sums_do_not_wrap_around() {
+    let server = Server::start(&[]);
+    let send =
+        |hour| server.send(&upload("1", MONDAY + hour * HOUR, &[], &profile("cpu", &[("main", 6 * 10u64.pow(18))])));
+    send(0);
+    assert_eq!(server.sql("SELECT sum(value) FROM samples"), json!([[6 * 10u64.pow(18)]]));
+    send(1);
+    let query = "SELECT sum(value), SUM(CASE WHEN function = 'main' THEN s.value END) / 1e9 FROM samples s";
+    assert_eq!(server.sql(query), json!([[12e18, 12e9]]));
+}
+
+#[test]
+fn the_manual_s_examples_give_what_they_say() {
+    let (server, now) = (Server::start(&[]), chrono::Utc::now().timestamp_millis());
+    let stacks = [("main;deflate", 7_000_000_000), ("main;deflate;malloc", 1_000_000_000)];
+    server.send(&upload("1", now, &[("service", "api"), ("version", "2")], &profile("cpu", &stacks)));
+    for (key, host, bytes) in [("2", "a", 100), ("3", "a", 300), ("4", "b", 5)] {
+        server.send(&upload(key, MONDAY, &[("host", host)], &profile("inuse_space", &[("main", bytes)])));
+    }
+    let manual = std::fs::read_to_string(repository().join("docs/fleet-sql.md")).unwrap();
+    let examples = manual.split("```").nth(1).unwrap().trim_start_matches("sql\n").split("\n\n");
+    let rows =
+        |example| succeeds(server.command("sql").args([example, "--csv"])).split_once('\n').unwrap().1.to_owned();
+    assert_eq!(
+        examples.map(rows).collect::<Vec<_>>(),
+        [
+            "deflate,7.0\nmalloc,1.0\n",
+            "2,12.5\n",
+            "api,8000000000\n",
+            "deflate,8000000000\nmain,8000000000\nmalloc,1000000000\n",
+            "2026-01-05T00:00:00Z,205.0\n"
+        ]
+    );
 }
 
 #[test]

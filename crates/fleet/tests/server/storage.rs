@@ -16,11 +16,14 @@ fn copy(from: &Path) -> tempfile::TempDir {
 
 #[test]
 fn a_server_merges_its_files_and_duckdb_reads_them() {
-    let (server, fleet) = (Server::start(&[]), Fleet::random(3, 250));
+    let (mut server, fleet) = (Server::start(&[]), Fleet::random(3, 250));
     fleet.send_to(&server);
     let segments = || server.get("/api/v1/status")["segments"].as_u64().unwrap() as usize;
     eventually("few files are left", || segments() < 32 && files_in(&server.data().join("samples")) == segments());
     eventually("there is a checkpoint", || files_in(&server.data().join("checkpoints")) > 0);
+    server.process.signal("TERM");
+    assert!(server.process.child.wait().unwrap().success());
+    assert_eq!(duckdb(&json!(server.data().join("samples/*.parquet")), Fleet::TOTALS), fleet.expected());
     let listed = succeeds(crate::support::fleet().args(["files", "--json", "--data"]).arg(server.data()));
     assert_eq!(duckdb(&serde_json::from_str(&listed).unwrap(), Fleet::TOTALS), fleet.expected());
 
@@ -72,6 +75,7 @@ fn a_store_that_cannot_be_trusted_is_left_alone() {
     Fleet::random(4, 3).send_to(&server);
     for (damage, cause) in [
         ("rm log/*", "no entries"),
+        ("rm log/*; echo {} > checkpoints/00000000000000000002.json", "ends before"),
         ("rm log/*3.json", "has no file log/"),
         ("truncate -s 20 log/*3.json", "damaged"),
         ("sed -i 's/\"format\":1/\"format\":2/' log/*4.json", "upgrade"),
@@ -81,6 +85,21 @@ fn a_store_that_cannot_be_trusted_is_left_alone() {
         assert!(fails(fleet().args(["serve", "--listen", "0", "--data"]).arg(copy.path())).contains(cause), "{damage}");
         assert_eq!(files_in(&copy.path().join("samples")), 3);
     }
+}
+
+#[test]
+fn files_that_may_be_the_only_copy_are_not_swept() {
+    let (server, fleet) = (Server::start(&["--no-upkeep"]), Fleet::random(4, 5));
+    fleet.send_to(&server);
+    compact(server.data());
+    let copy = copy(server.data());
+    let damage = "mv $(ls log/* | tail -1) merge.json; echo thesis > unfinished/thesis.txt";
+    succeeds(Command::new("sh").args(["-c", damage]).current_dir(&copy));
+    drop(Server::at(copy.path(), &[]));
+    let repair = "mv merge.json log/$(ls \"$0/log\" | tail -1)";
+    succeeds(Command::new("sh").args(["-c", repair]).arg(server.data()).current_dir(&copy));
+    assert_eq!(Server::at(copy.path(), &[]).sql(Fleet::TOTALS), fleet.expected());
+    assert!(copy.path().join("unfinished/thesis.txt").exists());
 }
 
 #[test]
@@ -96,6 +115,17 @@ fn a_damaged_segment_is_named_and_the_rest_still_work() {
     assert!(refusal(server.client.get("/api/v1/profile")).1.contains(name));
     refusal(server.client.post("/api/v1/sql", b"SELECT sum(value) FROM samples"));
     assert_eq!(server.sql("SELECT sum(value) FROM samples WHERE time >= '2026-01-05 01:00:00'"), json!([[50]]));
+
+    // Without its keys, a repeat within that hour could not be told.
+    fs::write(server.data().join("profiles").join(name), "").unwrap();
+    let next = Server::at(server.data(), &["--no-upkeep"]);
+    assert!(refusal(next.client.upload(&upload("3", MONDAY, &[], &profile).encode())).1.contains("--drop-damaged"));
+    next.send(&upload("4", MONDAY + HOUR, &[], &profile));
+    server.send(&upload("5", MONDAY, &[], &profile));
+    assert!(fails(fleet().args(["compact", "--data"]).arg(server.data())).contains("4 segments are now 3"));
+    succeeds(fleet().args(["compact", "--drop-damaged", "--data"]).arg(server.data()));
+    next.send(&upload("3", MONDAY, &[], &profile));
+    assert_eq!(next.sql("SELECT sum(value) FROM samples"), json!([[200]]));
 }
 
 /// Every release must open this store whole, and recognise the uploads in it.
