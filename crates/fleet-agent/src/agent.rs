@@ -95,6 +95,7 @@ impl Agent {
             if !self.goes_on() {
                 return;
             }
+            self.monitor.renew_cgroups();
             self.counting.reopen();
             self.monitor.resume();
             self.sample_for(burst, true);
@@ -104,13 +105,17 @@ impl Agent {
         }
     }
 
-    /// Uploads at the end, and whenever the monitor is full. Tells whether the agent goes on.
+    /// Uploads at the end, and whenever the monitor is full or a cgroup is new. Tells whether the agent goes on.
     fn sample_for(&mut self, length: Duration, then_pause: bool) -> bool {
         let (ends, mut began) = (Instant::now() + length, (SystemTime::now(), Instant::now()));
         while self.goes_on() && nap_towards(ends) {
             self.monitor.advance();
-            if self.monitor.is_full() {
+            let has_new_cgroup = self.monitor.renew_cgroups();
+            if has_new_cgroup || self.monitor.is_full() {
                 self.upload(std::mem::replace(&mut began, (SystemTime::now(), Instant::now())));
+            }
+            if has_new_cgroup {
+                self.counting.reopen();
             }
         }
         // Asked first, so that what is sampled during this upload is in a later one.

@@ -221,23 +221,57 @@ fn bursts_are_short_irregular_and_labelled() {
     assert!(gaps.iter().any(|gap| (gap / gaps[0] - 1.0).abs() > 0.005), "{gaps:?}");
 }
 
+/// That of a systemd service, until the test ends.
+struct Cgroup(String);
+
+impl Cgroup {
+    /// `None`, with a note, where there can be none.
+    fn new(name: &str) -> Option<Self> {
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let root = mounts.lines().filter(|line| line.contains(" cgroup2 ")).find_map(|line| line.split(' ').nth(1));
+        let folder = root.filter(|_| !mounts.contains("perf_event")).map(|root| format!("{root}/{name}.service"));
+        let cgroup = folder.filter(|folder| fs::create_dir(folder).is_ok()).map(Self);
+        if cgroup.is_none() {
+            skip("this user cannot make a cgroup");
+        }
+        cgroup
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        eventually("it is removed", || fs::remove_dir(&self.0).is_ok());
+    }
+}
+
+#[test]
+fn a_cgroup_is_followed_when_its_service_restarts() {
+    let Some(host) = Host::new() else { return };
+    let [steady, name] = ["steady", "restarted"].map(|name| format!("whyslow-{name}-{}", std::process::id()));
+    let Some(steady) = Cgroup::new(&steady) else { return };
+    let server = Server::start(&[]);
+    let busy_in = |cgroup: &Cgroup, service: &str| {
+        host.busy(&format!("echo $$ >{}/cgroup.procs; OTEL_SERVICE_NAME={service}", cgroup.0))
+    };
+    for (mode, options) in [("always", "--interval 300ms"), ("bursts", "--interval 600ms --burst 300ms")] {
+        let former = Cgroup::new(&name).unwrap();
+        let mut agent = host.agent(&server.url, &format!("--cgroup {} --cgroup {} {options}", former.0, steady.0));
+        drop(former);
+        let latter = Cgroup::new(&name).unwrap();
+        for (cgroup, service) in [(&latter, format!("restarted-{mode}")), (&steady, format!("steady-{mode}"))] {
+            let _busy = busy_in(cgroup, &service);
+            eventually("it is sampled", || cpu(&server, &format!("service = '{service}' AND function = 'leaf'")) > 0.0);
+        }
+        stop(&mut agent);
+    }
+}
+
 #[test]
 fn a_cgroup_is_sampled_once_under_the_name_of_its_unit() {
-    struct Cgroup(PathBuf);
-    impl Drop for Cgroup {
-        fn drop(&mut self) {
-            eventually("it is removed", || fs::remove_dir(&self.0).is_ok());
-        }
-    }
     let Some(host) = Host::new() else { return };
-    let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-    let root = mounts.lines().filter(|line| line.contains(" cgroup2 ")).find_map(|line| line.split(' ').nth(1));
     let name = format!("whyslow-test-{}", std::process::id());
-    let folder = root.filter(|_| !mounts.contains("perf_event")).map(|root| format!("{root}/{name}.service"));
-    let Some(folder) = folder.filter(|folder| fs::create_dir(folder).is_ok()) else {
-        return skip("this user cannot make a cgroup");
-    };
-    let (_cgroup, server) = (Cgroup(folder.clone().into()), Server::start(&[]));
+    let Some(cgroup) = Cgroup::new(&name) else { return };
+    let (folder, server) = (&cgroup.0, Server::start(&[]));
     let _outside = host.busy("OTEL_SERVICE_NAME=outside");
     let mut agent = host.agent(&server.url, &format!("--cgroup {folder} --cgroup /{name}.service --interval 1h"));
     succeeds(&mut host.shell(&format!("echo $$ >{folder}/cgroup.procs; ./busy family 200; {SHORT_LIVED}; sleep 1")));

@@ -1,10 +1,11 @@
 //! Opens the sampling events, and settles for less where the machine or the user's rights give no more.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -149,6 +150,11 @@ fn largest_rings(cpus: &[i32], rate: Rate) -> io::Result<Vec<(File, Ring)>> {
 /// An event for each CPU and each thread or cgroup.
 pub struct Events {
     files: Vec<File>,
+    /// Each one's folder, and the inode that this had. Their events are in the same order.
+    cgroups: Vec<(PathBuf, u64)>,
+    /// Each CPU, and the owner of its ring.
+    outputs: Vec<(i32, File)>,
+    is_running: bool,
     pub plan: Plan,
     pub warnings: Vec<String>,
 }
@@ -165,44 +171,71 @@ impl Events {
         let best = Plan { rate, in_cycles, in_kernel: true, has_inodes: true };
         let plan = best.settle(target, task, &cpus).map_err(|cause| Error::refused(cause, target))?;
         let rings = largest_rings(&cpus, plan.rate).map_err(Error::Memory)?;
-        let mut events = Self { files: Vec::new(), plan, warnings: Vec::new() };
+        let outputs = cpus.iter().zip(&rings).map(|(&cpu, (owner, _))| Ok((cpu, owner.try_clone()?)));
+        let outputs = outputs.collect::<io::Result<_>>().map_err(|cause| Error::refused(cause, target))?;
+        let (files, cgroups, warnings) = Default::default();
+        let mut events = Self { files, cgroups, outputs, is_running: false, plan, warnings };
         events.warnings.extend((asked.frequency > highest).then(|| {
             format!("sampling at {highest} Hz, which is all that the sysctl kernel.perf_event_max_sample_rate allows")
         }));
         events.warnings.extend((plan.rate.stack_bytes < stack_bytes).then(|| {
             "this kernel cannot copy stacks, so callers are found only in code with frame pointers".to_owned()
         }));
-        let outputs: Vec<_> = cpus.iter().copied().zip(rings.iter().map(|(owner, _)| owner)).collect();
         match target {
             Target::Children | Target::Machine => {
-                events.add(target, task, 0, &outputs).map_err(|cause| Error::refused(cause, target))?;
+                events.files = events.on_each_cpu(target, task, 0).map_err(|cause| Error::refused(cause, target))?;
             }
-            Target::Processes(roots) => events.attach(target, roots, &outputs)?,
+            Target::Processes(roots) => events.attach(target, roots)?,
             Target::Cgroups(paths) => {
                 for path in paths {
-                    let add =
-                        |folder: File| events.add(target, folder.as_raw_fd(), perf::PERF_FLAG_PID_CGROUP, &outputs);
-                    File::open(path).and_then(add).map_err(|cause| Error::NoCgroup { path: path.clone(), cause })?;
+                    let (inode, files) =
+                        events.of_cgroup(path).map_err(|cause| Error::NoCgroup { path: path.clone(), cause })?;
+                    events.cgroups.push((path.clone(), inode));
+                    events.files.extend(files);
                 }
             }
         }
         Ok((events, rings))
     }
 
-    fn add(&mut self, target: &Target, task: i32, flags: u32, outputs: &[(i32, &File)]) -> io::Result<()> {
-        for &(cpu, ring) in outputs {
-            let event = open(self.plan.attr(target), task, cpu, flags)?;
+    fn on_each_cpu(&self, target: &Target, task: i32, flags: u32) -> io::Result<Vec<File>> {
+        let on_cpu = |(cpu, ring): &(i32, File)| {
+            let event = open(self.plan.attr(target), task, *cpu, flags)?;
             // SAFETY: both are descriptors of events.
             if unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring.as_raw_fd()) } < 0 {
                 return Err(io::Error::last_os_error());
             }
-            self.files.push(event);
+            Ok(event)
+        };
+        self.outputs.iter().map(on_cpu).collect()
+    }
+
+    /// With its folder's inode.
+    fn of_cgroup(&self, path: &Path) -> io::Result<(u64, Vec<File>)> {
+        let (folder, target) = (File::open(path)?, Target::Cgroups(Vec::new()));
+        Ok((folder.metadata()?.ino(), self.on_each_cpu(&target, folder.as_raw_fd(), perf::PERF_FLAG_PID_CGROUP)?))
+    }
+
+    /// Events stay with a cgroup that is removed, and see nothing of the next of its name. Tells whether any was new.
+    pub fn renew_cgroups(&mut self) -> bool {
+        let (cpus, mut is_any_new) = (self.outputs.len(), false);
+        for index in 0..self.cgroups.len() {
+            let (path, former) = &self.cgroups[index];
+            if fs::metadata(path).is_ok_and(|folder| folder.ino() != *former)
+                && let Ok((inode, files)) = self.of_cgroup(path)
+            {
+                self.files.splice(index * cpus..(index + 1) * cpus, files);
+                (self.cgroups[index].1, is_any_new) = (inode, true);
+            }
         }
-        Ok(())
+        if is_any_new {
+            self.set_running(self.is_running);
+        }
+        is_any_new
     }
 
     /// A thread that starts meanwhile may or may not have inherited events, and the only cure is to begin again.
-    fn attach(&mut self, target: &Target, roots: &[u32], outputs: &[(i32, &File)]) -> Result<(), Error> {
+    fn attach(&mut self, target: &Target, roots: &[u32]) -> Result<(), Error> {
         const ATTEMPTS: usize = 5;
         let list = || -> BTreeSet<_> {
             let threads = |process| procfs::threads(process).map(move |thread| (process, thread));
@@ -212,7 +245,10 @@ impl Events {
         for _ in 0..ATTEMPTS {
             self.files.clear();
             for &(process, thread) in &threads {
-                let Err(cause) = self.add(target, thread as i32, 0, outputs) else { continue };
+                let Err(cause) = self.on_each_cpu(target, thread as i32, 0).map(|files| self.files.extend(files))
+                else {
+                    continue;
+                };
                 match cause.raw_os_error() {
                     Some(libc::ESRCH) => {}
                     Some(libc::EACCES) if !roots.contains(&process) => {}
@@ -228,7 +264,8 @@ impl Events {
         Ok(())
     }
 
-    pub fn set_running(&self, is_running: bool) {
+    pub fn set_running(&mut self, is_running: bool) {
+        self.is_running = is_running;
         let request = if is_running { ioctls::ENABLE } else { ioctls::DISABLE };
         for event in &self.files {
             // SAFETY: it is the descriptor of an event.

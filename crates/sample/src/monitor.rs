@@ -76,6 +76,11 @@ impl Monitor {
         self.sampler.events.set_running(false);
     }
 
+    /// Takes up the cgroups that were removed and made again, as when a service restarts. Tells whether there were any.
+    pub fn renew_cgroups(&mut self) -> bool {
+        self.sampler.events.renew_cgroups()
+    }
+
     /// Whether the target was processes, and they have all ended.
     pub fn has_ended(&self) -> bool {
         !self.watched.is_empty() && self.watched.iter().all(Watched::has_ended)

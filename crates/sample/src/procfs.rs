@@ -99,8 +99,24 @@ fn mapping(line: &[u8]) -> Option<Mapped> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = range.split_once('-')?;
     let path = fields.next().map(<[u8]>::trim_ascii_start).filter(|path| !path.is_empty()).unwrap_or(b"//anon");
-    let file = FileId { path: undeleted(path).into(), device: (hex(major)? as u32, hex(minor)? as u32), inode };
+    let file = FileId {
+        path: undeleted(&with_newlines(path)).into(),
+        device: (hex(major)? as u32, hex(minor)? as u32),
+        inode,
+    };
     Some(Mapped { addresses: hex(start)?..hex(end)?, offset: hex(offset)?, file })
+}
+
+/// A newline is all that /proc/PID/maps escapes.
+fn with_newlines(mut path: &[u8]) -> Vec<u8> {
+    const ESCAPE: &[u8] = br"\012";
+    let mut lines = Vec::new();
+    while let Some(end) = memchr::memmem::find(path, ESCAPE) {
+        lines.push(&path[..end]);
+        path = &path[end + ESCAPE.len()..];
+    }
+    lines.push(path);
+    lines.join(&b'\n')
 }
 
 /// The bytes of files that this process has in its resident set.
@@ -124,6 +140,7 @@ mod tests {
         assert_eq!((mapped.addresses, mapped.offset, mapped.file.inode), (0x1000..0x3000, 0xa000, 77));
         assert_eq!(mapped.file.path.as_os_str().as_bytes(), b"/opt/my app/a\xff.so");
         assert_eq!(mapping(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().file.path.as_os_str(), "//anon");
+        assert_eq!(mapping(br"1000-3000 r-xp 0 0:0 7 /a\012b\c\012").unwrap().file.path.as_os_str(), "/a\nb\\c\n");
         assert!(mapping(b"1000-3000 rw-p 00000000 00:00 0  [heap]").is_none());
     }
 }

@@ -17,17 +17,23 @@ struct Waiting {
 
 impl Waiting {
     fn drain_rings(&mut self) {
-        for ring in &mut self.rings {
-            let was_full = ring.drain(|bytes| {
-                if self.bytes > self.most_bytes {
-                    self.dropped += 1;
-                } else if let Some(record) = Record::parse(bytes) {
-                    self.bytes += record.bytes();
-                    self.records.push(record);
-                }
-            });
+        let mut rings = std::mem::take(&mut self.rings);
+        for ring in &mut rings {
+            let was_full = ring.drain(|bytes| Record::parse(bytes).into_iter().for_each(|record| self.admit(record)));
             // The kernel says how many it dropped only with that CPU's next record, which may never come.
             self.dropped += u64::from(was_full);
+        }
+        self.rings = rings;
+    }
+
+    /// Samples give way first: a lost `exec` or mapping would misname a process's samples for as long as it runs.
+    fn admit(&mut self, record: Record) {
+        let reserve = if matches!(record.event, Event::Sample(_)) { self.most_bytes / 8 } else { 0 };
+        if self.bytes + reserve > self.most_bytes {
+            self.dropped += 1;
+        } else {
+            self.bytes += record.bytes();
+            self.records.push(record);
         }
     }
 }
@@ -76,5 +82,23 @@ fn watch(alarms: &[File], waiting: &Weak<Mutex<Waiting>>) {
         unsafe { libc::poll(alarms.as_mut_ptr(), alarms.len() as libc::nfds_t, PATIENCE_MS) };
         let Some(waiting) = waiting.upgrade() else { return };
         waiting.lock().unwrap_or_else(PoisonError::into_inner).drain_rings();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::Sample;
+
+    #[test]
+    fn a_flood_of_samples_leaves_room_for_what_processes_do() {
+        let mut waiting = Waiting { rings: Vec::new(), records: Vec::new(), bytes: 0, most_bytes: 1 << 20, dropped: 0 };
+        let record = |event| Record { time: 0, process: 1, thread: 1, event };
+        (0..100_000).for_each(|_| waiting.admit(record(Event::Sample(Sample::default()))));
+        waiting.admit(record(Event::Exit));
+        assert!(matches!(waiting.records.last().unwrap().event, Event::Exit));
+        (0..100_000).for_each(|_| waiting.admit(record(Event::Exit)));
+        assert!(waiting.bytes < waiting.most_bytes + 1024);
+        assert_eq!(waiting.dropped + waiting.records.len() as u64, 200_001);
     }
 }

@@ -42,7 +42,7 @@ pub fn record(
     let recording = match *subject {
         Subject::Command(ref words) => {
             // This thread never calls `exec`, so only the child's copies of its events ever start.
-            let counted = counters::Target::BeforeExec(std::process::id());
+            let counted = counters::Target::BeforeExec(0);
             let mut recording = Recording::open(&Target::Children, counted, rate, settings)?;
             run.command = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
             let failed = |cause| Error::Launch { program: words[0].to_string_lossy().into_owned(), cause };
@@ -217,5 +217,23 @@ impl Recording {
                 "{share}% of stacks were deeper than the {stack_bytes} bytes copied, and begin at [truncated]; {remedy}"
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_thread_gets_the_counts_of_its_command() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/counters/software.toml");
+        let settings = counters::Settings { file: Some(file.into()), ..Default::default() };
+        let (subject, rate) = (Subject::Command(vec!["true".into()]), Rate { frequency: 99, stack_bytes: 0 });
+        let profile = match std::thread::spawn(move || record(&subject, rate, &settings, &mut |_| ())).join().unwrap() {
+            Err(refusal @ Error::Refused { .. }) => return eprintln!("skipped: {refusal}"),
+            recorded => recorded.unwrap(),
+        };
+        let faults = profile.metrics().iter().position(|metric| metric.name == "page_faults").unwrap();
+        assert!(profile.self_costs(faults).iter().sum::<u64>() > 0);
     }
 }
