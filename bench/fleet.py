@@ -7,7 +7,6 @@ SQL is timed beside DuckDB on the same files, and must give its answers. The ser
 import argparse
 import importlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,17 @@ from pathlib import Path
 from typing import Any
 
 from fleet_recordings import record_all
-from harness import REPOSITORY, build_whyslow, describe_processor, measure, positive, print_table, verdict
+from harness import (
+    REPOSITORY,
+    build_whyslow,
+    cpu_seconds,
+    describe_processor,
+    measure,
+    megabytes,
+    positive,
+    print_table,
+    verdict,
+)
 
 START = 1_767_571_200
 SERVICES = 20
@@ -49,18 +58,13 @@ class Server:
 
     def watch(self) -> None:
         """Workers share the program's pages, so only what each has of its own is added."""
-        own = Path(f"/proc/{self.process.pid}")
+        own = self.process.pid
         while self.process.poll() is None:
-            with suppress(OSError, IndexError):
-                workers = [pid for task in own.glob("task/*/children") for pid in task.read_text().split()]
-                held = megabytes(own, "VmRSS") + sum(megabytes(Path("/proc", pid), "RssAnon") for pid in workers)
+            with suppress(OSError, StopIteration):
+                workers = " ".join(task.read_text() for task in Path(f"/proc/{own}").glob("task/*/children")).split()
+                held = megabytes(own, "VmRSS") + sum(megabytes(int(pid), "RssAnon") for pid in workers)
                 self.peak_mb = max(self.peak_mb, held, megabytes(own, "VmHWM"))
             time.sleep(0.1)
-
-    def cpu_seconds(self) -> float:
-        """Without its workers'."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")")[-1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def ask(self, path: str, body: str | None = None) -> bytes:
         """Posts if there is a body."""
@@ -70,11 +74,6 @@ class Server:
     def sql(self, query: str) -> Any:
         """The rows, each a list."""
         return json.loads(self.ask("/api/v1/sql?format=columns", query))["rows"]
-
-
-def megabytes(process: Path, field: str) -> float:
-    """A line of a process's status."""
-    return int((process / "status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 @contextmanager
@@ -101,7 +100,7 @@ def replay(arguments: argparse.Namespace, server: Server, minutes: int, *options
     command = [arguments.fleet.parent / "examples/replay", f"--server={server.url}", f"--start={START}", *options]
     command += [f"--{name}={size}" for name, size in sizes.items()]
     sent = json.loads(measure([*command, *record_all(arguments.whyslow)]).output)
-    sent["cpu_seconds"] = server.cpu_seconds()
+    sent["cpu_seconds"] = cpu_seconds(server.process.pid)
     if server.sql(f"SELECT sum(value) {CPU}") != [[sent["total"]]]:
         sys.exit("the store's total is not what was sent")
     return sent

@@ -56,6 +56,18 @@ def race(commands: Sequence[Sequence[str | Path]], runs: int) -> list[Sample]:
     return [min(samples, key=lambda sample: sample.seconds) for samples in zip(*rounds, strict=True)]
 
 
+def megabytes(pid: int, key: str) -> float:
+    """A line of a process's status."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(key))
+
+
+def cpu_seconds(pid: int) -> float:
+    """In user space and in the kernel, by all of a process's threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def read_totals(whyslow: Path, profile: Path) -> dict[str, int]:
     """A profile's total of each metric."""
     return dict(json.loads(measure([whyslow, "report", profile, "--json", "--limit", "1"]).output)["totals"])

@@ -16,7 +16,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import REPOSITORY, build_whyslow, describe_processor, measure, positive, print_table, verdict
+from harness import (
+    REPOSITORY,
+    build_whyslow,
+    cpu_seconds,
+    describe_processor,
+    measure,
+    megabytes,
+    positive,
+    print_table,
+    verdict,
+)
 
 TOP_FUNCTIONS = 10
 SOURCES = {
@@ -94,18 +104,6 @@ def own_cgroup() -> Iterator[Path | None]:
                     os.kill(int(member), signal.SIGKILL)
             time.sleep(0.1)
         folder.rmdir()
-
-
-def megabytes(pid: int, key: str) -> float:
-    """A line of a process's status."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(key))
-
-
-def cpu_seconds(pid: int) -> float:
-    """In user space and in the kernel, by all of a process's threads."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def agent_cost(fleet: Path, seconds: int) -> dict[str, bool]:
