@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Replays real recordings as a fleet, and measures the server's ingest, storage, queries and memory.
 
-SQL is timed beside DuckDB on the same files, and must give its answers. The server and the senders share the cores.
+SQL is timed beside DuckDB on the same files, and must give its answers. The uploads wait in memory: 4 GB at full size.
 """
 
 import argparse

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from harness import REPOSITORY
 
-FREQUENCY = 4999
+FREQUENCY = 9999
+# This one runs far longer than the others.
+SLOWER = {"rustc": 4999}
 
 JAVASCRIPT = """
 const zlib = require("zlib"), util = require("util"), crypto = require("crypto");
@@ -48,6 +50,6 @@ def record_all(whyslow: Path) -> list[Path]:
         wanted = {folder / f"{name}.whyslow": command for name, command in commands(Path(scratch)).items()}
         for path, command in wanted.items():
             if not path.exists():
-                options = ["record", "--frequency", str(FREQUENCY), "-o", str(path), "--"]
+                options = ["record", "--frequency", str(SLOWER.get(path.stem, FREQUENCY)), "-o", str(path), "--"]
                 subprocess.run([whyslow, *options, *command], cwd=REPOSITORY, check=True, stdout=subprocess.DEVNULL)
     return list(wanted)

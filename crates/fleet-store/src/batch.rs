@@ -1,15 +1,17 @@
 //! The rows of one segment in memory, gathered from uploads or from other segments.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{Array, AsArray, RecordBatch};
+use parquet::file::metadata::RowGroupMetaData;
 use whyslow_fleet_upload::Upload;
 
 use crate::Error;
 use crate::catalog::{HOUR, Segment};
 use crate::keys::Key;
 use crate::objects::Objects;
-use crate::read::{File, Memo, numbers, times};
+use crate::read::{File, Memo, bounds, numbers, texts, times};
 use crate::schema::Table;
 use crate::stacks::{Numbered, Stacks};
 
@@ -62,6 +64,19 @@ pub struct Batch {
     pub totals: Vec<Total>,
 }
 
+/// A range of services' names, by their bytes, without its end. The default is all.
+#[derive(Default)]
+pub struct Services {
+    pub from: Vec<u8>,
+    pub to: Option<Vec<u8>>,
+}
+
+impl Services {
+    fn meet(&self, least: &[u8], most: &[u8]) -> bool {
+        *self.from <= *most && self.to.as_deref().is_none_or(|to| least < to)
+    }
+}
+
 fn offset(time: i64) -> u32 {
     time.rem_euclid(HOUR) as u32
 }
@@ -70,7 +85,7 @@ impl Batch {
     /// Roughly, in bytes, with what writing it adds.
     pub fn memory(&self) -> u64 {
         let text: usize = self.stacks.names.values.iter().map(|name| 2 * name.len() + 100).sum();
-        let tables = 64 * (self.stacks.nodes.values.len() + self.sites.values.len() + self.sources.values.len());
+        let tables = 40 * self.stacks.nodes.len() + 80 * (self.sites.values.len() + self.sources.values.len());
         (text + tables + size_of_val(&*self.samples) + 3 * size_of_val(&*self.totals)) as u64
     }
 
@@ -114,43 +129,57 @@ impl Batch {
         }
     }
 
-    pub fn add_segment(&mut self, objects: &dyn Objects, segment: &Segment) -> Result<(), Error> {
+    pub fn add_segment(&mut self, objects: &dyn Objects, segment: &Segment, services: &Services) -> Result<(), Error> {
         const SAMPLES: [&str; 9] =
             ["time", "service", "host", "labels", "metric", "value", "module", "address", "stack"];
-        self.samples.reserve(segment.rows as usize);
+        let is_wanted =
+            |group: &RowGroupMetaData| bounds(group, "service").is_none_or(|(least, most)| services.meet(least, most));
         let samples = File::open(objects, segment, Table::Samples)?;
-        samples.each(Some(&SAMPLES), |_| true, |rows| self.add_samples(rows))?;
-        File::open(objects, segment, Table::Profiles)?.each(None, |_| true, |rows| self.add_totals(rows))
+        samples.each(Some(&SAMPLES), is_wanted, |rows| self.add_samples(rows, services))?;
+        File::open(objects, segment, Table::Profiles)?.each(None, is_wanted, |rows| self.add_totals(rows, services))
     }
 
-    fn sources_of(&mut self, rows: &RecordBatch) -> Vec<u32> {
+    /// The position and source of each row of these services.
+    fn sources_of(&mut self, rows: &RecordBatch, services: &Services) -> Vec<(usize, u32)> {
         let mut columns = ["service", "host", "labels", "metric"].map(|name| Memo::of(rows, name));
-        let source = |row| {
-            let [service, host, labels, metric] =
-                columns.each_mut().map(|column| *column.get(row, |text| self.stacks.names.text(text)));
-            self.sources.number(Source { service, host, labels, metric })
-        };
-        (0..rows.num_rows()).map(source).collect()
+        let (mut is_wanted, mut last) = (Memo::of(rows, "service"), Memo::of(rows, "labels"));
+        let metrics = texts(rows, "metric").0;
+        let mut found = Vec::new();
+        for (row, &metric) in metrics.iter().enumerate() {
+            if *is_wanted.get(row, |service| services.meet(service.as_bytes(), service.as_bytes())) {
+                // The labels settle the service and the host.
+                let last: &Cell<_> = last.get(row, |_| Cell::new(None));
+                let source =
+                    last.get().filter(|&(it, _)| it == metric).map(|(_, source)| source).unwrap_or_else(|| {
+                        let [service, host, labels, metric] =
+                            columns.each_mut().map(|column| *column.get(row, |text| self.stacks.names.text(text)));
+                        self.sources.number(Source { service, host, labels, metric })
+                    });
+                last.set(Some((metric, source)));
+                found.push((row, source));
+            }
+        }
+        found
     }
 
-    fn add_samples(&mut self, rows: &RecordBatch) {
+    fn add_samples(&mut self, rows: &RecordBatch, services: &Services) {
         let (mut stack, mut module) = (Memo::of(rows, "stack"), Memo::of(rows, "module"));
         let (times, values, addresses) = (times(rows), numbers(rows, "value"), numbers(rows, "address"));
         let mut last = None;
-        for ((row, source), address) in self.sources_of(rows).into_iter().enumerate().zip(addresses) {
+        for (row, source) in self.sources_of(rows, services) {
             let node = *stack.get(row, |text| self.stacks.parse(text));
             let module = *module.get(row, |text| self.stacks.names.text(text));
-            let place = Site { node, module, address: address.unwrap_or(0) };
+            let place = Site { node, module, address: if addresses.is_valid(row) { addresses.value(row) } else { 0 } };
             let (_, site) =
                 *last.insert(last.filter(|&(it, _)| it == place).unwrap_or_else(|| (place, self.sites.number(place))));
             self.samples.push(Sample { group: 0, site, offset: offset(times[row]), source, value: values.value(row) });
         }
     }
 
-    fn add_totals(&mut self, rows: &RecordBatch) {
+    fn add_totals(&mut self, rows: &RecordBatch, services: &Services) {
         let mut columns = ["unit", "kind", "profile_type", "upload"].map(|name| Memo::of(rows, name));
         let (times, values, durations) = (times(rows), numbers(rows, "value"), numbers(rows, "duration"));
-        for (row, source) in self.sources_of(rows).into_iter().enumerate() {
+        for (row, source) in self.sources_of(rows, services) {
             let [unit, kind, profile_type, upload] =
                 columns.each_mut().map(|column| *column.get(row, |text| self.stacks.names.text(text)));
             let (time, value, duration) = (times[row], values.value(row), durations.value(row));

@@ -38,8 +38,8 @@ pub struct Segment {
     pub sample_bytes: u64,
     /// The length of its file of profiles.
     pub profile_bytes: u64,
-    /// What it takes in memory to rewrite.
-    pub memory: u64,
+    /// The same for all the segments that one merge gave.
+    pub run: String,
     /// A hash of the rules that categorised it.
     pub rules: String,
 }

@@ -11,6 +11,7 @@
 mod batch;
 mod catalog;
 mod categories;
+mod compaction;
 mod error;
 mod gauges;
 mod ingest;
@@ -28,10 +29,10 @@ mod upkeep;
 mod write;
 
 pub use catalog::{FORMAT, Segment};
+pub use compaction::{Compaction, Eagerness};
 pub use error::Error;
 pub use objects::{Place, bucket};
 pub use schema::Table;
 pub use selection::{Matcher, Selection};
 pub use series::{Curve, Series};
 pub use store::{Snapshot, Store};
-pub use upkeep::Eagerness;

@@ -59,12 +59,18 @@ impl Store {
         let weights = labels.into_iter().zip(if like.gauge { weights(&sets) } else { vec![1.0; sets.len()] }).collect();
         let services = found.readings.keys().map(|series| series.label("service").as_bytes()).collect();
         let merge = Merge { selection, metric: &like.metric, services, weights, sums: Mutex::default() };
-        let next = AtomicUsize::new(0);
+        // One service's hour may be one file, so the threads share out its row groups.
+        let taken: Vec<_> = found.segments.iter().map(|_| AtomicUsize::new(0)).collect();
         let work = || {
-            while let Some(segment) = found.segments.get(next.fetch_add(1, Ordering::Relaxed)) {
+            for (segment, taken) in found.segments.iter().zip(&taken) {
                 let columns = ["time", "labels", "metric", "value", "stack"];
-                let file = File::open(&*self.objects, segment, Table::Samples)?;
-                file.each(Some(&columns), |group| merge.may_be_in(group), |rows| merge.add(rows))?;
+                let mut positions = 1..;
+                let mut is_mine = || positions.next().is_some_and(|it| taken.fetch_max(it, Ordering::Relaxed) < it);
+                if taken.load(Ordering::Relaxed) < usize::MAX {
+                    let file = File::open(&*self.objects, segment, Table::Samples)?;
+                    file.each(Some(&columns), |group| is_mine() && merge.may_be_in(group), |rows| merge.add(rows))?;
+                    taken.store(usize::MAX, Ordering::Relaxed);
+                }
                 if locked(&merge.sums).by_node.len() > MOST_NODES {
                     return Err(too_many("stacks"));
                 }
@@ -73,7 +79,7 @@ impl Store {
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         std::thread::scope(|scope| {
-            let others: Vec<_> = (1..threads.min(found.segments.len())).map(|_| scope.spawn(work)).collect();
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
             let joined = |other: std::thread::ScopedJoinHandle<_>| {
                 other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             };
@@ -106,7 +112,7 @@ impl Merge<'_> {
         let sums = &mut *locked(&self.sums);
         for (key, &sum) in by_key.iter().enumerate().filter(|(_, sum)| **sum > 0) {
             let node = sums.stacks.parse(stacks.value(key));
-            sums.by_node.resize(sums.stacks.nodes.values.len(), 0);
+            sums.by_node.resize(sums.stacks.nodes.len(), 0);
             sums.by_node[node as usize] += sum;
         }
     }
@@ -136,7 +142,7 @@ fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile,
     }
     builder.run(run);
 
-    let (names, nodes) = (&sums.stacks.names.values, &sums.stacks.nodes.values);
+    let (names, nodes) = (&sums.stacks.names.values, &sums.stacks.nodes);
     builder.reserve(names.len(), nodes.len());
     let location = |name: &std::sync::Arc<str>| {
         let function = builder.function(name, "", "");

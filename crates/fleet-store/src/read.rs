@@ -72,18 +72,22 @@ impl<'a> File<'a> {
         Ok(Self { metadata: metadata.map_err(|cause| Error::damaged(&name, cause))?, objects, name, tail })
     }
 
+    pub fn groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.metadata().row_groups()
+    }
+
     /// Visits each wanted row group, with the named columns or all.
     pub fn each(
         &self,
         columns: Option<&[&str]>,
-        is_wanted: impl Fn(&RowGroupMetaData) -> bool,
+        mut is_wanted: impl FnMut(&RowGroupMetaData) -> bool,
         mut visit: impl FnMut(&RecordBatch),
     ) -> Result<(), Error> {
         let damaged = |cause: &dyn std::fmt::Display| Error::damaged(&self.name, cause);
         let schema = self.metadata.parquet_schema();
         let mask =
             columns.map_or(ProjectionMask::all(), |names| ProjectionMask::columns(schema, names.iter().copied()));
-        for (index, group) in self.metadata.metadata().row_groups().iter().enumerate().filter(|(_, it)| is_wanted(it)) {
+        for (index, group) in self.groups().iter().enumerate().filter(|(_, it)| is_wanted(it)) {
             let chunks = group.columns().iter().enumerate().filter(|&(column, _)| mask.leaf_included(column));
             let ranges = chunks.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length);
             let span = ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));

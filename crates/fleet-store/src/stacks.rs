@@ -35,11 +35,13 @@ impl Numbered<Arc<str>> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Node {
     /// One more than its number, or 0 for none.
     parent: u32,
     pub name: u32,
+    /// 0 for none. Most nodes have one child, which then needs no look-up and lies next to it in memory.
+    first_child: u32,
 }
 
 impl Node {
@@ -52,14 +54,29 @@ impl Node {
 #[derive(Default)]
 pub struct Stacks {
     pub names: Numbered<Arc<str>>,
-    pub nodes: Numbered<Node>,
+    pub nodes: Vec<Node>,
+    /// Roots and later children, by `Node::parent` and name.
+    others: FxHashMap<(u32, u32), u32>,
     /// Files list stacks in depth-first order, so each begins as the last did: its text, and each frame's end and node.
     last: (String, Vec<(usize, u32)>),
 }
 
 impl Stacks {
     pub fn child(&mut self, parent: Option<u32>, name: u32) -> u32 {
-        self.nodes.number(Node { parent: parent.map_or(0, |parent| parent + 1), name })
+        let (new, node) =
+            (self.nodes.len() as u32, Node { parent: parent.map_or(0, |it| it + 1), name, first_child: 0 });
+        let child = match parent.map(|parent| (parent as usize, self.nodes[parent as usize].first_child)) {
+            Some((parent, 0)) => {
+                self.nodes[parent].first_child = new;
+                new
+            }
+            Some((_, first)) if self.nodes[first as usize].name == name => first,
+            _ => *self.others.entry((node.parent, name)).or_insert(new),
+        };
+        if child == new {
+            self.nodes.push(node);
+        }
+        child
     }
 
     pub fn parse(&mut self, stack: &str) -> u32 {
@@ -84,7 +101,7 @@ impl Stacks {
 
     /// Each node's position in a depth-first walk.
     pub fn depth_first_ranks(&self) -> Vec<u32> {
-        let nodes = &self.nodes.values;
+        let nodes = &self.nodes;
         let mut sizes = vec![1; nodes.len()];
         for (index, node) in nodes.iter().enumerate().rev() {
             if let Some(parent) = node.parent() {
@@ -124,12 +141,12 @@ pub struct Speller<'a> {
 impl<'a> Speller<'a> {
     pub fn new(stacks: &'a Stacks) -> Self {
         let has_semicolon = stacks.names.values.iter().map(|name| name.contains(';')).collect();
-        let ends = vec![None; stacks.nodes.values.len()];
+        let ends = vec![None; stacks.nodes.len()];
         Self { stacks, has_semicolon, ends, path: Vec::new(), missing: Vec::new(), text: String::new() }
     }
 
     pub fn spell(&mut self, leaf: u32) -> &str {
-        let nodes = &self.stacks.nodes.values;
+        let nodes = &self.stacks.nodes;
         let mut kept = Some(leaf as usize);
         while let Some(node) = kept.filter(|&node| self.ends[node].is_none()) {
             self.missing.push(node);
@@ -176,10 +193,10 @@ mod tests {
             let text = speller.spell(leaf);
             assert_eq!(text, list.iter().map(|name| name.replace(';', "；")).collect::<Vec<_>>().join(";"));
             let leaf = read.parse(text) as usize;
-            let nodes = std::iter::successors(Some(leaf), |&node| read.nodes.values[node].parent());
-            let found = nodes.map(|node| &*read.names.values[read.nodes.values[node].name as usize]);
+            let nodes = std::iter::successors(Some(leaf), |&node| read.nodes[node].parent());
+            let found = nodes.map(|node| &*read.names.values[read.nodes[node].name as usize]);
             assert!(found.eq(list.iter().rev().copied()));
         }
-        assert_eq!(read.nodes.values.len(), written.nodes.values.len());
+        assert_eq!(read.nodes.len(), written.nodes.len());
     }
 }

@@ -1,98 +1,24 @@
-//! Compaction, retention and clearing away. Any server may do these at any time, and be killed at any step.
+//! Retention and clearing away. Any server may do these at any time, and be killed at any step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::Error;
-use crate::batch::Batch;
+use crate::batch::{Batch, Services};
 use crate::catalog::{CHECKPOINTS, Catalog, Entry, HOUR, LOG, Segment, TEMPORARY, UNFINISHED};
 use crate::log::{self, ABANDONED, Lease};
 use crate::objects::Users;
 use crate::schema::Table;
-use crate::store::{Store, is_segment, locked, now};
+use crate::store::{Store, is_segment, locked};
 
-/// What one merge may hold in memory. A segment of more than half of it is finished.
-const MERGE_MEMORY: u64 = 320 << 20;
-/// So many segments of about one size are merged, into one of the next size.
-const FAN_IN: u64 = 16;
-const SMALLEST_TIER_ROWS: u64 = 2048;
-const MOST_INPUTS: usize = 512;
-/// An hour that has ended is merged as far as it goes once nothing was added for this long, in milliseconds.
-const QUIET: i64 = 60_000;
-const MERGED_COMPRESSION: i32 = 3;
 const ENTRIES_PER_CHECKPOINT: u64 = 200;
 
-/// How much to merge.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Eagerness {
-    /// What is worth it while more may come.
-    Routine,
-    /// All that can be.
-    Thorough,
-}
-
-/// The segments of one hour that should become one, smallest first.
-fn worth_merging(hour: &[Arc<Segment>], rules: &str, eagerness: Eagerness) -> Option<Vec<Arc<Segment>>> {
-    let mut open: Vec<_> = hour.iter().filter(|segment| segment.memory <= MERGE_MEMORY / 2).cloned().collect();
-    open.sort_by_key(|segment| segment.rows);
-    let is_quiet = |segment: &Arc<Segment>| now() - segment.written.max((segment.hour() + 1) * HOUR) > QUIET;
-    if open.len() > 1 && (eagerness == Eagerness::Thorough || hour.iter().all(is_quiet)) {
-        return Some(open);
-    }
-    let tier = |segment: &Arc<Segment>| (segment.rows / SMALLEST_TIER_ROWS).max(1).ilog(FAN_IN);
-    let crowded = open.chunk_by(|one, other| tier(one) == tier(other)).find(|tier| tier.len() as u64 >= FAN_IN);
-    crowded.map(<[_]>::to_vec).or_else(|| hour.iter().find(|it| it.rules != rules).map(|stale| vec![stale.clone()]))
-}
-
 impl Store {
-    /// Merges some segments, or categorises one afresh. Says whether there was anything to do.
-    ///
-    /// `failed` collects the segments that are damaged, so that later calls can work around them.
-    pub fn compact(&self, eagerness: Eagerness, failed: &mut Vec<String>) -> Result<bool, Error> {
-        let log = self.synced()?;
-        let categories = self.categories(&log.catalog)?;
-        let mut hours: BTreeMap<i64, Vec<_>> = BTreeMap::new();
-        for segment in log.catalog.segments.values().filter(|segment| !failed.contains(&segment.name)) {
-            hours.entry(segment.hour()).or_default().push(segment.clone());
-        }
-        drop(log);
-        let choices = hours.values().filter_map(|hour| worth_merging(hour, &categories.hash, eagerness));
-        let Some(inputs) = choices.max_by_key(Vec::len) else { return Ok(false) };
-
-        let (mut batch, mut remove) = (Batch::default(), Vec::new());
-        // The sum is an upper bound, and cheap; the inputs mostly share their stacks.
-        let mut memory = 0;
-        for segment in inputs.iter().take(MOST_INPUTS) {
-            if memory + segment.memory > MERGE_MEMORY {
-                memory = batch.memory();
-            }
-            if remove.len() > 1 && memory + segment.memory > MERGE_MEMORY {
-                break;
-            }
-            match batch.add_segment(&*self.objects, segment) {
-                Ok(()) => remove.push(segment.name.clone()),
-                Err(Error::Missing(_)) if !self.synced()?.catalog.segments.contains_key(&segment.name) => {
-                    return Ok(true);
-                }
-                Err(error @ (Error::Missing(_) | Error::Damaged { .. })) => {
-                    failed.push(segment.name.clone());
-                    return Err(error);
-                }
-                Err(error) => return Err(error),
-            }
-            memory += segment.memory;
-        }
-        let lease = Lease::begin();
-        let add = vec![self.write(batch, &categories, MERGED_COMPRESSION)?];
-        let are_all_there = |catalog: &Catalog| Ok(remove.iter().all(|name| catalog.segments.contains_key(name)));
-        self.commit(Entry { add, remove: remove.clone(), ..Entry::default() }, lease, are_all_there).map(|_| true)
-    }
-
     /// Reads every segment whole, and removes each that cannot be read.
     pub fn drop_damaged(&self, mut dropped: impl FnMut(&Segment)) -> Result<(), Error> {
         for segment in &self.snapshot()?.segments {
-            match Batch::default().add_segment(&*self.objects, segment) {
+            match Batch::default().add_segment(&*self.objects, segment, &Services::default()) {
                 Err(Error::Missing(_) | Error::Damaged { .. }) if self.remove(std::slice::from_ref(segment))? => {
                     dropped(segment)
                 }

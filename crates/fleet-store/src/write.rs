@@ -34,13 +34,13 @@ const GROUP_TEXT_BYTES: usize = 16 << 20;
 pub fn encode(mut batch: Batch, categories: &Categories, level: i32) -> Result<(Segment, [Bytes; 2])> {
     let times = batch.totals.iter().map(|total| total.time);
     let (first, last) = (times.clone().min().unwrap_or(0), times.max().unwrap_or(0));
-    let (hour, memory) = (first.div_euclid(HOUR), batch.memory());
+    let (hour, id) = (first.div_euclid(HOUR), uuid::Uuid::now_v7().simple().to_string());
     let sites = sort(&mut batch);
     let names: ArrayRef = Arc::new(StringArray::from_iter_values(&batch.stacks.names.values));
     let writer = Writer { batch: &batch, names, level };
     let files = [writer.samples(&sites, categories, hour * HOUR)?, writer.profiles()?];
     let segment = Segment {
-        name: format!("{}-{}", hour_name(hour), uuid::Uuid::now_v7().simple()),
+        name: format!("{}-{id}", hour_name(hour)),
         first,
         last,
         written: crate::store::now(),
@@ -48,7 +48,7 @@ pub fn encode(mut batch: Batch, categories: &Categories, level: i32) -> Result<(
         largest_total: batch.largest_total(),
         sample_bytes: files[0].len() as u64,
         profile_bytes: files[1].len() as u64,
-        memory,
+        run: id,
         rules: categories.hash.clone(),
     };
     Ok((segment, files))
@@ -133,7 +133,7 @@ impl Writer<'_> {
             let mut columns =
                 self.common(rows.iter().map(|row| (start + i64::from(row.offset), row.source, row.value)));
             columns.extend([
-                dictionary(places.clone().map(|site| stacks.nodes.values[site.node as usize].name), &self.names),
+                dictionary(places.clone().map(|site| stacks.nodes[site.node as usize].name), &self.names),
                 dictionary(places.clone().map(|site| site.module), &self.names),
                 Arc::new(places.map(|site| Some(site.address).filter(|&it| it != 0)).collect::<Int64Array>()),
                 dictionary(keys.into_iter(), &texts),
@@ -146,7 +146,7 @@ impl Writer<'_> {
     }
 
     fn categorise(&self, sites: &[Site], categories: &Categories) -> (Vec<u32>, ArrayRef) {
-        let (names, nodes) = (&self.batch.stacks.names.values, &self.batch.stacks.nodes.values);
+        let (names, nodes) = (&self.batch.stacks.names.values, &self.batch.stacks.nodes);
         let (mut of_function, mut of_module) = (vec![None; names.len()], vec![None; names.len()]);
         // By node: its own marks, and its callers'.
         let mut marks: Vec<(Marks, Marks)> = Vec::with_capacity(nodes.len());

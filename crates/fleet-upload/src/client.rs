@@ -8,6 +8,9 @@ use ureq::http::Response;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
+/// Every answer of a fleet server has this header, and a proxy's own do not.
+pub const MARK: &str = "whyslow-fleet";
+
 const CONNECTING: Duration = Duration::from_secs(10);
 const UPLOADING: Duration = Duration::from_secs(120);
 const LONGEST_MESSAGE: u64 = 16 << 10;
@@ -139,10 +142,17 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let mut message = Vec::new();
+        let (is_ours, mut message) = (response.headers().contains_key(MARK), Vec::new());
         // The status alone is still an answer.
         let _ = response.into_body().into_reader().take(LONGEST_MESSAGE).read_to_end(&mut message);
-        Err(Failure::Refused { status: status.as_u16(), message: String::from_utf8_lossy(&message).trim().to_owned() })
+        let message = String::from_utf8_lossy(&message).trim().to_owned();
+        match (Failure::Refused { status: status.as_u16(), message }) {
+            refusal if refusal.is_final() && !is_ours => Err(Failure::Setting(format!(
+                "something other than a fleet server at {} says {status}; check the address, and any proxy's limits",
+                self.server
+            ))),
+            refusal => Err(refusal),
+        }
     }
 
     fn whole(&self, response: Response<Body>) -> Result<Vec<u8>, Failure> {

@@ -10,5 +10,5 @@ mod client;
 mod upload;
 
 pub use builder::{COUNTERS, UploadBuilder, is_gauge};
-pub use client::{Client, Failure, Receipt};
+pub use client::{Client, Failure, MARK, Receipt};
 pub use upload::{Defect, Labels, Series, Upload, check_label, limits};

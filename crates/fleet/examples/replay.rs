@@ -1,21 +1,24 @@
 //! For bench/fleet.py: plays recordings back as a fleet's uploads, and prints what it sent as JSON.
 //!
 //! Each host runs one service, which is one of the recordings. Each upload is a minute of samples, drawn afresh from
-//! that recording in proportion to their counts.
+//! that recording in proportion to their counts. All are prepared before the first is sent, as other machines would.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::Parser;
 use rustc_hash::FxHashMap;
-use whyslow_fleet_upload::{Client, Labels, Series, Upload, UploadBuilder};
+use whyslow_fleet_upload::{Client, Failure, Labels, Series, Upload, UploadBuilder};
 use whyslow_profile::{Location, Metric, MetricKind, ProfileBuilder, StringId, Unit};
 
 const MINUTE: i64 = 60_000_000_000;
 const PERIOD: i64 = 1_000_000_000 / 19;
-const SENDERS: usize = 48;
+/// Hosts that are waiting for an answer at one time.
+const SENDERS: usize = 250;
 /// Gzip is slow, so only one upload in so many is also measured as pprof. It shares no factor with the services.
 const PPROF_EVERY: u64 = 101;
 
@@ -35,7 +38,7 @@ struct Args {
     /// In seconds since 1970
     #[arg(long)]
     start: i64,
-    /// Send gzipped pprof as Pyroscope's clients do, prepared beforehand
+    /// Send gzipped pprof as Pyroscope's clients do
     #[arg(long)]
     pyroscope: bool,
     recordings: Vec<PathBuf>,
@@ -126,35 +129,39 @@ fn pyroscope_request(upload: &Upload) -> anyhow::Result<(String, Vec<u8>)> {
     Ok((format!("/ingest?format=pprof&name={name}&from={from}&until={}", from + 60), as_pprof(upload)?))
 }
 
+fn in_parallel(threads: usize, count: u64, work: impl Fn(u64) -> anyhow::Result<()> + Sync) -> anyhow::Result<()> {
+    let next = AtomicU64::new(0);
+    let share =
+        || std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&it| it < count).try_for_each(&work);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(share)).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread has panicked"))
+    })
+}
+
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let recordings = args.recordings.iter().map(|path| Recording::load(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let draw =
         |index: u64| recordings[(index % args.hosts % args.services) as usize % recordings.len()].draw(index, &args);
     let uploads = args.hosts * args.minutes;
-    let prepared = (0..uploads).filter(|_| args.pyroscope).map(|index| pyroscope_request(&draw(index)));
-    let prepared = prepared.collect::<anyhow::Result<Vec<_>>>()?;
+    let request = |index| match draw(index) {
+        upload if args.pyroscope => pyroscope_request(&upload),
+        upload => Ok(("/api/v1/upload".to_owned(), upload.encode().as_slice().to_vec())),
+    };
+    let requests = Mutex::new(BTreeMap::new());
+    let cores = std::thread::available_parallelism()?.get();
+    in_parallel(cores, uploads, |index| request(index).map(|it| _ = requests.lock().unwrap().insert(index, it)))?;
+    let requests = requests.into_inner()?;
 
-    let (next, sent_bytes, start) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
-    let send = || -> anyhow::Result<()> {
-        let client = Client::new(&args.server, None, None)?;
-        for index in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < uploads) {
-            let request = prepared.get(index as usize);
-            let body = request.map_or_else(|| draw(index).encode(), |(_, body)| body.clone());
-            sent_bytes.fetch_add(body.len() as u64, Relaxed);
-            let attempt = || {
-                request.map_or_else(|| client.upload(&body).map(drop), |(path, _)| client.post(path, &body).map(drop))
-            };
-            while let Err(failure) = attempt() {
-                anyhow::ensure!(failure.is_passing() && failure.to_string().contains("HTTP"), failure);
-                std::thread::sleep(Duration::from_millis(100));
-            }
+    let (client, start) = (|| Client::new(&args.server, None, None), Instant::now());
+    in_parallel(SENDERS, uploads, |index| {
+        let (path, body) = &requests[&index];
+        while let Err(failure) = client()?.post(path, body) {
+            anyhow::ensure!(matches!(failure, Failure::Refused { status: 429 | 503, .. }), failure);
+            std::thread::sleep(Duration::from_millis(100));
         }
         Ok(())
-    };
-    std::thread::scope(|scope| {
-        let senders: Vec<_> = (0..SENDERS).map(|_| scope.spawn(send)).collect();
-        senders.into_iter().try_for_each(|sender| sender.join().expect("a sender has panicked"))
     })?;
     let seconds = start.elapsed().as_secs_f64();
 
@@ -165,7 +172,7 @@ fn main() -> anyhow::Result<()> {
         "seconds": seconds,
         "samples": uploads * args.samples,
         "total": uploads * args.samples * PERIOD.unsigned_abs(),
-        "sent_bytes": sent_bytes.into_inner(),
+        "sent_bytes": requests.values().map(|(_, body)| body.len()).sum::<usize>(),
         "pprof_bytes": sizes.iter().sum::<u64>() * uploads / sizes.len() as u64,
     });
     println!("{summary}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use whyslow_fleet_store::{Eagerness, Place, Store, Table};
+use whyslow_fleet_store::{Compaction, Eagerness, Place, Store, Table};
 
 use crate::{print, tell};
 
@@ -45,13 +45,13 @@ pub fn compact(args: Compact) -> anyhow::Result<()> {
     if args.drop_damaged {
         store.drop_damaged(|segment| tell(format_args!("dropped the segment {}", segment.name)))?;
     }
-    let mut damaged = Vec::new();
+    let mut compaction = Compaction { eagerness: Eagerness::Thorough, ..Compaction::default() };
     loop {
-        let known = damaged.len();
-        match store.compact(Eagerness::Thorough, &mut damaged) {
+        let known = compaction.damaged.len();
+        match store.compact(&mut compaction) {
             Ok(true) => store.tidy(Duration::MAX)?,
             Ok(false) => break,
-            Err(error) if damaged.len() > known => tell(error),
+            Err(error) if compaction.damaged.len() > known => tell(error),
             Err(error) => return Err(error.into()),
         }
     }
@@ -59,6 +59,6 @@ pub fn compact(args: Compact) -> anyhow::Result<()> {
     store.tidy(Duration::ZERO)?;
     store.clear_away()?;
     tell(format_args!("{before} segments are now {}", store.snapshot()?.segments.len()));
-    anyhow::ensure!(damaged.is_empty(), "{} of them could not be read", damaged.len());
+    anyhow::ensure!(compaction.damaged.is_empty(), "{} of them could not be read", compaction.damaged.len());
     Ok(())
 }

@@ -95,7 +95,10 @@ fn mock_server(status: &'static str) -> String {
         for mut connection in listener.incoming().map_while(Result::ok) {
             let _ = connection.read(&mut [0; 1024]);
             if !status.is_empty() {
-                let _ = write!(connection, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 4\r\n\r\nnope");
+                let _ = write!(
+                    connection,
+                    "HTTP/1.1 {status}\r\nwhyslow-fleet: 0\r\nConnection: close\r\nContent-Length: 4\r\n\r\nnope"
+                );
             }
             let _ = std::io::copy(&mut connection, &mut std::io::sink());
         }

@@ -92,12 +92,13 @@ pub fn routes(server: Arc<Server>) -> Router {
     (writing.merge(reading).merge(probes))
         .route_layer(from_fn_with_state(server.clone(), monitoring::count))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "a whyslow fleet server has no such route"))
-        .layer(map_response(unsniffed))
+        .layer(map_response(with_headers))
         .with_state(server)
 }
 
-/// Answers quote users' text, which no browser should take for a page.
-async fn unsniffed(mut response: Response) -> Response {
+async fn with_headers(mut response: Response) -> Response {
+    response.headers_mut().insert(whyslow_fleet_upload::MARK, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
+    // Answers quote users' text, which no browser should take for a page.
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -1,11 +1,12 @@
 //! The thread that keeps the store in order.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use whyslow_fleet_store::{Eagerness, Error};
+use whyslow_fleet_store::{Compaction, Error};
 
 use super::Server;
 
@@ -15,6 +16,7 @@ const CLEAR_AWAY_EVERY: Duration = Duration::from_secs(15 * 60);
 
 pub struct Upkeep {
     stop: Sender<()>,
+    is_stopped: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
@@ -22,13 +24,23 @@ impl Upkeep {
     /// A server that `compacts` also expires and clears away. Replaced files stay as long as a query may take.
     pub fn start(server: Arc<Server>, compacts: bool, query_timeout: Duration) -> Self {
         let (stop, stopped) = channel();
-        let mut keeper =
-            Keeper { server, compacts, grace: query_timeout + 10 * REST, damaged: Vec::new(), cleared: None };
-        Self { stop, thread: std::thread::spawn(move || keeper.run(&stopped)) }
+        let mut keeper = Keeper {
+            server,
+            compacts,
+            grace: query_timeout + 10 * REST,
+            compaction: Compaction::default(),
+            cleared: None,
+        };
+        Self {
+            stop,
+            is_stopped: keeper.compaction.is_stopped.clone(),
+            thread: std::thread::spawn(move || keeper.run(&stopped)),
+        }
     }
 
-    /// Lets the merge in hand finish, and leaves only the files that count.
+    /// Gives up the merge in hand, and leaves only the files that count.
     pub fn stop(self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
         drop(self.stop);
         // A panic has been reported already.
         let _ = self.thread.join();
@@ -39,7 +51,7 @@ struct Keeper {
     server: Arc<Server>,
     compacts: bool,
     grace: Duration,
-    damaged: Vec<String>,
+    compaction: Compaction,
     cleared: Option<Instant>,
 }
 
@@ -74,10 +86,10 @@ impl Keeper {
         store.expire()?;
         if self.cleared.is_none_or(|cleared| cleared.elapsed() > CLEAR_AWAY_EVERY) {
             self.cleared = Some(Instant::now());
-            self.damaged.clear();
+            self.compaction.damaged.clear();
             store.clear_away()?;
         }
-        let has_merged = store.compact(Eagerness::Routine, &mut self.damaged)?;
+        let has_merged = store.compact(&mut self.compaction)?;
         self.server.measures.compactions.inc_by(has_merged.into());
         Ok(has_merged)
     }

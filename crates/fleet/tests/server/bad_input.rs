@@ -115,3 +115,15 @@ fn faulty_options_name_their_remedy() {
     }
     assert_eq!(crate::files_in(folder.path()), 0);
 }
+
+#[test]
+fn a_proxy_s_refusal_is_no_reason_to_drop_an_upload() {
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = whyslow_fleet_upload::Client::new(&proxy.local_addr().unwrap().to_string(), None, None).unwrap();
+    let sending = std::thread::spawn(move || client.upload(b"x").unwrap_err());
+    let (mut socket, _) = proxy.accept().unwrap();
+    socket.read_exact(&mut [0; 4]).unwrap();
+    socket.write_all(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n").unwrap();
+    let failure = sending.join().unwrap();
+    assert!(!failure.is_final() && failure.to_string().contains("proxy"), "{failure}");
+}
