@@ -244,7 +244,7 @@ mod tests {
             for _ in 0..2 {
                 for _ in 0..10 {
                     uploads.push(upload(&mut random, &mut totals));
-                    store.ingest(uploads[uploads.len() - 1..].to_vec()).unwrap();
+                    store.ingest(vec![uploads[uploads.len() - 1..].to_vec()]).remove(0).unwrap();
                 }
                 let mut compaction = Compaction { eagerness: Eagerness::Thorough, ..Compaction::default() };
                 assert_eq!([(); 2].map(|()| store.compact_to(size, &mut compaction).unwrap()), [true, false]);
@@ -257,7 +257,7 @@ mod tests {
                 assert_eq!(store.merged(&selection).unwrap().total(0), total);
                 assert_eq!(store.curves(&selection, HOUR, &[]).unwrap()[0].points, [(0, total as f64)]);
             }
-            assert_eq!(store.ingest(uploads).unwrap(), [Receipt::Repeat; 20]);
+            assert_eq!(store.ingest(vec![uploads]).remove(0).unwrap(), [Receipt::Repeat; 20]);
         }
     }
 }

@@ -1,7 +1,6 @@
-//! Takes uploads in. Whichever caller finds the writer free writes all that have queued, in one commit.
+//! Takes uploads in, many in one commit.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 use whyslow_fleet_upload::{Receipt, Upload};
@@ -13,8 +12,6 @@ use crate::keys::{Key, Keys};
 use crate::log::Lease;
 use crate::store::{Store, locked, now, retrying};
 
-/// A commit takes no further caller's uploads once it has this many values.
-const COMMIT_VALUES: usize = 1_000_000;
 const FRESH_COMPRESSION: i32 = 1;
 const MOST_AHEAD: i64 = 24 * HOUR;
 
@@ -37,70 +34,29 @@ impl Arrival {
     }
 }
 
-struct Request {
-    arrivals: Vec<Arrival>,
-    outcome: OnceLock<Result<Vec<Receipt>, Error>>,
-}
-
-#[derive(Default)]
-struct Queue {
-    waiting: VecDeque<Arc<Request>>,
-    is_writing: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Intake {
-    queue: Mutex<Queue>,
-    written: Condvar,
-    keys: Mutex<Keys>,
-}
-
-/// One caller's turn as the writer. However it ends, nobody is left waiting.
-struct Turn<'a> {
-    intake: &'a Intake,
-    requests: Vec<Arc<Request>>,
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        for request in &self.requests {
-            request.outcome.get_or_init(|| Err(Error::Away("the writer failed".to_owned())));
-        }
-        locked(&self.intake.queue).is_writing = false;
-        self.intake.written.notify_all();
-    }
-}
-
 impl Store {
-    /// Stores all of `uploads` durably, but for repeats, or fails. After a failure it is safe to send them again.
+    /// Stores each request's uploads durably, but for repeats, or none of them. After a failure it is safe to send them
+    /// again. It costs far less to store many requests at once than each alone.
     ///
-    /// An upload whose time is 0 gets the present one, and its repeats are recognised until the end of the next hour.
-    pub fn ingest(&self, uploads: Vec<Upload>) -> Result<Vec<Receipt>, Error> {
-        let arrivals = uploads.into_iter().map(|upload| self.admit(upload)).collect::<Result<_, _>>()?;
-        let request = Arc::new(Request { arrivals, outcome: OnceLock::new() });
-        locked(&self.intake.queue).waiting.push_back(request.clone());
-        loop {
-            let is_waiting = |queue: &mut Queue| queue.is_writing && request.outcome.get().is_none();
-            let queue = self.intake.written.wait_while(locked(&self.intake.queue), is_waiting);
-            let mut queue = queue.unwrap_or_else(PoisonError::into_inner);
-            if let Some(outcome) = request.outcome.get() {
-                return outcome.clone();
+    /// Each upload must have been [checked](Upload::check). One whose time is 0 gets the present one, and its repeats
+    /// are recognised until the end of the next hour.
+    pub fn ingest(&self, requests: Vec<Vec<Upload>>) -> Vec<Result<Vec<Receipt>, Error>> {
+        let admit = |uploads: Vec<Upload>| uploads.into_iter().map(|upload| self.admit(upload)).collect();
+        let requests: Vec<Result<Vec<Arrival>, Error>> = requests.into_iter().map(admit).collect();
+        let mut together = self.store(&Vec::from_iter(requests.iter().flatten().flatten())).map(Vec::into_iter);
+        let is_shared = requests.len() > 1;
+        let outcome = |request: Result<Vec<Arrival>, Error>| match (request?, &mut together) {
+            (arrivals, Ok(receipts)) => Ok(receipts.take(arrivals.len()).collect()),
+            // Only uploads of the damaged hour need fail.
+            (arrivals, Err(Error::Missing(_) | Error::Damaged { .. })) if is_shared => {
+                self.store(&Vec::from_iter(&arrivals))
             }
-            queue.is_writing = true;
-            let (mut requests, mut values) = (Vec::new(), 0);
-            while let Some(next) = queue.waiting.pop_front_if(|_| values < COMMIT_VALUES) {
-                let series = next.arrivals.iter().flat_map(|arrival| &arrival.upload.series);
-                values += series.map(|series| series.values.len()).sum::<usize>();
-                requests.push(next);
-            }
-            drop(queue);
-            let turn = Turn { intake: &self.intake, requests };
-            self.settle(&turn.requests);
-        }
+            (_, Err(error)) => Err(error.clone()),
+        };
+        requests.into_iter().map(outcome).collect()
     }
 
     fn admit(&self, upload: Upload) -> Result<Arrival, Error> {
-        upload.check().map_err(|defect| Error::Invalid(defect.to_string()))?;
         let time = if upload.time == 0 { now() } else { upload.time.div_euclid(1_000_000) };
         let remedy = if time < 0 || time > now() + MOST_AHEAD {
             "is before 1970 or more than a day ahead; check the sender's clock"
@@ -113,26 +69,17 @@ impl Store {
         Err(Error::Invalid(format!("the profile's time, {time}, {remedy}")))
     }
 
-    fn settle(&self, requests: &[Arc<Request>]) {
-        let arrivals: Vec<_> = requests.iter().flat_map(|request| &request.arrivals).collect();
-        let mut outcome = loop {
-            if let Some(outcome) = retrying(|| self.try_to_write(&arrivals)).transpose() {
-                break outcome.map(Vec::into_iter);
+    fn store(&self, arrivals: &[&Arrival]) -> Result<Vec<Receipt>, Error> {
+        loop {
+            if let Some(receipts) = retrying(|| self.try_to_write(arrivals))? {
+                return Ok(receipts);
             }
-        };
-        if let (Err(Error::Missing(_) | Error::Damaged { .. }), [_, _, ..]) = (&outcome, requests) {
-            // Only uploads of the damaged hour need fail.
-            return requests.chunks(1).for_each(|alone| self.settle(alone));
-        }
-        for request in requests {
-            let own = outcome.as_mut().map(|receipts| receipts.take(request.arrivals.len()).collect());
-            request.outcome.get_or_init(|| own.map_err(|error| error.clone()));
         }
     }
 
     /// Gives nothing if another server stored one of them meanwhile.
     fn try_to_write(&self, arrivals: &[&Arrival]) -> Result<Option<Vec<Receipt>>, Error> {
-        let (lease, mut keys) = (Lease::begin(), locked(&self.intake.keys));
+        let (lease, mut keys) = (Lease::begin(), locked(&self.keys));
         let mut by_hour: BTreeMap<i64, Vec<&Arrival>> = BTreeMap::new();
         let (mut seen, mut receipts) = (FxHashSet::default(), Vec::new());
         let log = self.synced()?;

@@ -9,7 +9,7 @@ use whyslow_fleet_study::Rules;
 use crate::batch::Batch;
 use crate::catalog::{Catalog, Entry, LOG, Segment, TEMPORARY, UNFINISHED};
 use crate::categories::Categories;
-use crate::ingest::Intake;
+use crate::keys::Keys;
 use crate::log::{self, Lease, Log};
 use crate::objects::{self, Objects, Place, Users};
 use crate::schema::Table;
@@ -21,7 +21,7 @@ pub struct Store {
     place: Place,
     pub(crate) objects: Box<dyn Objects>,
     pub(crate) log: Mutex<Log>,
-    pub(crate) intake: Intake,
+    pub(crate) keys: Mutex<Keys>,
     pub(crate) summaries: Summaries,
     categories: Mutex<Option<Arc<Categories>>>,
     retention: Option<Duration>,
@@ -93,7 +93,7 @@ impl Store {
             place,
             objects,
             log: Mutex::default(),
-            intake: Intake::default(),
+            keys: Mutex::default(),
             summaries: Summaries::default(),
             categories: Mutex::default(),
             retention: None,

@@ -187,7 +187,8 @@ impl Writer<'_> {
 
 /// The `stack` column of the row group that begins `rows`: a key for each of its rows, and the texts.
 fn next_group(rows: &[Sample], sites: &[Site], speller: &mut Speller) -> (Vec<u32>, ArrayRef) {
-    let (mut keys, mut texts) = (Vec::new(), StringBuilder::new());
+    let (mut keys, mut texts) =
+        (Vec::new(), StringBuilder::with_capacity(0, (rows.len() << 11).min(GROUP_TEXT_BYTES + (1 << 20))));
     let (mut last_node, mut count) = (None, 0);
     for (index, row) in rows.iter().enumerate().take(GROUP_ROWS) {
         let node = sites[row.site as usize].node;

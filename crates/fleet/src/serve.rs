@@ -105,7 +105,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Store::create(&args.data, args.retention).with_context(|| format!("cannot open {}", args.data.locate("")))?;
     rules.map(|rules| store.set_rules(&rules)).transpose()?;
     let engine = Engine::new(args.queries, args.query_timeout, args.query_memory.as_u64(), args.scheduler);
-    let server = Arc::new(Server::new(store, access, engine, args.max_rate));
+    let server = Server::start(store, access, engine, args.max_rate);
     let upkeep = Upkeep::start(server.clone(), !args.no_upkeep, args.query_timeout);
     if tls.is_none() && !args.listen.ip().is_loopback() {
         tell("tokens and profiles will cross the network in the clear; see --tls-cert");

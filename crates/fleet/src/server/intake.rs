@@ -13,17 +13,16 @@ use axum::response::Response;
 use bytesize::ByteSize;
 use futures::StreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 use whyslow_fleet_upload::{Receipt, Upload, limits};
 
+use super::writer::Waiting;
 use super::{Refusal, Server};
 
 const ARRIVED_BYTES: usize = 256 << 20;
 const DECODERS: usize = 2;
-const DECODED_BYTES: usize = 192 << 20;
-/// Each upload that waits holds a thread, so it counts as at least this much.
-const LEAST_BYTES: usize = DECODED_BYTES / 400;
+const DECODED_BYTES: usize = 256 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 const STORED_WITHIN: Duration = Duration::from_secs(45);
 
@@ -96,7 +95,7 @@ pub async fn admit(
 fn memory(upload: &Upload) -> usize {
     let text: usize = upload.strings.iter().map(|text| text.len() + 40).sum();
     let series: usize = upload.series.iter().map(|series| 200 + 16 * series.values.len()).sum();
-    text + series + 32 * upload.callers.len()
+    1000 + text + series + 32 * upload.callers.len()
 }
 
 impl Server {
@@ -107,25 +106,19 @@ impl Server {
     ) -> Result<Vec<Receipt>, Refusal> {
         let work = async {
             let decoder = self.intake.decoders.clone().acquire_owned().await.map_err(Refusal::internal)?;
-            // The permits travel with the work, which goes on if the sender hangs up.
+            // The permit travels with the work, which goes on if the sender hangs up.
             let checked = move |_: &_| {
                 let uploads = decode()?;
                 uploads.iter().try_for_each(Upload::check)?;
                 Ok((uploads, decoder))
             };
             let (uploads, decoder) = self.at_once(checked).await?;
-            let bytes = uploads.iter().map(memory).sum::<usize>().clamp(LEAST_BYTES, DECODED_BYTES);
+            let bytes = uploads.iter().map(memory).sum::<usize>().min(DECODED_BYTES);
             let room = self.intake.decoded.clone().acquire_many_owned(bytes as u32).await.map_err(Refusal::internal)?;
             drop(decoder);
-            let server = self.clone();
-            self.at_once(move |store| {
-                let values = |upload: &Upload| upload.series.iter().map(|series| series.values.len() as u64).sum();
-                let (_room, sizes): (_, Vec<u64>) = (room, uploads.iter().map(values).collect());
-                let receipts = store.ingest(uploads).inspect_err(|error| server.measures.store_failed(error))?;
-                receipts.iter().zip(sizes).for_each(|(&receipt, values)| server.measures.ingested(receipt, values));
-                Ok(receipts)
-            })
-            .await
+            let (answer, outcome) = oneshot::channel();
+            self.writer.send(Waiting { uploads, room, answer }).map_err(Refusal::internal)?;
+            Ok(outcome.await.map_err(Refusal::internal)??)
         };
         let slow = "the store is too slow to say whether it has the upload; it is safe to send it again";
         timeout(STORED_WITHIN, work).await.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, slow))?

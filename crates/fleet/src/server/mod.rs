@@ -8,9 +8,10 @@ mod page;
 mod pyroscope;
 mod refusal;
 pub mod upkeep;
+mod writer;
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -38,14 +39,19 @@ pub struct Server {
     access: Access,
     engine: Engine,
     intake: Intake,
+    writer: mpsc::Sender<writer::Waiting>,
     readers: Arc<Semaphore>,
     measures: Measures,
 }
 
 impl Server {
-    pub fn new(store: Store, access: Access, engine: Engine, rate: NonZeroU32) -> Self {
-        let readers = Arc::new(Semaphore::new(READERS));
-        Self { store, access, engine, intake: Intake::new(rate), readers, measures: Measures::default() }
+    pub fn start(store: Store, access: Access, engine: Engine, rate: NonZeroU32) -> Arc<Self> {
+        let ((writer, queue), readers) = (mpsc::channel(), Arc::new(Semaphore::new(READERS)));
+        let (intake, measures) = (Intake::new(rate), Measures::default());
+        let server = Arc::new(Self { store, access, engine, intake, writer, readers, measures });
+        let shared = server.clone();
+        std::thread::spawn(move || writer::run(&shared, &queue));
+        server
     }
 
     /// Runs a query of the store on a thread that may block, when its turn comes.
