@@ -14,7 +14,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,7 @@ class Server:
         """Workers share the program's pages, so only what each has of its own is added."""
         own = self.process.pid
         while self.process.poll() is None:
-            with suppress(OSError, StopIteration):
+            with suppress(OSError):
                 workers = " ".join(task.read_text() for task in Path(f"/proc/{own}").glob("task/*/children")).split()
                 held = megabytes(own, "VmRSS") + sum(megabytes(int(pid), "RssAnon") for pid in workers)
                 self.peak_mb = max(self.peak_mb, held, megabytes(own, "VmHWM"))
@@ -76,10 +76,15 @@ class Server:
         return json.loads(self.ask("/api/v1/sql?format=columns", query))["rows"]
 
 
-@contextmanager
-def serving(fleet: Path, data: Path) -> Iterator[Server]:
+def serving(fleet: Path, data: Path) -> AbstractContextManager[Server]:
     """A server with its default settings."""
-    command = [str(fleet), "serve", "--listen", "127.0.0.1:0", "--data", str(data)]
+    return running(fleet, "serve", "--data", str(data))
+
+
+@contextmanager
+def running(fleet: Path, *arguments: str) -> Iterator[Server]:
+    """A server, scheduler or executor on a free port."""
+    command = [str(fleet), *arguments, "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Server(process)
@@ -180,12 +185,30 @@ def measure_queries(arguments: argparse.Namespace, data: Path) -> dict[str, bool
             ours, theirs = (min(seconds for seconds, _ in side) for side in zip(*rounds, strict=True))
             rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}"])
             targets |= {f"{name.lower()} within twice DuckDB": ours <= 2 * theirs} if name in TARGETED else {}
+        view = f"/api/v1/view?metric=cpu&from={START * 1000}&to={(START + 3600) * 1000}&query=service%3Dservice-"
+        pages = [timed(partial(server.ask, f"{view}{service}"))[0] for service in range(5, 10)]
         labels = timed(partial(server.ask, "/api/v1/labels"))[0]
         study = measure([arguments.fleet, "study", "--server", server.url, "--json"]).seconds
     print_table(rows)
-    print(f"Flame graphs of a service's hour: {', '.join(f'{seconds:.2f}' for seconds in flames)} s.")
+    for name, times in [("Grafana", flames), ("the page", pages)]:
+        print(f"A service's hour for {name}: {', '.join(f'{seconds:.2f}' for seconds in times)} s.")
     print(f"All labels: {labels:.2f} s. The study: {study:.1f} s. The server's peak was {server.peak_mb:.0f} MB.\n")
-    return targets | {"a flame graph in 1 s": max(flames) < 1, "under 2 GB in queries": server.peak_mb < 2000}
+    return targets | {"a flame graph in 1 s": max(flames + pages) < 1, "under 2 GB in queries": server.peak_mb < 2000}
+
+
+def measure_cluster(arguments: argparse.Namespace, data: Path) -> None:
+    """The same cores, as two executors."""
+    fleet, rows = arguments.fleet, [["Query", "Two executors of one core, s"]]
+    with running(fleet, "scheduler") as scheduler:
+        executor = partial(running, fleet, "executor", "--scheduler", scheduler.url, "--cores", "1")
+        shared = running(fleet, "serve", "--data", str(data), "--scheduler", scheduler.url)
+        with executor(), executor(), shared as server, serving(fleet, data) as alone:
+            for name, query in TARGETED.items():
+                seconds, answer = min(timed(partial(server.sql, query)) for _ in range(arguments.runs))
+                if answer != alone.sql(query):
+                    sys.exit(f"the cluster has another answer to {query}")
+                rows.append([name, f"{seconds:.2f}"])
+    print_table(rows)
 
 
 def main() -> int:
@@ -207,7 +230,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=REPOSITORY / "target") as scratch:
         data = arguments.data or Path(scratch, "store")
         targets = {} if data.exists() else measure_ingest(arguments, data)
-        return verdict(targets | measure_queries(arguments, data))
+        targets |= measure_queries(arguments, data)
+        measure_cluster(arguments, data)
+        return verdict(targets)
 
 
 if __name__ == "__main__":

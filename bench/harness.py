@@ -57,9 +57,9 @@ def race(commands: Sequence[Sequence[str | Path]], runs: int) -> list[Sample]:
 
 
 def megabytes(pid: int, key: str) -> float:
-    """A line of a process's status."""
+    """A line of a process's status. One that has just ended has none."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(key))
+    return next((int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(key)), 0.0)
 
 
 def cpu_seconds(pid: int) -> float:
