@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustc_hash::FxHashSet;
+
 use crate::Error;
 use crate::batch::{Batch, Services};
 use crate::catalog::{Catalog, Entry, HOUR, Segment};
@@ -12,7 +14,7 @@ use crate::categories::Categories;
 use crate::log::Lease;
 use crate::read::{File, bounds};
 use crate::schema::Table;
-use crate::store::{Store, now};
+use crate::store::{Store, locked, now};
 
 /// So many runs of about one size are merged, into one of the next size.
 const FAN_IN: u64 = 16;
@@ -22,6 +24,8 @@ const MOST_ROWS: u64 = 160_000_000;
 const MOST_RUNS: usize = 512;
 /// An hour that has ended is merged as far as it goes once nothing was added for this long, in milliseconds.
 const QUIET: i64 = 60_000;
+/// Each server merges what it wrote, so that none repeats another's work. After this long, any may take a small run.
+const ORPHANED: i64 = 10 * 60_000;
 const COMPRESSION: i32 = 3;
 
 /// The rows that are wanted in one segment, and the memory past which a segment is ended whatever its rows.
@@ -62,9 +66,11 @@ fn rows(runs: &[Run]) -> u64 {
 }
 
 /// The runs of one hour that should become one.
-fn worth_merging(hour: &[Run], rules: &str, eagerness: Eagerness) -> Option<Vec<Run>> {
+fn worth_merging(hour: &[Run], own: &FxHashSet<String>, rules: &str, eagerness: Eagerness) -> Option<Vec<Run>> {
     let size = |run: &Run| rows(std::slice::from_ref(run));
-    let mut open: Vec<_> = hour.iter().filter(|run| size(run) <= MOST_ROWS / 2).cloned().collect();
+    let is_orphan = |run: &Run| now() - run[0].written > ORPHANED && size(run) <= 4 * SEGMENT.rows;
+    let is_ours = |run: &Run| eagerness == Eagerness::Thorough || own.contains(&run[0].run) || is_orphan(run);
+    let mut open: Vec<_> = hour.iter().filter(|run| size(run) <= MOST_ROWS / 2 && is_ours(run)).cloned().collect();
     open.sort_by_key(size);
     let mut total = 0;
     let fitting = open.iter().take(MOST_RUNS).take_while(|run| {
@@ -105,7 +111,12 @@ impl Store {
             hours.entry(segment.hour()).or_default().entry(&segment.run).or_default().push(segment.clone());
         }
         let choice = |runs: BTreeMap<_, _>| {
-            worth_merging(&Vec::from_iter(runs.into_values()), &categories.hash, compaction.eagerness)
+            worth_merging(
+                &Vec::from_iter(runs.into_values()),
+                &locked(&self.own_runs),
+                &categories.hash,
+                compaction.eagerness,
+            )
         };
         let Some(runs) = hours.into_values().filter_map(choice).max_by_key(Vec::len) else { return Ok(false) };
         drop(log);
@@ -233,6 +244,20 @@ mod tests {
             addresses: vec![0, 1, 2, 3],
             series,
         }
+    }
+
+    #[test]
+    fn each_server_merges_its_own_uploads() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let stores = [(); 2].map(|()| Store::create(&Place::Folder(folder.path().into()), None).unwrap());
+        for store in stores.iter().cycle().take(2 * FAN_IN as usize) {
+            store.ingest(vec![vec![upload(&mut random, &mut [0; 6])]]).remove(0).unwrap();
+        }
+        let segments_after = |store: &Store| {
+            while store.compact(&mut Compaction::default()).unwrap() {}
+            store.snapshot().unwrap().segments.len() as u64
+        };
+        assert_eq!(stores.each_ref().map(segments_after), [FAN_IN + 1, 2]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use whyslow_fleet_study::Rules;
 
 use crate::batch::Batch;
@@ -22,6 +23,8 @@ pub struct Store {
     pub(crate) objects: Box<dyn Objects>,
     pub(crate) log: Mutex<Log>,
     pub(crate) keys: Mutex<Keys>,
+    /// The runs that this process has committed.
+    pub(crate) own_runs: Mutex<FxHashSet<String>>,
     pub(crate) summaries: Summaries,
     categories: Mutex<Option<Arc<Categories>>>,
     retention: Option<Duration>,
@@ -94,6 +97,7 @@ impl Store {
             objects,
             log: Mutex::default(),
             keys: Mutex::default(),
+            own_runs: Mutex::default(),
             summaries: Summaries::default(),
             categories: Mutex::default(),
             retention: None,
@@ -194,6 +198,11 @@ impl Store {
             Err(Error::Full) => log.sync(&*self.objects).is_ok(),
             Err(_) => false,
         };
+        let mut own_runs = locked(&self.own_runs);
+        own_runs.extend(written.iter().map(|segment| segment.run.clone()));
+        if own_runs.len() > 2 * log.catalog.segments.len() {
+            *own_runs = log.catalog.segments.values().filter_map(|segment| own_runs.take(&segment.run)).collect();
+        }
         if is_refused {
             self.discard(written.iter().filter(|segment| !log.catalog.segments.contains_key(&segment.name)));
         }
