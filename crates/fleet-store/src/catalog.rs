@@ -85,11 +85,17 @@ pub(crate) struct Catalog {
     pub version: u64,
     pub segments: BTreeMap<String, Arc<Segment>>,
     pub rules: Arc<str>,
+    /// The last version at which uploads may have left the store.
+    pub last_loss: u64,
 }
 
 impl Catalog {
     /// Gives the segments that it removed.
     pub fn apply(&mut self, version: u64, entry: Entry) -> Vec<Arc<Segment>> {
+        // A checkpoint skips versions.
+        if entry.add.is_empty() && !entry.remove.is_empty() || self.version == 0 {
+            self.last_loss = version;
+        }
         self.version = version;
         self.segments.extend(entry.add.into_iter().map(|segment| (segment.name.clone(), Arc::new(segment))));
         if let Some(rules) = entry.rules {

@@ -39,7 +39,7 @@ const SEGMENT: Size = Size { rows: 4_000_000, memory: 320 << 20 };
 
 /// How much to merge.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Eagerness {
+enum Eagerness {
     /// What is worth it while more may come.
     #[default]
     Routine,
@@ -50,12 +50,22 @@ pub enum Eagerness {
 /// What lasts from one merge to the next.
 #[derive(Default)]
 pub struct Compaction {
-    /// How much to merge.
-    pub eagerness: Eagerness,
+    eagerness: Eagerness,
     /// The segments that could not be read, which later merges leave out.
     pub damaged: Vec<String>,
     /// Set it to give up the merge in hand.
     pub is_stopped: Arc<AtomicBool>,
+    /// When the first merge began. A thorough compaction leaves what came later, or it would never end.
+    began: Option<i64>,
+    /// How many merges took longer than a lease. Each halves the inputs of those that follow.
+    overruns: u32,
+}
+
+impl Compaction {
+    /// One that merges all that the store has when it begins.
+    pub fn thorough() -> Self {
+        Self { eagerness: Eagerness::Thorough, ..Self::default() }
+    }
 }
 
 /// The segments that one write or merge gave.
@@ -66,14 +76,21 @@ fn rows(runs: &[Run]) -> u64 {
 }
 
 /// The runs of one hour that should become one.
-fn worth_merging(hour: &[Run], own: &FxHashSet<String>, rules: &str, eagerness: Eagerness) -> Option<Vec<Run>> {
+fn worth_merging(hour: &[Run], own: &FxHashSet<String>, rules: &str, compaction: &Compaction) -> Option<Vec<Run>> {
+    let eagerness = compaction.eagerness;
     let size = |run: &Run| rows(std::slice::from_ref(run));
-    let is_orphan = |run: &Run| now() - run[0].written > ORPHANED && size(run) <= 4 * SEGMENT.rows;
-    let is_ours = |run: &Run| eagerness == Eagerness::Thorough || own.contains(&run[0].run) || is_orphan(run);
+    // Until its hour ends, a live server may be waiting for more runs of a size.
+    let waited_until =
+        |run: &Run| run[0].written.max(if size(run) > SEGMENT.rows / 8 { (run[0].hour() + 1) * HOUR } else { 0 });
+    let is_ours = |run: &Run| match eagerness {
+        _ if own.contains(&run[0].run) => true,
+        Eagerness::Thorough => Some(run[0].written) <= compaction.began,
+        Eagerness::Routine => now() - waited_until(run) > ORPHANED && size(run) <= 4 * SEGMENT.rows,
+    };
     let mut open: Vec<_> = hour.iter().filter(|run| size(run) <= MOST_ROWS / 2 && is_ours(run)).cloned().collect();
     open.sort_by_key(size);
     let mut total = 0;
-    let fitting = open.iter().take(MOST_RUNS).take_while(|run| {
+    let fitting = open.iter().take((MOST_RUNS >> compaction.overruns.min(8)).max(2)).take_while(|run| {
         total += size(run);
         total <= MOST_ROWS
     });
@@ -93,7 +110,8 @@ fn worth_merging(hour: &[Run], own: &FxHashSet<String>, rules: &str, eagerness: 
         let crowded = open.chunk_by(|one, other| tier(one) == tier(other)).find(|tier| tier.len() as u64 >= FAN_IN);
         chosen = crowded.unwrap_or_default();
     }
-    let stale = || hour.iter().find(|run| run.iter().any(|segment| segment.rules != rules));
+    // At random, so that servers mostly take different ones.
+    let stale = || fastrand::choice(Vec::from_iter(hour.iter().filter(|run| run.iter().any(|it| it.rules != rules))));
     if chosen.len() > 1 { Some(chosen.to_vec()) } else { stale().map(|run| vec![run.clone()]) }
 }
 
@@ -104,6 +122,7 @@ impl Store {
     }
 
     fn compact_to(&self, size: Size, compaction: &mut Compaction) -> Result<bool, Error> {
+        compaction.began.get_or_insert_with(now);
         let log = self.synced()?;
         let categories = self.categories(&log.catalog)?;
         let mut hours: BTreeMap<i64, BTreeMap<&str, Run>> = BTreeMap::new();
@@ -111,12 +130,7 @@ impl Store {
             hours.entry(segment.hour()).or_default().entry(&segment.run).or_default().push(segment.clone());
         }
         let choice = |runs: BTreeMap<_, _>| {
-            worth_merging(
-                &Vec::from_iter(runs.into_values()),
-                &locked(&self.own_runs),
-                &categories.hash,
-                compaction.eagerness,
-            )
+            worth_merging(&Vec::from_iter(runs.into_values()), &locked(&self.own_runs), &categories.hash, compaction)
         };
         let Some(runs) = hours.into_values().filter_map(choice).max_by_key(Vec::len) else { return Ok(false) };
         drop(log);
@@ -129,8 +143,9 @@ impl Store {
             is_stopped: &compaction.is_stopped,
             outputs: Vec::new(),
         };
-        let outcome = merge.write(&inputs);
+        let outcome = merge.write(&inputs, lease).map(|is_whole| is_whole && lease.holds());
         let mut add = merge.outputs;
+        compaction.overruns += u32::from(!lease.holds());
         if !matches!(outcome, Ok(true)) {
             self.discard(&add);
         }
@@ -164,11 +179,15 @@ struct Merge<'a> {
 
 impl Merge<'_> {
     /// Says whether it got to the end.
-    fn write(&mut self, inputs: &[Arc<Segment>]) -> Result<bool, Error> {
+    fn write(&mut self, inputs: &[Arc<Segment>], lease: Lease) -> Result<bool, Error> {
         for services in self.ranges(inputs)? {
+            drop(self.store.synced()?);
             let mut batch = Batch::default();
             for segment in inputs {
-                if self.is_stopped.load(Ordering::Relaxed) {
+                let is_taken = !locked(&self.store.log).catalog.segments.contains_key(&segment.name);
+                if is_taken {
+                    return Err(Error::Missing(segment.file(Table::Samples)));
+                } else if self.is_stopped.load(Ordering::Relaxed) || !lease.holds() {
                     return Ok(false);
                 }
                 batch.add_segment(&*self.store.objects, segment, &services)?;
@@ -261,6 +280,19 @@ mod tests {
     }
 
     #[test]
+    fn a_thorough_compaction_ends_though_uploads_keep_coming() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let [server, other] = [(); 2].map(|()| Store::create(&Place::Folder(folder.path().into()), None).unwrap());
+        let mut send = || server.ingest(vec![vec![upload(&mut random, &mut [0; 6])]]).remove(0).unwrap();
+        let mut compaction = Compaction::thorough();
+        _ = [send(), send()];
+        assert!(other.compact(&mut compaction).unwrap());
+        while Some(now()) <= compaction.began {}
+        send();
+        assert!(!other.compact(&mut compaction).unwrap());
+    }
+
+    #[test]
     fn a_merge_into_several_segments_keeps_every_row_once() {
         for size in [Size { rows: 100, ..SEGMENT }, Size { memory: 5000, ..SEGMENT }, Size { rows: 1, memory: 1 }] {
             let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(size.rows));
@@ -271,7 +303,7 @@ mod tests {
                     uploads.push(upload(&mut random, &mut totals));
                     store.ingest(vec![uploads[uploads.len() - 1..].to_vec()]).remove(0).unwrap();
                 }
-                let mut compaction = Compaction { eagerness: Eagerness::Thorough, ..Compaction::default() };
+                let mut compaction = Compaction::thorough();
                 assert_eq!([(); 2].map(|()| store.compact_to(size, &mut compaction).unwrap()), [true, false]);
             }
             let store = Store::create(store.place(), None).unwrap();

@@ -42,11 +42,15 @@ struct Hour {
 #[derive(Default)]
 pub struct Keys {
     hours: FxHashMap<i64, Hour>,
+    last_loss: u64,
 }
 
 impl Keys {
     /// The keys in that hour's segments.
     pub fn of_hour(&mut self, objects: &dyn Objects, catalog: &Catalog, hour: i64) -> Result<&FxHashSet<Key>, Error> {
+        if std::mem::replace(&mut self.last_loss, catalog.last_loss) != catalog.last_loss {
+            self.hours.clear();
+        }
         if !self.hours.contains_key(&hour)
             && self.hours.values().map(|it| it.keys.len() + 100).sum::<usize>() > REMEMBERED
         {
@@ -54,10 +58,6 @@ impl Keys {
         }
         let known = self.hours.entry(hour).or_default();
         known.segments.retain(|name| catalog.segments.contains_key(name));
-        if catalog.of_hour(hour).next().is_none() {
-            // The hour has expired.
-            known.keys.clear();
-        }
         for segment in catalog.of_hour(hour) {
             if !known.segments.contains(&segment.name) {
                 File::open(objects, segment, Table::Profiles)?.each(

@@ -23,13 +23,14 @@ mod read;
 mod schema;
 mod selection;
 mod series;
+mod stack_column;
 mod stacks;
 mod store;
 mod upkeep;
 mod write;
 
 pub use catalog::{FORMAT, Segment};
-pub use compaction::{Compaction, Eagerness};
+pub use compaction::Compaction;
 pub use error::Error;
 pub use objects::{Place, bucket};
 pub use schema::Table;

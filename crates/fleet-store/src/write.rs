@@ -6,29 +6,30 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, DictionaryArray, Int32Array, Int64Array, RecordBatch, StringArray, StringBuilder,
+    ArrayRef, BooleanArray, DictionaryArray, Int32Array, Int64Array, RecordBatch, StringArray,
     TimestampMillisecondArray,
 };
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use whyslow_fleet_study::Marks;
 
-use crate::batch::{Batch, Sample, Site, Source, Total};
+use crate::batch::{Batch, Site, Source, Total};
 use crate::catalog::{FORMAT, HOUR, Segment, hour_name};
 use crate::categories::Categories;
 use crate::schema::Table;
-use crate::stacks::{Numbered, Speller};
+use crate::stack_column::StackColumn;
+use crate::stacks::Numbered;
 
 const GROUP_ROWS: usize = 512 << 10;
 /// A row group of at least this many rows ends with its service's metric, so that queries can skip it.
 const SHARED_GROUP_ROWS: usize = 16 << 10;
-/// Of distinct stacks in a row group. Every reader holds them in memory.
-const GROUP_TEXT_BYTES: usize = 16 << 20;
+/// More than a batch can hold, so that no text is ever spelt out on each row.
+const DICTIONARY_BYTES: usize = 1 << 30;
 
 /// The segment, and its files in the order of [`Table::ALL`].
 pub fn encode(mut batch: Batch, categories: &Categories, level: i32) -> Result<(Segment, [Bytes; 2])> {
@@ -92,7 +93,7 @@ impl Writer<'_> {
     fn begin(&self, table: Table) -> Result<ArrowWriter<Vec<u8>>> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(self.level)?))
-            .set_dictionary_page_size_limit(4 * GROUP_TEXT_BYTES)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_data_page_row_count_limit(GROUP_ROWS / 4)
             .set_write_batch_size(8192)
             .set_statistics_enabled(EnabledStatistics::None)
@@ -123,12 +124,16 @@ impl Writer<'_> {
     fn samples(&self, sites: &[Site], categories: &Categories, start: i64) -> Result<Bytes> {
         let stacks = &self.batch.stacks;
         let (category_of_site, category_names) = self.categorise(sites, categories);
-        let (mut file, mut speller) = (self.begin(Table::Samples)?, Speller::new(stacks));
+        let (mut file, writers) = self.begin(Table::Samples)?.into_serialized_writer()?;
+        let (schema, mut stack_column) = (Table::Samples.dictionary_schema(), StackColumn::new(stacks));
         let mut rest = &self.batch.samples[..];
         while !rest.is_empty() {
-            let (keys, texts) = next_group(rest, sites, &mut speller);
+            let goes_on = |&index: &usize| index < SHARED_GROUP_ROWS || rest[index].group == rest[index - 1].group;
+            let candidates = (0..rest.len().min(GROUP_ROWS)).take_while(goes_on);
+            let length =
+                candidates.take_while(|&index| stack_column.push(sites[rest[index].site as usize].node)).count();
             let rows;
-            (rows, rest) = rest.split_at(keys.len());
+            (rows, rest) = rest.split_at(length);
             let places = rows.iter().map(|row| &sites[row.site as usize]);
             let mut columns =
                 self.common(rows.iter().map(|row| (start + i64::from(row.offset), row.source, row.value)));
@@ -136,11 +141,22 @@ impl Writer<'_> {
                 dictionary(places.clone().map(|site| stacks.nodes[site.node as usize].name), &self.names),
                 dictionary(places.clone().map(|site| site.module), &self.names),
                 Arc::new(places.map(|site| Some(site.address).filter(|&it| it != 0)).collect::<Int64Array>()),
-                dictionary(keys.into_iter(), &texts),
                 dictionary(rows.iter().map(|row| category_of_site[row.site as usize]), &category_names),
             ]);
-            file.write(&RecordBatch::try_new(Table::Samples.dictionary_schema(), columns)?)?;
-            file.flush()?;
+            let (mut columns, writers) =
+                (columns.iter(), writers.create_column_writers(file.flushed_row_groups().len())?);
+            let descriptors = file.schema_descr().columns().to_vec();
+            let mut group = file.next_row_group()?;
+            for ((field, mut writer), descriptor) in schema.fields().iter().zip(writers).zip(descriptors) {
+                if field.name() == "stack" {
+                    let (chunk, closed) = stack_column.take(descriptor, self.level)?;
+                    group.append_column(&chunk, closed)?;
+                } else if let Some(column) = columns.next() {
+                    compute_leaves(field, column)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+                    writer.close()?.append_to_row_group(&mut group)?;
+                }
+            }
+            group.close()?;
         }
         Ok(file.into_inner()?.into())
     }
@@ -183,25 +199,4 @@ impl Writer<'_> {
         }
         Ok(file.into_inner()?.into())
     }
-}
-
-/// The `stack` column of the row group that begins `rows`: a key for each of its rows, and the texts.
-fn next_group(rows: &[Sample], sites: &[Site], speller: &mut Speller) -> (Vec<u32>, ArrayRef) {
-    let (mut keys, mut texts) =
-        (Vec::new(), StringBuilder::with_capacity(0, (rows.len() << 11).min(GROUP_TEXT_BYTES + (1 << 20))));
-    let (mut last_node, mut count) = (None, 0);
-    for (index, row) in rows.iter().enumerate().take(GROUP_ROWS) {
-        let node = sites[row.site as usize].node;
-        let is_new = last_node.replace(node) != Some(node);
-        if index >= SHARED_GROUP_ROWS && row.group != rows[index - 1].group
-            || is_new && texts.values_slice().len() >= GROUP_TEXT_BYTES
-        {
-            break;
-        } else if is_new {
-            texts.append_value(speller.spell(node));
-            count += 1;
-        }
-        keys.push(count - 1);
-    }
-    (keys, Arc::new(texts.finish()))
 }

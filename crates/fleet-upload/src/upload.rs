@@ -5,6 +5,7 @@ use std::io::Read;
 
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
+use rustc_hash::FxHashSet;
 
 /// What an upload may not exceed.
 #[allow(missing_docs, reason = "the names say it")]
@@ -21,8 +22,12 @@ pub mod limits {
     pub const LABEL_VALUE_BYTES: usize = 4096;
     /// Of one stack, written out.
     pub const STACK_BYTES: usize = 4 << 20;
-    /// Of all stacks and labels, written out. A few bytes of a tree can stand for far more.
-    pub const TEXT_BYTES: usize = 2 << 30;
+    /// Of the distinct stacks of each service and metric, written out. A few bytes of a tree can stand for far more.
+    pub const TEXT_BYTES: usize = 8 << 30;
+    /// Of all series' labels, written out as JSON.
+    pub const LABEL_BYTES: usize = 32 << 20;
+    /// Among the uploads of one request. Each hour takes files of its own.
+    pub const HOURS: usize = 24;
 }
 
 /// Names and values. `service` and `host` also have columns of their own in the store.
@@ -121,6 +126,11 @@ fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), Defect>
     if count > limit { Err(Defect::TooLarge(limit, what)) } else { Ok(()) }
 }
 
+/// At most, with its quotes and a separator.
+fn json_bytes(text: &str) -> usize {
+    3 + text.bytes().map(|byte| if byte < b' ' { 6 } else { 1 + usize::from(b"\"\\".contains(&byte)) }).sum::<usize>()
+}
+
 fn malformed(cause: impl ToString) -> Defect {
     Defect::Malformed(cause.to_string())
 }
@@ -174,6 +184,19 @@ impl Upload {
 
     /// Makes sure that every index is valid and every limit is kept.
     pub fn check(&self) -> Result<(), Defect> {
+        Self::check_all(std::slice::from_ref(self)).map(drop)
+    }
+
+    /// As [`Self::check`], for the uploads of one request together. Gives the bytes of their labels, written out.
+    pub fn check_all(uploads: &[Self]) -> Result<usize, Defect> {
+        let hours: FxHashSet<_> = uploads.iter().map(|upload| upload.time / 3_600_000_000_000).collect();
+        at_most(hours.len(), limits::HOURS, "different hours")?;
+        let (mut label_bytes, mut text_bytes) = (0, 0);
+        uploads.iter().try_for_each(|upload| upload.check_adding(&mut label_bytes, &mut text_bytes))?;
+        Ok(label_bytes)
+    }
+
+    fn check_adding(&self, label_bytes: &mut usize, text_bytes: &mut usize) -> Result<(), Defect> {
         if self.key.is_empty() || self.key.len() > limits::KEY_BYTES {
             return Err(malformed(format!("its key must have 1 to {} bytes", limits::KEY_BYTES)));
         } else if self.duration < 0 {
@@ -183,15 +206,22 @@ impl Upload {
         at_most(self.series.len(), limits::SERIES, "series")?;
         at_most(self.series.iter().map(|series| series.values.len()).sum(), limits::VALUES, "values")?;
         let stack_bytes = self.stack_bytes()?;
-        let mut is_counted = vec![false; stack_bytes.len()];
-        let mut text_bytes = 0;
+        let mut seen = FxHashSet::default();
         for series in &self.series {
-            text_bytes += self.check_series(series)?;
-            for &frame in &series.frames {
-                let seen = is_counted.get_mut(frame as usize).ok_or_else(|| malformed("a sample has no frame"))?;
-                text_bytes += if std::mem::replace(seen, true) { 0 } else { stack_bytes[frame as usize] };
+            *label_bytes += self.check_series(series)?;
+            at_most(*label_bytes, limits::LABEL_BYTES, "bytes of labels")?;
+            let service = series
+                .labels
+                .chunks_exact(2)
+                .rfind(|pair| self.text(pair[0]) == "service" && !self.text(pair[1]).is_empty());
+            let service = service.map(|pair| pair[1]);
+            for frame in series.frames.iter().map(|&frame| frame as usize) {
+                let bytes = stack_bytes.get(frame).ok_or_else(|| malformed("a sample has no frame"))?;
+                let caller = self.caller(frame).map(|caller| caller as u32);
+                *text_bytes +=
+                    if seen.insert((service, series.metric, caller, self.functions[frame])) { *bytes } else { 0 };
             }
-            at_most(text_bytes, limits::TEXT_BYTES, "bytes of stacks and labels")?;
+            at_most(*text_bytes, limits::TEXT_BYTES, "bytes of stacks")?;
         }
         Ok(())
     }
@@ -239,7 +269,7 @@ impl Upload {
         series.values.iter().try_fold(0, add).ok_or_else(|| malformed("a value is negative, or a total overflows"))?;
         series.labels.chunks_exact(2).try_fold(0, |bytes, pair| {
             let (name, value) = (self.checked_text(pair[0])?, self.checked_text(pair[1])?);
-            check_label(name, value).map(|()| bytes + name.len() + value.len())
+            check_label(name, value).map(|()| bytes + json_bytes(name) + json_bytes(value))
         })
     }
 }

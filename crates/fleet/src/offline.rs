@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use whyslow_fleet_store::{Compaction, Eagerness, Place, Store, Table};
+use whyslow_fleet_store::{Compaction, Place, Store, Table};
 
 use crate::{print, tell};
 
@@ -45,7 +45,7 @@ pub fn compact(args: Compact) -> anyhow::Result<()> {
     if args.drop_damaged {
         store.drop_damaged(|segment| tell(format_args!("dropped the segment {}", segment.name)))?;
     }
-    let mut compaction = Compaction { eagerness: Eagerness::Thorough, ..Compaction::default() };
+    let mut compaction = Compaction::thorough();
     loop {
         let known = compaction.damaged.len();
         match store.compact(&mut compaction) {

@@ -109,11 +109,11 @@ impl Server {
             // The permit travels with the work, which goes on if the sender hangs up.
             let checked = move |_: &_| {
                 let uploads = decode()?;
-                uploads.iter().try_for_each(Upload::check)?;
-                Ok((uploads, decoder))
+                // The writer holds labels several times over.
+                let bytes = 4 * Upload::check_all(&uploads)? + uploads.iter().map(memory).sum::<usize>();
+                Ok((uploads, bytes.min(DECODED_BYTES), decoder))
             };
-            let (uploads, decoder) = self.at_once(checked).await?;
-            let bytes = uploads.iter().map(memory).sum::<usize>().min(DECODED_BYTES);
+            let (uploads, bytes, decoder) = self.at_once(checked).await?;
             let room = self.intake.decoded.clone().acquire_many_owned(bytes as u32).await.map_err(Refusal::internal)?;
             drop(decoder);
             let (answer, outcome) = oneshot::channel();

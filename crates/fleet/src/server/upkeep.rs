@@ -1,5 +1,6 @@
 //! The thread that keeps the store in order.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -60,7 +61,8 @@ impl Keeper {
         let mut rest = REST;
         while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
             self.server.intake.forget_idle_senders();
-            let merged = self.merge();
+            let merged = catch_unwind(AssertUnwindSafe(|| self.merge()))
+                .unwrap_or_else(|_| Err(Error::Away("a merge failed".to_owned())));
             // Even then, or above all then: it is what makes room on a full disk.
             let tidied = self.server.store.tidy(self.grace);
             rest = match tidied.and(merged) {

@@ -7,13 +7,13 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Select,
-    SelectItem, VisitMut, VisitorMut, visit_expressions,
+    SelectItem, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-/// If sums `may_overflow`, those of `value` are made in floating point: DataFusion's integers would wrap around.
+/// If sums `may_overflow`, they are made in floating point: DataFusion's integers would wrap around.
 pub fn parse(query: &str, may_overflow: bool) -> Result<Statement> {
     let tokens = Tokenizer::new(&GenericDialect, query).tokenize_with_location().map_err(ParserError::from)?;
     let mut statements = DFParserBuilder::new(with_subscripts(tokens)).build()?.parse_statements()?;
@@ -75,27 +75,10 @@ impl VisitorMut for Mender {
             && function.name.to_string().eq_ignore_ascii_case("sum")
             && let FunctionArguments::List(list) = &mut function.args
             && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(summed))] = &mut list.args[..]
-            && mentions_value(summed)
         {
             let (expr, data_type) = (Box::new(summed.clone()), DataType::Double(ExactNumberInfo::None));
             *summed = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
         }
         ControlFlow::Continue(())
     }
-}
-
-fn mentions_value(expr: &Expr) -> bool {
-    let found = visit_expressions(expr, |part| {
-        let name = match part {
-            Expr::Identifier(name) => Some(name),
-            Expr::CompoundIdentifier(names) => names.last(),
-            _ => None,
-        };
-        if name.is_some_and(|it| it.value.eq_ignore_ascii_case("value")) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    });
-    found.is_break()
 }

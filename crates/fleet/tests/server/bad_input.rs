@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 
 use prost::Message;
 use serde_json::json;
-use whyslow_fleet_upload::{Receipt, Upload, limits};
+use whyslow_fleet_upload::{Receipt, Series, Upload, limits};
 
 use crate::refusal;
 use crate::support::*;
@@ -15,7 +15,7 @@ fn sound() -> Upload {
 fn faulty_uploads_are_refused_with_the_cause_and_disturb_nothing() {
     let server = Server::start(&[]);
     type Fault = fn(&mut Upload);
-    let faults: [(Fault, u16, &str); 13] = [
+    let faults: [(Fault, u16, &str); 15] = [
         (|it| it.key.clear(), 400, "key"),
         (|it| it.time = -5, 400, "1970"),
         (|it| it.time = i64::MAX, 400, "clock"),
@@ -28,6 +28,25 @@ fn faulty_uploads_are_refused_with_the_cause_and_disturb_nothing() {
         (|it| it.series[0].metric = it.series[0].profile_type, 400, "metric"),
         (|it| it.strings[it.series[0].labels[1] as usize] = "x".repeat(5000), 400, "\"service\" has a value"),
         (|it| it.series.resize(limits::SERIES + 1, Default::default()), 413, "series"),
+        (
+            |it| {
+                it.strings[it.series[0].labels[1] as usize] = "\u{1}".repeat(4096);
+                it.series.resize(1500, it.series[0].clone());
+            },
+            413,
+            "bytes of labels",
+        ),
+        (
+            |it| {
+                it.strings[it.functions[0] as usize] = "x".repeat(4_000_000);
+                for metric in 0..1500 {
+                    it.series.push(Series { metric: it.strings.len() as u32, ..it.series[0].clone() });
+                    it.strings.push(format!("metric{metric}"));
+                }
+            },
+            413,
+            "bytes of stacks",
+        ),
         // A few kilobytes that would be terabytes once each stack is written out.
         (
             |it| {
@@ -56,6 +75,13 @@ fn faulty_uploads_are_refused_with_the_cause_and_disturb_nothing() {
     assert_eq!(server.get("/api/v1/status")["segments"], 0);
     assert_eq!(server.send(&sound()), Receipt::Stored);
     assert_eq!(server.sql("SELECT sum(value) FROM samples"), json!([[6]]));
+}
+
+#[test]
+fn one_request_spans_a_day_at_most() {
+    let uploads: Vec<_> = (0..25).map(|hour| Upload { time: (MONDAY + hour * HOUR) * 1_000_000, ..sound() }).collect();
+    assert!(Upload::check_all(&uploads[1..]).is_ok());
+    assert!(Upload::check_all(&uploads).unwrap_err().to_string().contains("24 different hours"));
 }
 
 #[test]

@@ -98,6 +98,7 @@ fn sums_do_not_wrap_around() {
     send(1);
     let query = "SELECT sum(value), SUM(CASE WHEN function = 'main' THEN s.value END) / 1e9 FROM samples s";
     assert_eq!(server.sql(query), json!([[12e18, 12e9]]));
+    assert_eq!(server.sql("SELECT sum(v) FROM (SELECT value AS v FROM samples)"), json!([[12e18]]));
 }
 
 #[test]

@@ -125,7 +125,8 @@ fn a_damaged_segment_is_named_and_the_rest_still_work() {
     assert!(fails(fleet().args(["compact", "--data"]).arg(server.data())).contains("4 segments are now 3"));
     succeeds(fleet().args(["compact", "--drop-damaged", "--data"]).arg(server.data()));
     next.send(&upload("3", MONDAY, &[], &profile));
-    assert_eq!(next.sql("SELECT sum(value) FROM samples"), json!([[200]]));
+    assert_eq!(server.send(&upload("1", MONDAY, &[], &profile)), Receipt::Stored);
+    assert_eq!(next.sql("SELECT sum(value) FROM samples"), json!([[250]]));
 }
 
 /// Every release must open this store whole, and recognise the uploads in it.
