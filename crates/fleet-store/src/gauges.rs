@@ -32,7 +32,9 @@ pub fn weights(sets: &[Readings]) -> Vec<f64> {
     let weight = |set: &Readings| {
         let present = set.interval().or(longest).map_or(1.0, |interval| {
             let gaps = [set.first - whole.first, whole.last - set.last].map(|gap| gap as f64);
-            let absent: f64 = gaps.iter().filter(|&&gap| gap > 1.5 * interval).sum();
+            // A lone reading has only the others' interval to go by, so it takes more to show that it was absent.
+            let tolerated = if set.count > 1 { 1.5 } else { 3.5 } * interval;
+            let absent: f64 = gaps.iter().filter(|&&gap| gap > tolerated).sum();
             1.0 - absent / ((whole.last - whole.first) as f64 + interval)
         });
         present / set.count as f64
