@@ -54,7 +54,10 @@ pub(super) fn for_job(job: &Job, scheduler: Option<&str>) -> Result<SessionConte
     let no_files = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     let runtime = runtime().with_disk_manager_builder(no_files).with_memory_limit(job.memory as usize, 0.9);
     let config = match scheduler {
-        Some(_) => SessionConfig::new_with_ballista().with_ballista_logical_extension_codec(Arc::new(Codec::default())),
+        // Unless it polls, the client does not learn the id of a running job, and cannot cancel it.
+        Some(_) => SessionConfig::new_with_ballista()
+            .with_ballista_logical_extension_codec(Arc::new(Codec::default()))
+            .set_bool("ballista.client.pull", true),
         None => SessionConfig::new(),
     };
     let mut config = config.with_information_schema(true);
