@@ -3,6 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use serde_json::json;
 use whyslow_fleet_upload::Receipt;
 
 use crate::support::*;
@@ -143,10 +144,11 @@ fn a_cluster_answers_as_one_server_does_though_an_executor_is_killed() {
     });
     agree(&QUERIES[..3]);
 
-    // A query that runs out of time is cancelled on the scheduler. Its running task may not stop, so this comes last.
+    // A query that runs out of time is cancelled on the cluster, or it would keep the one executor for hours.
     let hasty = s3.server(&["--no-upkeep", "--scheduler", &address, "--query-timeout", "5s"]);
     let endless = b"SELECT sum(a.value % b.value * c.value % d.value * e.value % f.value) \
                     FROM samples a, samples b, samples c, samples d, samples e, samples f";
     assert_eq!(refusal(hasty.client.post("/api/v1/sql", endless)).0, 422);
     eventually("the job is cancelled", || scheduler.errors().contains("Received cancellation request"));
+    assert_eq!(server.sql("SELECT count(*) FROM profiles"), json!([[12]]));
 }
