@@ -119,13 +119,13 @@ async fn on_cluster(job: &Job, scheduler: &str) -> Result<Vec<u8>> {
     let outcome = tokio::select! {
         outcome = collect(&context, plan.clone(), job) => outcome,
         _ = stopped.recv() => {
-            // The server waits for no answer.
             let _ = tokio::time::timeout(CANCEL_WITHIN, cancel(&*plan, scheduler)).await;
-            return Ok(Vec::new());
+            // The signal may not be the server's, which would take success for an answer.
+            return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
         }
     };
     // The signal is caught from now on, so it must still end whatever follows.
-    tokio::spawn(async move { stopped.recv().await.map(|()| std::process::exit(0)) });
+    tokio::spawn(async move { stopped.recv().await.map(|()| std::process::exit(UNLUCKY.into())) });
     outcome
 }
 
