@@ -13,6 +13,8 @@ use crate::{Category, Instruction};
 pub struct Block {
     pub(crate) nodes: Box<[Node]>,
     pub(crate) instructions: Box<[Parts]>,
+    /// The instructions that fetch spends time on: at least one, and none that a fused instruction absorbs.
+    pub(crate) fetched: u32,
     pub(crate) memory_ops: Box<[MemoryOp]>,
     /// The node with the longest latency, outside memory.
     pub(crate) slowest: usize,
@@ -133,6 +135,7 @@ impl Block {
         Self {
             nodes: nodes.into(),
             instructions: all_parts.into(),
+            fetched: instructions.iter().filter(|it| !it.ops.iter().any(Op::is_absorbed)).count().max(1) as u32,
             memory_ops: memory_ops.into(),
             slowest,
             boundaries: Boundaries::default(),
@@ -210,6 +213,10 @@ fn time_out_of_order(core: &OutOfOrder, sets: &PortSets, op: &Op, previous: Opti
 }
 
 fn time_in_order(pipeline: &Pipeline, sets: &PortSets, op: &Op, node: &mut Node) {
+    if op.is_absorbed() {
+        (node.flags, node.unit) = (node.flags & !flag::SLOT, Unit::None);
+        return;
+    }
     let timing = pipeline.timing(op);
     let latency = pipeline.shortest_latency(op);
     set_latency(node, latency, 0);

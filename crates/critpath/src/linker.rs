@@ -131,7 +131,7 @@ impl Linker {
             self.fetch_cycles = waits.then_some(u32::from(execution.taken) * (1 + shape.taken_penalty));
             return;
         }
-        let (mut instructions, mut stops) = (block.instructions.len() as u32, 0);
+        let (mut instructions, mut stops) = (block.fetched, 0);
         if let Boundaries { before: Some(before), between, after } = block.boundaries {
             stops = (self.fetched_instructions + u32::from(before)).div_ceil(shape.fetch_width) + u32::from(between);
             (instructions, self.fetched_instructions, self.fetched_jumps) = (after.into(), 0, 0);

@@ -104,7 +104,7 @@ impl Shape {
             store_queue: core.store_queue as usize,
             outstanding_misses: core.outstanding_misses as usize,
             memory_bytes_per_cycle: core.memory_bytes_per_cycle,
-            port_sets: PortSets::new(core.timings.iter().map(|timing| timing.ports)),
+            port_sets: PortSets::new(core.timings.iter().chain(&core.fused).map(|timing| timing.ports)),
             ..in_order
         }
     }

@@ -236,6 +236,10 @@ impl<T: Copy> Timeline<T> {
             let fetch = self.refetch(clock, fetch, node, masks);
             dispatch = clock.latest(dispatch, fetch);
         }
+        if !node.has(flag::SLOT) {
+            now.dispatch = dispatch;
+            return Passage { room, dispatch, issue: dispatch, result: dispatch, commit: now.commit };
+        }
         now.slots += 1;
         dispatch = self.within_width(clock, dispatch, now.slots, masks);
         let next_cycle = C::after(dispatch, masks.tick);

@@ -64,9 +64,13 @@ impl Op {
     pub const fn starts_instruction(&self) -> bool {
         self.len > 0
     }
+
+    pub const fn is_absorbed(&self) -> bool {
+        matches!(self.fusion, Fusion::Absorbed)
+    }
 }
 
-/// How an operation can share its place in the pipeline with the next one, on a core that does so.
+/// How an operation can share its place in the pipeline with others, on a core that does so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fusion {
     None,
@@ -76,6 +80,10 @@ pub enum Fusion {
     Compare,
     /// Simple arithmetic on a register, with a conditional branch.
     Arithmetic,
+    /// It is the fused instruction with this index in the machine's description.
+    Described(u8),
+    /// Such an instruction, later in the block, does its work. It touches nothing, and takes no slot and no time.
+    Absorbed,
 }
 
 /// An architectural register: 0..32 are integer and 32..64 floating point. The zero register never appears.

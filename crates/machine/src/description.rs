@@ -5,7 +5,7 @@ use std::ops::Range;
 use whyslow_isa::Isa;
 
 use crate::cpuid::Identity;
-use crate::{OutOfOrder, Pipeline};
+use crate::{Fused, OutOfOrder, Pipeline};
 
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
@@ -32,6 +32,8 @@ pub struct Machine {
     pub memory_latency: u32,
     pub predictor: Predictor,
     pub board: Board,
+    /// The instructions that it adds to RISC-V. See [`Machine::fuse`].
+    pub fused: Vec<Fused>,
     /// The description as TOML, with its comments and any overrides. Loading it gives this machine again.
     pub text: String,
     /// Absent on an in-order core.

@@ -12,6 +12,7 @@
 mod cpuid;
 mod description;
 mod error;
+mod fusion;
 pub mod keeper;
 mod load;
 mod operands;
@@ -27,6 +28,7 @@ mod steady;
 pub use cpuid::{Cpuid, host_has};
 pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
+pub use fusion::Fused;
 pub use out_of_order::{Execution, MacroFusion, OutOfOrder, PortTiming, Tage};
 pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};

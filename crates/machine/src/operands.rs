@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use whyslow_isa::{Class, Op, Xlen};
+use whyslow_isa::{Class, Fusion, Op, Xlen};
 
 use crate::LatencyTable;
 
@@ -54,6 +54,7 @@ impl Iterative {
     /// `None` if `op` always takes `full`, the latency of its class.
     pub fn spread(&self, op: &Op, full: u32) -> Option<&Spread> {
         let divides = match op.class {
+            _ if matches!(op.fusion, Fusion::Described(_)) => return None,
             Class::Mul if self.multiplier_bits > 0 => false,
             Class::Div if self.divider.early_exit != EarlyExit::Never || self.divider.sign_cycles => true,
             _ => return None,

@@ -44,6 +44,8 @@ pub struct OutOfOrder {
     pub ports: Vec<String>,
     /// By `Class`.
     pub timings: [PortTiming; Class::COUNT],
+    /// Those of the machine's fused instructions.
+    pub fused: Vec<PortTiming>,
     pub tage: Tage,
     pub string_start: u32,
     pub string_cycles_per_line: u32,
@@ -104,10 +106,15 @@ impl OutOfOrder {
         let takes_branch = match offered {
             Fusion::Compare => self.macro_fusion != MacroFusion::None,
             Fusion::Arithmetic => self.macro_fusion == MacroFusion::Arithmetic,
-            Fusion::None | Fusion::Micro => false,
+            _ => false,
         };
-        if takes_branch && op.class == Class::Branch && matches!(op.sources[0], Some(Reg::CARRY | Reg::FLAGS)) {
+        let reads_flags = matches!(op.sources[0], Some(Reg::CARRY | Reg::FLAGS));
+        if op.is_absorbed() || takes_branch && op.class == Class::Branch && reads_flags {
             return Execution { slots: 0, ports: 0, latency: 0, interval: 0 };
+        }
+        if let Fusion::Described(index) = op.fusion {
+            let PortTiming { ports, latency, interval, slots, .. } = self.fused[usize::from(index)];
+            return Execution { slots, ports, latency, interval: if ports == 0 { 0 } else { interval } };
         }
         let timing = &self.timings[op.class as usize];
         let is_indexed_load = op.sources[2].is_some() && op.memory.is_some_and(|memory| memory.reads);

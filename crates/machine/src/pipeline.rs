@@ -1,6 +1,6 @@
 //! The in-order pipeline that blocks are scheduled on. Times are cycles after an operation issues.
 
-use whyslow_isa::{Class, Op};
+use whyslow_isa::{Class, Fusion, Op};
 
 use crate::operands::Iterative;
 
@@ -24,6 +24,8 @@ pub struct Pipeline {
     pub branches: Branches,
     pub units: Vec<Unit>,
     pub(crate) timings: [Timing; TIMING_NAMES.len()],
+    /// Those of the machine's fused instructions.
+    pub(crate) fused: Vec<Timing>,
     pub(crate) iterative: Iterative,
 }
 
@@ -125,6 +127,11 @@ const _: () = assert!(Class::System as usize + 1 == CSR_WRITE, "every class need
 
 impl Pipeline {
     pub fn timing(&self, op: &Op) -> &Timing {
+        match op.fusion {
+            Fusion::Described(index) => return &self.fused[usize::from(index)],
+            Fusion::Absorbed => return &Timing::SIMPLE,
+            _ => {}
+        }
         &self.timings[match op.class {
             Class::Csr if op.sources[0].is_some() || op.dest.is_none() => CSR_WRITE,
             Class::Atomic if op.memory.is_some_and(|memory| !memory.reads) => STORE_CONDITIONAL,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use whyslow_isa::{Op, Reg};
+use whyslow_isa::{Fusion, Op, Reg};
 
 use crate::schedule::UNSEEN_USE;
 
@@ -95,7 +95,8 @@ pub(crate) struct Place {
 
 impl Place {
     pub fn of(op: &Op) -> Option<Self> {
-        let memory = op.memory?;
+        // The address of a fused access may be more than a register and an offset.
+        let memory = op.memory.filter(|_| !matches!(op.fusion, Fusion::Described(_)))?;
         let start = memory.offset.into();
         Some(Self { base: op.sources[0], start, end: start + i64::from(memory.bytes) })
     }

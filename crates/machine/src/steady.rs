@@ -35,7 +35,7 @@ impl OutOfOrder {
         let mut raise = Raise { costs: &mut costs, total: 0 };
         raise.to(slots().sum::<u32>() * CYCLE_FRACTIONS / self.dispatch_width.min(self.commit_width), slots());
 
-        let instructions = || ops.iter().map(|op| u32::from(op.starts_instruction()));
+        let instructions = || ops.iter().map(|op| u32::from(op.starts_instruction() && !op.is_absorbed()));
         let fetch = instructions().sum::<u32>() * CYCLE_FRACTIONS / self.fetch_width;
         let is_taken = loops || ops.last().is_some_and(|op| !matches!(op.control, Control::None | Control::Branch));
         let turn = if is_taken { CYCLE_FRACTIONS / self.taken_branches } else { 0 };

@@ -69,6 +69,8 @@ pub struct Block {
     pub function: FunctionId,
     pub function_range: Range<u64>,
     pub insns: Vec<Insn>,
+    /// What `insns` become on a machine with fused instructions. Empty on any other.
+    pub fused_ops: Vec<Op>,
     /// What the last instruction does. Without a transfer, the block leaves by `not_taken`.
     pub control: Control,
     pub entry: Carry,
@@ -100,6 +102,11 @@ pub struct Block {
 }
 
 impl Block {
+    /// Operation `op` as the machine runs it.
+    pub fn op(&self, op: usize) -> Op {
+        self.fused_ops.get(op).copied().unwrap_or_else(|| self.insns[op].op())
+    }
+
     /// The address of operation `op`.
     pub fn address_of(&self, op: usize) -> u64 {
         self.pc + self.insns[..op].iter().map(|insn| u64::from(insn.len)).sum::<u64>()
@@ -341,7 +348,8 @@ impl Blocks {
         let control = ops[ops.len() - 1].control;
         let target = direct_target(&insns[insns.len() - 1], end, self.xlen);
         let op_at = &|address| decode_at(address, self.xlen, memory).ok().map(|insn| insn.op());
-        let plan = self.machine.plan_within(pc, &ops, &entry, Beyond { target, op_at });
+        let fused_ops = self.machine.fuse(pc, &insns, &|address| decode_at(address, self.xlen, memory).ok());
+        let plan = self.machine.plan_within(pc, &fused_ops, &entry, Beyond { target, op_at });
         let front_end = FrontEnd::of(pc, &insns, &self.machine, &|address| decode_at(address, self.xlen, memory).ok());
         let probed = self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift));
         let lines: Vec<u64> = self.fetch_line_shift.map_or_else(Vec::new, |shift| {
@@ -359,6 +367,7 @@ impl Blocks {
             end,
             function,
             insns,
+            fused_ops: if self.machine.fused.is_empty() { Vec::new() } else { fused_ops },
             control,
             entry,
             cycles: plan.cycles.iter().sum(),

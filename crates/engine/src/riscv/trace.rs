@@ -3,7 +3,6 @@
 use rustc_hash::FxHashMap;
 use whyslow_critpath::{Access, Kind};
 use whyslow_guest::Memory;
-use whyslow_isa::riscv::Insn;
 use whyslow_isa::{Control, Op};
 use whyslow_machine::runtime::Served;
 use whyslow_stacks::ContextId;
@@ -70,7 +69,7 @@ pub struct Tracer {
 impl Part {
     fn new(core: &Core, id: BlockId, length: usize, windows: &mut Windows) -> Self {
         let block = &core.blocks[id];
-        let ops: Vec<Op> = block.insns[..length].iter().map(Insn::op).collect();
+        let ops: Vec<Op> = (0..length).map(|op| block.op(op)).collect();
         let mut accesses = Vec::new();
         for (memory, instruction) in ops.iter().zip(0..).filter_map(|(op, index)| Some((op.memory?, index))) {
             let kinds = [(memory.reads, Kind::Load), (memory.writes, Kind::Store)].into_iter().filter(|kind| kind.0);

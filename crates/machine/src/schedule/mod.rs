@@ -80,12 +80,16 @@ impl<'a> Scheduler<'a> {
 
     /// Issues one operation and returns the cycles charged to it.
     fn issue(&mut self, index: usize, op: &Op) -> u32 {
+        if op.is_absorbed() {
+            self.pass_over(op);
+            return 0;
+        }
         let timing = self.pipeline.timing(op);
         let before = self.now;
         let held = self.group;
         let fetched = self.fetch(op);
         let mut cycle = (self.now + u32::from(self.open_slots == 0 || timing.blocking)).max(fetched);
-        let registers = || op.sources.into_iter().chain([op.dest]).flatten();
+        let registers = || op.inputs().chain(op.dest);
         let operands = registers().map(|reg| self.ready[usize::from(reg.0)]).max().unwrap_or(0);
         cycle = cycle.max(operands.saturating_sub(timing.late_operands)).max(self.units_free(timing, false));
         cycle = self.settle(cycle, |result| {
@@ -107,6 +111,13 @@ impl<'a> Scheduler<'a> {
         self.track_stores(op);
         self.start(index, op, timing, cycle.max(operands));
         self.now - before
+    }
+
+    /// Code built for the machine would not hold `op`, so fetch gets its bytes for nothing.
+    fn pass_over(&mut self, op: &Op) {
+        let end = self.address.wrapping_add(op.len.into());
+        self.group += (end / self.group_bytes()).saturating_sub(self.address / self.group_bytes());
+        self.address = end;
     }
 
     fn group_bytes(&self) -> u64 {

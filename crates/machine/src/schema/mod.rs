@@ -1,5 +1,6 @@
 //! The keys of a description, with their ranges and defaults. `docs/machines.md` explains each.
 
+mod fused;
 mod identity;
 mod memory;
 mod out_of_order;
@@ -20,6 +21,7 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
     let mut predictor = if isa == Isa::X86_64 { x86_predictor(s) } else { predictor(s) };
     let caches = memory::caches(s);
     predictor.data_miss_replays &= caches.l1d.is_some();
+    let fused = fused::instructions(s, isa);
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),
@@ -41,11 +43,24 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         memory_latency: caches.memory_latency,
         predictor,
         board: memory::board(s, xlen),
-        out_of_order: is_out_of_order.then(|| out_of_order::core(s)),
-        pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen) },
+        out_of_order: is_out_of_order.then(|| out_of_order::core(s, &fused)),
+        pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) },
+        fused,
         identity: if isa == Isa::X86_64 { identity::identity(s) } else { Default::default() },
         text: settings.finish()?,
     })
+}
+
+/// The names under a table that only a RISC-V machine may have, and at `most` so many of.
+fn riscv_tables(s: &mut Settings, table: &str, isa: Isa, most: usize) -> Vec<String> {
+    let names = s.names_in(table);
+    if isa == Isa::X86_64 && !names.is_empty() {
+        s.reject(table, &[], "absent unless `isa` is \"rv32\" or \"rv64\"; start from a RISC-V machine, such as boom");
+    }
+    if let Some(extra) = names.get(most) {
+        s.reject(&format!("{table}.{extra}"), &[], &format!("absent, as `{table}` holds at most {most} tables"));
+    }
+    names
 }
 
 /// It decides which keys exist, so a defect here is told at once.

@@ -4,7 +4,7 @@ use toml_edit::Value;
 use whyslow_isa::Class;
 
 use crate::settings::{Settings, name_mask};
-use crate::{MacroFusion, OutOfOrder, PortTiming, Tage};
+use crate::{Fused, MacroFusion, OutOfOrder, PortTiming, Tage};
 
 const MAX_WIDTH: u32 = 32;
 const MAX_ENTRIES: u32 = 4096;
@@ -12,12 +12,14 @@ const MAX_LATENCY: u32 = 1000;
 /// `PortTiming::ports` has a bit for each.
 const MAX_PORTS: usize = 32;
 
-pub(super) fn core(s: &mut Settings) -> OutOfOrder {
+pub(super) fn core(s: &mut Settings, fused: &[Fused]) -> OutOfOrder {
     let key = |name: &str| format!("out_of_order.{name}");
     let dispatch_width = s.number(&key("dispatch_width"), 1..=MAX_WIDTH);
     let window = s.number(&key("window"), 1..=MAX_ENTRIES);
     let ports = ports(s);
     let timings = timings(s, &ports);
+    let fused = fused.iter().map(|it| timing(s, &format!("fused.{}", it.name), &ports, timings[it.like as usize]));
+    let fused = fused.collect();
     let store_forwarding =
         s.number_or(&key("store_forwarding"), 0..=MAX_LATENCY, timings[Class::Load as usize].latency);
     let fusions =
@@ -45,6 +47,7 @@ pub(super) fn core(s: &mut Settings) -> OutOfOrder {
         macro_fusion: s.choice_or_first(&key("macro_fusion"), &fusions),
         ports,
         timings,
+        fused,
         tage: tage(s),
         string_start: s.number_or("strings.start", 0..=MAX_LATENCY, 20),
         string_cycles_per_line: s.number_or("strings.cycles_per_line", 0..=MAX_LATENCY, 2),
@@ -65,10 +68,10 @@ fn ports(s: &mut Settings) -> Vec<String> {
 fn timings(s: &mut Settings, ports: &[String]) -> [PortTiming; Class::COUNT] {
     let anywhere = (0..ports.len()).fold(0, |mask, at| mask | 1 << at);
     let default =
-        timing(s, "default", ports, PortTiming { ports: anywhere, latency: 1, interval: 1, slots: 1, bytes: 64 });
+        timing(s, "ops.default", ports, PortTiming { ports: anywhere, latency: 1, interval: 1, slots: 1, bytes: 64 });
     let eliminates_moves = s.flag_or("out_of_order.eliminates_moves", false);
     Class::ALL.map(|class| {
-        let timing = timing(s, class.name(), ports, default);
+        let timing = timing(s, &format!("ops.{}", class.name()), ports, default);
         match class {
             Class::Move | Class::VectorMove if eliminates_moves => PortTiming { ports: 0, latency: 0, ..timing },
             _ => timing,
@@ -76,8 +79,8 @@ fn timings(s: &mut Settings, ports: &[String]) -> [PortTiming; Class::COUNT] {
     })
 }
 
-fn timing(s: &mut Settings, class: &str, ports: &[String], default: PortTiming) -> PortTiming {
-    let key = |name: &str| format!("ops.{class}.{name}");
+fn timing(s: &mut Settings, table: &str, ports: &[String], default: PortTiming) -> PortTiming {
+    let key = |name: &str| format!("{table}.{name}");
     let expected = || format!("a name, or a list of names, from `out_of_order.ports` ({})", ports.join(", "));
     PortTiming {
         ports: s

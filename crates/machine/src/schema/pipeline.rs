@@ -3,6 +3,7 @@
 use toml_edit::Value;
 use whyslow_isa::Xlen;
 
+use crate::Fused;
 use crate::operands::{Divider, EarlyExit, Iterative};
 use crate::pipeline::{Branches, MAX_UNITS, Pipeline, TIMING_NAMES, Timing, Unit};
 use crate::settings::{Settings, name_mask};
@@ -25,11 +26,12 @@ pub(super) fn branches_only(s: &mut Settings, xlen: Xlen) -> Pipeline {
         branches: branches(s),
         units: Vec::new(),
         timings: [Timing::SIMPLE; _],
+        fused: Vec::new(),
         iterative: Iterative::new(xlen, 0, Divider { early_exit: EarlyExit::Never, sign_cycles: false }),
     }
 }
 
-pub(super) fn pipeline(s: &mut Settings, xlen: Xlen) -> Pipeline {
+pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, fused: &[Fused]) -> Pipeline {
     let names = s.names_in("units");
     if let Some(extra) = names.get(MAX_UNITS) {
         s.reject(&format!("units.{extra}"), &[], &format!("absent, as a machine has at most {MAX_UNITS} units"));
@@ -39,14 +41,16 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen) -> Pipeline {
     let default = timing(s, "ops.default", names, &Timing::SIMPLE);
     let forwarding = s.flag_or("pipeline.forwarding", true);
     let writeback = s.number_or("pipeline.writeback", 1..=32, 1);
-    let timings = TIMING_NAMES.map(|name| {
-        let mut timing = timing(s, &format!("ops.{name}"), names, &default);
+    let mut read = |table: String, default: &Timing| {
+        let mut timing = timing(s, &table, names, default);
         if !forwarding {
             timing.latency = timing.latency.max(writeback);
             timing.late_operands = 0;
         }
         timing
-    });
+    };
+    let timings = TIMING_NAMES.map(|name| read(format!("ops.{name}"), &default));
+    let fused = fused.iter().map(|it| read(format!("fused.{}", it.name), &timings[it.like as usize])).collect();
     Pipeline {
         issue_width: s.number_or("pipeline.issue_width", 1..=8, 1),
         writeback,
@@ -57,6 +61,7 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen) -> Pipeline {
         branches: branches(s),
         units,
         timings,
+        fused,
         iterative: Iterative::new(xlen, s.number_or("multiplier.bits_per_cycle", 0..=32, 0), divider(s)),
     }
 }

@@ -20,10 +20,10 @@ pub fn plan(machine: &Machine, pages: &FxHashMap<u64, Vec<u8>>, pc: u64, code: &
     if let Some(last) = insns.iter().position(|insn| insn.kind == Kind::Wfi || insn.op().control != Control::None) {
         insns.truncate(last + 1);
     }
-    let ops: Vec<_> = insns.iter().map(Insn::op).collect();
     let (first, last) = (insns[0], insns[insns.len() - 1]);
 
     let at = &|address| nearby(pages, address, xlen);
+    let ops = machine.fuse(pc, &insns, at);
     let front_end = FrontEnd::of(pc, &insns, machine, at);
     let offset = i64::from(last.imm) - i64::from(last.len);
     let target = xlen.address(front_end.end.wrapping_add_signed(offset));
