@@ -1,14 +1,11 @@
 //! Compiles a handler file with nvcc, and keeps the result for as long as nothing that went into it changes.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
-
-use crate::hash;
+use whyslow_compile_cache::{Built, find_or_build, prerequisites};
 
 /// The text of `whyslow.cuh`.
 pub const HEADER: &str = include_str!("../cuda/whyslow.cuh");
@@ -20,17 +17,6 @@ pub struct Compiler {
     /// Otherwise it is looked for.
     pub nvcc: Option<PathBuf>,
     pub options: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Cached {
-    /// Every file that the compiler read, with its hash.
-    inputs: Vec<(PathBuf, u64)>,
-    ptx: String,
-}
-
-fn hash_of(path: &Path) -> Option<u64> {
-    fs::read(path).ok().map(|bytes| hash(&bytes))
 }
 
 impl Compiler {
@@ -67,65 +53,31 @@ impl Compiler {
         // Options may name folders relative to this one.
         let here = env::current_dir().ok().filter(|_| !self.options.is_empty());
         let key = format!("{:?}", (&nvcc, version.stdout, &self.options, added, here, ARCHITECTURE, HEADER, source));
-        let entry = cache_folder().map(|folder| folder.join(format!("{:016x}.json", hash(key.as_bytes()))));
-
-        let cached = entry.as_ref().and_then(|entry| serde_json::from_slice::<Cached>(&fs::read(entry).ok()?).ok());
-        if let Some(cached) = cached.filter(|it| it.inputs.iter().all(|(path, old)| hash_of(path) == Some(*old))) {
-            return Ok(cached.ptx);
-        }
-        let compiled = self.run(&nvcc, source, name)?;
-        // Without a cache, the next run is only slower.
-        let _ = entry.map(|entry| keep(&entry, &compiled));
-        Ok(compiled.ptx)
+        let ptx = find_or_build("handlers", &key, |scratch| self.run(&nvcc, source, name, scratch))?;
+        fs::read_to_string(ptx.path()).with_context(|| format!("cannot read {}", ptx.path().display()))
     }
 
-    fn run(&self, nvcc: &Path, source: &str, name: &str) -> Result<Cached> {
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let [unit, ptx, rule] = ["handlers.cu", "handlers.ptx", "handlers.d"].map(|name| scratch.path().join(name));
-        fs::write(scratch.path().join("whyslow.cuh"), HEADER)?;
+    fn run(&self, nvcc: &Path, source: &str, name: &str, scratch: &Path) -> Result<Built> {
+        let [unit, ptx, rule] = ["handlers.cu", "handlers.ptx", "handlers.d"].map(|name| scratch.join(name));
+        fs::write(scratch.join("whyslow.cuh"), HEADER)?;
         fs::write(&unit, source)?;
         let has =
             |prefixes: &[&str]| self.options.iter().any(|it| prefixes.iter().any(|prefix| it.starts_with(prefix)));
         let mut command = Command::new(nvcc);
         command.args((!has(&["-arch", "--gpu-architecture"])).then_some(ARCHITECTURE));
         command.args((!has(&["-std", "--std"])).then_some("-std=c++17")).args(&self.options);
-        command.args(["-ptx", "-MD", "-MF"]).arg(&rule).arg("-I").arg(scratch.path()).arg(&unit).arg("-o").arg(&ptx);
+        command.args(["-ptx", "-MD", "-MF"]).arg(&rule).arg("-I").arg(scratch).arg(&unit).arg("-o").arg(&ptx);
         let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {}", nvcc.display()))?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-            let said =
-                said.replace(&*unit.to_string_lossy(), name).replace(&format!("{}/", scratch.path().display()), "");
+            let said = said.replace(&*unit.to_string_lossy(), name).replace(&format!("{}/", scratch.display()), "");
             bail!(
                 "{name} does not compile. Correct what nvcc names here; `whyslow gpu --print header` shows the interface.\n{}",
                 said.trim_end()
             );
         }
         let missing = || format!("{} made no PTX; name NVIDIA's compiler with --nvcc", nvcc.display());
-        let rule = fs::read_to_string(rule).with_context(missing)?;
-        let inputs = prerequisites(&rule).filter(|path| !path.starts_with(scratch.path()));
-        // A name that make's syntax has garbled gets a hash that never matches.
-        let inputs = inputs.map(|path| (hash_of(&path).unwrap_or(0), path)).map(|(hash, path)| (path, hash)).collect();
-        Ok(Cached { inputs, ptx: fs::read_to_string(ptx).with_context(missing)? })
+        let rule = fs::read(rule).ok().filter(|_| ptx.is_file()).with_context(missing)?;
+        Ok(Built { file: ptx, inputs: prerequisites(&rule) })
     }
-}
-
-/// nvcc writes one on each line.
-fn prerequisites(rule: &str) -> impl Iterator<Item = PathBuf> {
-    let list = rule.split_once(" : ").map_or(rule, |(_, list)| list);
-    let names = list.lines().map(|line| line.trim_end_matches('\\').trim()).filter(|name| !name.is_empty());
-    names.map(|name| name.replace("\\ ", " ").into())
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let named = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("whyslow/handlers"))
-}
-
-fn keep(entry: &Path, compiled: &Cached) -> Result<()> {
-    let folder = entry.parent().context("a cache entry has a folder")?;
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(compiled)?)?;
-    file.persist(entry)?;
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use whyslow_isa::Isa;
 
 use crate::cpuid::Identity;
-use crate::{Fused, OutOfOrder, Pipeline};
+use crate::{Compiler, Fused, OutOfOrder, Pipeline};
 
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
@@ -32,6 +32,7 @@ pub struct Machine {
     pub memory_latency: u32,
     pub predictor: Predictor,
     pub board: Board,
+    pub compiler: Compiler,
     /// The instructions that it adds to RISC-V. See [`Machine::fuse`].
     pub fused: Vec<Fused>,
     /// The description as TOML, with its comments and any overrides. Loading it gives this machine again.

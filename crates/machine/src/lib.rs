@@ -9,6 +9,7 @@
 //!
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
 
+mod compiler;
 mod cpuid;
 mod description;
 mod error;
@@ -25,6 +26,7 @@ mod schema;
 mod settings;
 mod steady;
 
+pub use compiler::Compiler;
 pub use cpuid::{Cpuid, host_has};
 pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};

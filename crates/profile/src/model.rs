@@ -213,6 +213,11 @@ pub struct RunDetails {
     pub facts: Vec<(String, String)>,
 }
 
+impl RunDetails {
+    /// The label of the fact that a program has if whyslow compiled it.
+    pub const COMPILED_WITH: &str = "Compiled with";
+}
+
 /// A calling-context tree with a column of self costs per metric.
 ///
 /// Methods that take an id or a metric's index panic if it came from another profile.
@@ -339,6 +344,11 @@ impl Profile {
     /// What was run, if the source said.
     pub fn run(&self) -> Option<&RunDetails> {
         self.run.as_ref()
+    }
+
+    /// The same, to add to.
+    pub fn run_mut(&mut self) -> Option<&mut RunDetails> {
+        self.run.as_mut()
     }
 
     /// The sampling error of a metric, if it has one.

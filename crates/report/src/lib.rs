@@ -21,6 +21,7 @@ mod diff;
 mod explain;
 mod flame;
 mod gpu;
+mod hot_lines;
 mod json;
 mod lookup;
 mod names;

@@ -10,7 +10,7 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{counters, explain, gpu, names};
+use crate::{counters, explain, gpu, hot_lines, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -55,6 +55,9 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let file = if saved == DEFAULT_PATH { String::new() } else { format!(" {}", quote(&saved)) };
     let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
     summary += &table.render(colour);
+    if profile.run().is_some_and(|run| run.facts.iter().any(|(label, _)| label == RunDetails::COMPILED_WITH)) {
+        summary += &hot_lines::table(profile, metric, colour);
+    }
     if profile.explanation().is_some() {
         let best = explain::best_fix(profile).map(|fix| paragraph("", &format!("{fix}."), WIDTH, PLAIN, colour));
         let command = paint(&format!("whyslow explain{file}"), BOLD, colour);

@@ -15,6 +15,7 @@ mod record;
 mod report;
 mod rtl;
 mod run;
+mod subject;
 mod trace;
 mod view;
 
@@ -32,7 +33,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Profile a program on a described machine
+    /// Profile a program, or C and C++ sources, on a described machine
     Run(run::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
@@ -61,7 +62,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = subject::parse(|cli: &mut Cli| match &mut cli.command {
+        Command::Run(args) => Some(&mut args.subject),
+        _ => None,
+    });
+    let outcome = match cli.command {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(args),
         Command::Explain(args) => explain::main(args),

@@ -10,12 +10,13 @@ use std::thread;
 use anyhow::{Context, bail};
 use clap::{ValueEnum, value_parser};
 use whyslow_engine::{Analysis, Ideal, Options, Stitch, Trigger};
-use whyslow_guest::elf;
+use whyslow_guest::elf::Program;
 use whyslow_isa::Isa;
 use whyslow_machine::Machine;
 
 use crate::output::tell;
 use crate::progress::Progress;
+use crate::subject;
 
 /// whyslow's own failure, as opposed to the program's. `env` and `timeout` use it likewise.
 pub const OWN_FAILURE: i32 = 125;
@@ -23,24 +24,17 @@ const CLEAN_ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/local/bin:/usr/bin:
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name from `whyslow machine list`, or a TOML file [default: zen3 for x86-64, rocket for RV64, ibex for RV32]
+    /// A name from `whyslow machine list`, or a TOML file [default: zen3 for x86-64, rocket for RV64 and for sources, ibex for RV32]
     #[arg(short, long)]
     machine: Option<String>,
     /// Override a key of the machine, as in l1d.size=32K
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// How much to model
-    #[arg(long, value_enum, default_value_t = Detail::Shotgun)]
-    detail: Detail,
-    /// Run as if a category of delay did not exist, in one function or everywhere, as in dmiss@search,bmisp
-    #[arg(long, value_name = "CATEGORY[@FUNCTION],...", value_parser = Ideal::list)]
-    ideal: Vec<Ideals>,
+    #[command(flatten)]
+    conditions: Conditions,
     /// Evaluate all 255 sets of categories, not only singles and pairs
     #[arg(long)]
     all_subsets: bool,
-    /// Another number puts the sampled windows elsewhere
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
     /// Also stitch fragments from the samples that hardware could take, and have `explain` score them
     #[arg(long, conflicts_with = "ideal")]
     stitch: bool,
@@ -53,6 +47,25 @@ pub struct Args {
     /// Write the windows' micro-operations and accesses to a text file, for another model to run
     #[arg(long, value_name = "FILE")]
     save_windows: Option<PathBuf>,
+    /// Where to save the profile
+    #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
+    output: PathBuf,
+    #[command(flatten)]
+    pub subject: subject::Args,
+}
+
+/// The options that `sweep` shares.
+#[derive(clap::Args, Debug)]
+pub struct Conditions {
+    /// How much to model
+    #[arg(long, value_enum, default_value_t = Detail::Shotgun)]
+    detail: Detail,
+    /// Run as if a category of delay did not exist, in one function or everywhere, as in dmiss@search,bmisp
+    #[arg(long, value_name = "CATEGORY[@FUNCTION],...", value_parser = Ideal::list)]
+    ideal: Vec<Ideals>,
+    /// Another number puts the sampled windows elsewhere
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// Count from func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK
     #[arg(long, value_name = "TRIGGER")]
     start: Option<Trigger>,
@@ -71,18 +84,12 @@ pub struct Args {
     /// Use the interpreter: much slower, with the same results
     #[arg(long)]
     interpret: bool,
-    /// Where to save the profile
-    #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
-    output: PathBuf,
-    /// A Linux program or script (x86-64 or RV64), or a bare-metal RISC-V program, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    command: Vec<OsString>,
 }
 
 /// The value of one `--ideal`. Under this name clap does not take it for several.
 type Ideals = Vec<Ideal>;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 enum Detail {
     /// Each block's static schedule, with caches and the branch predictor
     Fast,
@@ -106,49 +113,60 @@ pub fn exit_with(status: anyhow::Result<i32>) -> ! {
     std::process::exit(status)
 }
 
+impl Conditions {
+    pub fn options(&self, program: Program, args: Vec<OsString>, machine: Machine, output: PathBuf) -> Options {
+        let env = if self.clean_env {
+            CLEAN_ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+        } else {
+            std::env::vars_os().collect()
+        };
+        let detail = match self.detail {
+            Detail::Fast => whyslow_engine::Detail::Fast,
+            Detail::Shotgun => whyslow_engine::Detail::Shotgun,
+            Detail::Full => whyslow_engine::Detail::Full,
+        };
+        Options {
+            program,
+            args,
+            env,
+            sysroot: self.sysroot.clone(),
+            machine,
+            analysis: Analysis {
+                detail,
+                seed: self.seed,
+                all_subsets: false,
+                ideal: self.ideal.concat(),
+                stitch: None,
+                save_windows: None,
+            },
+            start: self.start.clone(),
+            stop: self.stop.clone(),
+            default_signals: self.clean_env,
+            real_time: self.real_time,
+            interpret: self.interpret,
+            output,
+        }
+    }
+}
+
 fn profile(args: Args) -> anyhow::Result<i32> {
-    let program = elf::inspect(&args.command[0])?;
-    let machine = load_machine(args.machine.as_deref(), &args.set, program.isa, &program.path)?;
-    let output = check_output(&args.output, &program.path, "profile", "-o")?;
-    let save_windows = args.save_windows.map(|path| start_recording(&path, &program.path)).transpose()?;
-    let env = if args.clean_env {
-        CLEAN_ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
-    } else {
-        std::env::vars_os().collect()
-    };
-    let detail = match args.detail {
-        Detail::Fast => whyslow_engine::Detail::Fast,
-        Detail::Shotgun => whyslow_engine::Detail::Shotgun,
-        Detail::Full => whyslow_engine::Detail::Full,
-    };
-    let options = Options {
-        program,
-        args: args.command[1..].to_vec(),
-        env,
-        sysroot: args.sysroot,
-        machine,
-        analysis: Analysis {
-            detail,
-            seed: args.seed,
-            all_subsets: args.all_subsets,
-            ideal: args.ideal.concat(),
-            stitch: args.stitch.then_some(Stitch { length: args.stitch_length, period: args.stitch_period }),
-            save_windows,
-        },
-        start: args.start,
-        stop: args.stop,
-        default_signals: args.clean_env,
-        real_time: args.real_time,
-        interpret: args.interpret,
-        output: output.clone(),
-    };
+    let subject = args.subject.resolve()?;
+    let machine = subject.machine(args.machine.as_deref(), &args.set)?;
+    let output = check_output_among(&args.output, subject.files(), "profile", "-o")?;
+    let built = subject.build(&machine)?;
+    let save_windows = args.save_windows.map(|path| start_recording(&path, subject.files())).transpose()?;
+    let mut options = args.conditions.options(built.program.clone(), subject.args, machine, output.clone());
+    options.analysis.all_subsets = args.all_subsets;
+    options.analysis.stitch = args.stitch.then_some(Stitch { length: args.stitch_length, period: args.stitch_period });
+    options.analysis.save_windows = save_windows;
 
     whyslow_guest::install_signal_handlers();
     let mut progress = Progress::new();
     let outcome = whyslow_engine::run(options, &mut |instructions| progress.update(instructions));
     drop(progress);
     // Freeing the profile would only delay the end of the process.
-    let outcome = ManuallyDrop::new(outcome?);
+    let mut outcome = ManuallyDrop::new(outcome?);
+    built.describe_in(&mut outcome.profile);
 
     if let Some(complaint) = &outcome.unknown_function {
         bail!("{complaint}");
@@ -188,10 +206,15 @@ pub fn load_machine(name: Option<&str>, overrides: &[String], isa: Isa, program:
 }
 
 /// Makes the empty file that the windows are added to.
-fn start_recording(path: &Path, program: &Path) -> anyhow::Result<PathBuf> {
-    let absolute = check_output(path, program, "windows", "--save-windows")?;
+fn start_recording(path: &Path, inputs: &[PathBuf]) -> anyhow::Result<PathBuf> {
+    let absolute = check_output_among(path, inputs, "windows", "--save-windows")?;
     File::create(&absolute).with_context(|| format!("cannot save the windows as {}", path.display()))?;
     Ok(absolute)
+}
+
+/// As [`check_output`], for a program that is made of several files.
+pub fn check_output_among(output: &Path, inputs: &[PathBuf], what: &str, flag: &str) -> anyhow::Result<PathBuf> {
+    inputs.iter().try_fold(PathBuf::new(), |_, input| check_output(output, input, what, flag))
 }
 
 /// Finds out before the run whether its result could be saved. The path returned survives the program's `chdir`.

@@ -11,7 +11,7 @@ use whyslow_isa::Isa;
 pub(crate) use identity::MAX_BRAND;
 
 use crate::settings::{HERTZ, Settings};
-use crate::{Direction, Error, Machine, Predictor};
+use crate::{Compiler, Direction, Error, Machine, Predictor};
 
 pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Error> {
     let s = &mut settings;
@@ -43,6 +43,7 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         memory_latency: caches.memory_latency,
         predictor,
         board: memory::board(s, xlen),
+        compiler: Compiler::read(s),
         out_of_order: is_out_of_order.then(|| out_of_order::core(s, &fused)),
         pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) },
         fused,
