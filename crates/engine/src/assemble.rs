@@ -2,6 +2,7 @@
 
 mod cycles;
 mod explanation;
+mod ledger;
 mod rows;
 mod timeline;
 
@@ -98,6 +99,8 @@ pub fn profile(
         assembler.explain(findings);
     }
 
+    sampler.ledger.iter().for_each(|ledger| assembler.add_ledger(ledger));
+
     if stacks.lost_callers() {
         details.warnings.push(
             "the program has more calling contexts than fit in memory, so some functions appear without their callers; \
@@ -129,7 +132,7 @@ struct Lines<'a, Insn> {
     insns: Vec<Vec<SourceFrame>>,
 }
 
-fn frames(functions: &FunctionMap, function: FunctionId, pc: u64) -> Vec<SourceFrame> {
+pub fn frames(functions: &FunctionMap, function: FunctionId, pc: u64) -> Vec<SourceFrame> {
     functions.module_of(function).map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
 }
 

@@ -11,12 +11,16 @@
 //! Beyond [`Detail::Fast`], windows of the run also go through the dependence graph, which explains the cycles and, on
 //! an out-of-order core, supplies them.
 //!
+//! [`attached`] has a core that runs a quantum at a time, as part of a larger system.
+//!
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
 mod assemble;
+pub mod attached;
 mod costs;
 mod diagnosis;
 mod functions;
+mod ledger;
 mod parts;
 mod processor;
 mod riscv;
@@ -99,6 +103,8 @@ pub enum Error {
     NoGraph(&'static str),
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
+    #[error("{0}")]
+    Attach(String),
 }
 
 /// Runs a program to its end. `progress` hears now and then how many instructions have retired.
@@ -110,7 +116,7 @@ pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, E
         return Err(Error::NoGraph(flag));
     }
     let world = options.start_world()?;
-    Ok(Session::new(&options, world, options.details())?.run(progress))
+    Ok(Session::new(options, world)?.run(progress))
 }
 
 impl Options {
@@ -135,12 +141,13 @@ impl Options {
                 env: self.env.clone(),
                 sysroot: self.sysroot.clone(),
             })?),
-            ProgramKind::BareMetal => {
-                let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = self.machine.board.clone();
-                let layout = board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: self.machine.clock_hz };
-                Box::new(board::Board::start(&self.program.path, &self.args, layout)?)
-            }
+            ProgramKind::BareMetal => Box::new(board::Board::start(&self.program.path, &self.args, self.layout())?),
         })
+    }
+
+    fn layout(&self) -> board::Layout {
+        let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = self.machine.board.clone();
+        board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: self.machine.clock_hz, wiring: None }
     }
 
     fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {

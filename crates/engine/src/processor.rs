@@ -7,6 +7,7 @@ use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
 use crate::functions::FunctionMap;
+use crate::riscv::RiscV;
 use crate::timeline::Sampler;
 use crate::triggers::Triggers;
 
@@ -20,6 +21,10 @@ pub struct Books<'a> {
 /// One modelled core, which runs the threads of a world in turn.
 pub trait Processor {
     fn books(&mut self) -> Books<'_>;
+
+    fn as_riscv(&mut self) -> Option<&mut RiscV> {
+        None
+    }
 
     /// Instructions retired so far, counted or not.
     fn instructions(&self) -> u64;

@@ -1,5 +1,8 @@
 //! The loop around the core: asks the world what to run, and follows what happens to threads, code and processes.
 
+pub mod attached;
+mod lent;
+
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
@@ -10,6 +13,7 @@ use whyslow_guest::{Clock, Event, ExitStatus, Step, ThreadId, World};
 use whyslow_profile::{Exit, Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
+use self::lent::Lent;
 use crate::parts::Parts;
 use crate::processor::{Books, Processor};
 use crate::timeline::{Sampler, Spot};
@@ -34,9 +38,9 @@ struct Position {
     sp: u64,
 }
 
-pub struct Session<'a> {
-    options: &'a Options,
-    world: Box<dyn World>,
+pub struct Session {
+    options: Options,
+    world: Lent,
     processor: Box<dyn Processor>,
     threads: FxHashMap<ThreadId, Position>,
     last_thread: ThreadId,
@@ -48,13 +52,18 @@ pub struct Session<'a> {
     started: Instant,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(options: &'a Options, world: Box<dyn World>, details: RunDetails) -> Result<Self, Error> {
-        let started = Instant::now();
+impl Session {
+    pub fn new(options: Options, world: Box<dyn World>) -> Result<Self, Error> {
+        let processor = options.processor(&*world)?;
+        Self::around(options, world, processor)
+    }
+
+    fn around(options: Options, world: Box<dyn World>, processor: Box<dyn Processor>) -> Result<Self, Error> {
+        let (started, details) = (Instant::now(), options.details());
         let mut session = Self {
             options,
-            processor: options.processor(&*world)?,
-            world,
+            processor,
+            world: Lent::new(world),
             threads: FxHashMap::default(),
             last_thread: ThreadId::default(),
             details,
@@ -74,7 +83,8 @@ impl<'a> Session<'a> {
     pub fn run(mut self, progress: &mut dyn FnMut(u64)) -> Outcome {
         let mut next_progress = PROGRESS_INSTRUCTIONS;
         let status = loop {
-            let step = self.world.schedule(self.clock());
+            let now = self.clock();
+            let step = self.world.schedule(now);
             self.follow_events();
             match step {
                 Step::Run { thread, instructions } => self.run_quantum(thread, instructions),

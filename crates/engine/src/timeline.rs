@@ -12,6 +12,7 @@ use whyslow_profile::Slices;
 use whyslow_stacks::{ContextId, Stacks};
 
 use crate::costs::{Costs, Executed, METRICS};
+use crate::ledger::Ledger;
 
 /// At position `n`, samples are about this many times `√n` instructions apart.
 const SPACING: u64 = 8;
@@ -75,6 +76,8 @@ pub struct Sampler {
     pub lanes: Vec<String>,
     /// A weight for each of [`METRICS`].
     pub slices: Slices<Spot>,
+    /// An attached core samples itself by time instead, and leaves the result here.
+    pub ledger: Option<Ledger>,
 }
 
 impl Sampler {
@@ -90,6 +93,7 @@ impl Sampler {
             random: fastrand::Rng::with_seed(0),
             lanes: Vec::new(),
             slices: Slices::of_at_least(SHORTEST_SPACING),
+            ledger: None,
         }
     }
 

@@ -21,5 +21,5 @@ pub mod x86;
 pub use hart::{Exception, Hart};
 pub use host_signals::{forward_signal, install_signal_handlers, interrupted};
 pub use load_error::LoadError;
-pub use memory::{Memory, Protection};
+pub use memory::{Memory, Protection, SharedRam};
 pub use world::{Clock, Event, ExitStatus, Step, ThreadId, World};

@@ -164,4 +164,22 @@ pub trait World {
 
     /// What happened since the last call, oldest first.
     fn take_events(&mut self) -> Vec<Event>;
+
+    // The rest is for a core among others, which must neither block nor let time pass by itself.
+
+    /// Says which of a process's cores the calls that follow are for.
+    fn select_core(&mut self, _core: usize) {}
+
+    /// The cycle at which a `wfi` would end, or a process's core would have a thread to run. `None` if that takes
+    /// another core or an outside interrupt.
+    fn wakes_at(&mut self, now: Clock) -> Option<u64>;
+
+    /// Whether a timer or another thread could take the core out of an endless loop.
+    fn has_plans(&self, now: Clock) -> bool;
+
+    /// Sets the bits of `mip` that something outside holds high.
+    fn drive_interrupts(&mut self, _lines: u64) {}
+
+    /// Writes out any unfinished line.
+    fn flush_console(&mut self) {}
 }

@@ -22,6 +22,6 @@ mod tlb_sets;
 
 pub use batch::{BatchModel, Record};
 pub use front_end::{Foresight, FrontEnd, Half, WrongPath};
-pub use memory::MemoryModel;
+pub use memory::{Holding, MemoryModel};
 pub use predictor::{BranchSite, BtbIndex, BtbSite, FETCH_WORD, Predictor, SharedWord};
 pub use stalls::{Misses, Served};

@@ -233,6 +233,19 @@ impl ProfileBuilder {
         Ok(())
     }
 
+    /// Adds a metric with these self costs, in place of any of its name, and returns its index.
+    pub fn set_metric(&mut self, metric: Metric, costs: impl IntoIterator<Item = (NodeId, u64)>) -> usize {
+        let mut column = vec![0; self.profile.columns[0].len()];
+        costs.into_iter().for_each(|(node, cost)| column[node.index()] += cost);
+        if let Some(index) = self.profile.metric(&metric.name) {
+            (self.profile.metrics[index], self.profile.columns[index]) = (metric, column);
+            return index;
+        }
+        self.profile.metrics.push(metric);
+        self.profile.columns.push(column);
+        self.profile.metrics.len() - 1
+    }
+
     /// Replaces the metrics and their self costs, for a source that knows them only once it has been read.
     /// No node may be added afterwards.
     ///

@@ -23,6 +23,7 @@ mod riscv;
 mod source;
 mod symbol_table;
 mod unwind_table;
+mod variables;
 mod x86;
 
 use std::fs::File;

@@ -188,6 +188,8 @@ pub struct Blocks {
     /// Present for the sides of the memory model that want probes.
     data_line_shift: Option<u32>,
     fetch_line_shift: Option<u32>,
+    /// Any access of an attached core may have to pause.
+    pub probes_every_access: bool,
     blocks: Vec<Block>,
     versions: FxHashMap<u64, Vec<BlockId>>,
     /// The hazards that edges may bring to each address.
@@ -213,6 +215,7 @@ impl Blocks {
             xlen,
             data_line_shift,
             fetch_line_shift,
+            probes_every_access: false,
             blocks: Vec::new(),
             versions: FxHashMap::default(),
             admitted: FxHashMap::default(),
@@ -351,7 +354,11 @@ impl Blocks {
         let fused_ops = self.machine.fuse(pc, &insns, &|address| decode_at(address, self.xlen, memory).ok());
         let plan = self.machine.plan_within(pc, &fused_ops, &entry, Beyond { target, op_at });
         let front_end = FrontEnd::of(pc, &insns, &self.machine, &|address| decode_at(address, self.xlen, memory).ok());
-        let probed = self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift));
+        let probed = if self.probes_every_access {
+            insns.iter().enumerate().filter_map(|(op, insn)| Some((op, insn.op().memory?.writes))).collect()
+        } else {
+            self.data_line_shift.map_or_else(Vec::new, |shift| probed_ops(&insns, &ops, 1 << shift))
+        };
         let lines: Vec<u64> = self.fetch_line_shift.map_or_else(Vec::new, |shift| {
             (pc >> shift..=(end - 1) >> shift).map(|line| pc.max(line << shift)).collect()
         });

@@ -9,6 +9,7 @@ use whyslow_machine::{Carry, Machine};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks, Surroundings};
+use super::outside::Outside;
 use super::trace::Notes;
 use crate::functions::FunctionMap;
 use crate::triggers::Triggers;
@@ -45,6 +46,8 @@ pub struct Core {
     pub pauses_at_marks: bool,
     /// Of the latest block that was traced.
     pub notes: Notes,
+    /// Present if the core is attached to a system.
+    pub outside: Option<Box<Outside>>,
 }
 
 impl Core {
@@ -73,6 +76,7 @@ impl Core {
             withheld: 0,
             pauses_at_marks: false,
             notes: Notes::default(),
+            outside: None,
         })
     }
 

@@ -92,6 +92,9 @@ impl Core {
                 self.notes.fetches.push((self.blocks[id].lines[line].0, served));
             }
         }
+        if self.outside.is_some() {
+            return self.run_gated(id, from_op, probed, memory);
+        }
         let block = &self.blocks[id];
         self.hart.pc = block.address_of(from_op);
         let first_probe = from_op + usize::from(probed == Probed::Current);
@@ -144,6 +147,10 @@ impl Core {
         if let Some(op) = stopped_at {
             return Flow::Stopped(Stopped::At { block: id, op });
         }
+        self.leave_block(id, taken)
+    }
+
+    pub(super) fn leave_block(&mut self, id: BlockId, taken: bool) -> Flow {
         self.count_exit(id, taken);
         self.predict(id, taken);
         if self.transfer(id, taken) && self.budget <= 0 { Flow::QuantumOver } else { Flow::Next }
@@ -175,6 +182,9 @@ impl Core {
 
     fn probe_fetch(&mut self, id: BlockId, line: usize) -> Served {
         let (address, slot) = self.blocks[id].lines[line];
+        if self.outside.is_some() {
+            self.note_fetch(address, self.blocks[id].fetcher_of(address));
+        }
         if line > 0 {
             let served = self.memory_model.serve(address, Record::FETCH, misses(self.stacks.counters(), slot));
             self.cycles += u64::from(served.stall);
@@ -210,6 +220,7 @@ impl Core {
         if let Some(address) = path.line {
             let last_line = block.lines.len() - 1;
             let counts = self.stacks.counters()[block.wrong_path_slot as usize..].as_mut_ptr();
+            self.note_fetch(address, block.last_pc());
             // SAFETY: the block reserved slots for this record of `u64`s, and a fetch does not touch the tallies.
             self.fetch_wrong_line(address, unsafe { &mut *counts.cast::<WrongPathMisses>() });
             // Translated code relies on the block's last line being the one fetched last.
@@ -249,14 +260,14 @@ impl Core {
     }
 }
 
-fn misses(counters: &mut [u64], slot: u32) -> &mut Misses {
+pub(super) fn misses(counters: &mut [u64], slot: u32) -> &mut Misses {
     let slots = &mut counters[slot as usize..][..Misses::SLOTS as usize];
     // SAFETY: `Misses` is `repr(C)` and consists of that many `u64`s.
     unsafe { &mut *slots.as_mut_ptr().cast() }
 }
 
 /// What the latency of a multiplication, a division or a root depends on.
-fn operands(insn: &Insn, hart: &Hart) -> (u64, u64) {
+pub(super) fn operands(insn: &Insn, hart: &Hart) -> (u64, u64) {
     let (rs1, rs2) = (usize::from(insn.rs1), usize::from(insn.rs2));
     match insn.kind {
         Kind::Float(_, Precision::Single) => (u64::from((hart.f[rs1] as u32) << 1 != 0), 0),

@@ -9,10 +9,15 @@ mod front_end;
 mod interpreter;
 #[cfg(target_arch = "x86_64")]
 mod jit;
+mod outside;
 mod probe_choice;
 mod processor;
 mod semantics;
+mod spin;
 mod trace;
 
-use self::core::{Core, SP};
-pub use self::processor::RiscV;
+pub use self::core::Core;
+use self::core::SP;
+pub use self::outside::{Passed, Site};
+pub use self::processor::{Performed, RiscV};
+pub use self::spin::spins;

@@ -1,5 +1,7 @@
 //! A RISC-V core as a session sees it.
 
+mod attached;
+
 use std::io;
 use std::ops::Range;
 
@@ -8,6 +10,7 @@ use whyslow_isa::riscv::Kind;
 use whyslow_machine::Machine;
 use whyslow_profile::{Profile, RunDetails};
 
+pub use self::attached::Performed;
 use super::core::Core;
 use super::executor::Executor;
 use super::interpreter::{Flow, Stopped};
@@ -63,6 +66,10 @@ impl Processor for RiscV {
     fn books(&mut self) -> Books<'_> {
         let Core { stacks, functions, triggers, .. } = &mut *self.core;
         Books { stacks, functions, triggers }
+    }
+
+    fn as_riscv(&mut self) -> Option<&mut RiscV> {
+        Some(self)
     }
 
     fn instructions(&self) -> u64 {

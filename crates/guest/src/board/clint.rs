@@ -17,6 +17,10 @@ pub(super) struct Clint {
     compare: u64,
     /// What writes have added to `mtime`.
     time_offset: u64,
+    /// Its `mtimecmp` also answers at this hart's place.
+    pub hart: u64,
+    /// The bits of `mip` that a system around the board holds high.
+    pub outside_lines: u64,
 }
 
 impl Clint {
@@ -27,6 +31,8 @@ impl Clint {
             software_pending: false,
             compare: u64::MAX,
             time_offset: 0,
+            hart: 0,
+            outside_lines: 0,
         }
     }
 
@@ -36,7 +42,8 @@ impl Clint {
 
     /// The value of `mip`.
     pub fn pending(&self, cycles: u64) -> u64 {
-        (u64::from(self.software_pending) * SOFTWARE) | (u64::from(self.time(cycles) >= self.compare) * TIMER)
+        let timer = u64::from(self.time(cycles) >= self.compare) * TIMER;
+        (u64::from(self.software_pending) * SOFTWARE) | timer | self.outside_lines
     }
 
     /// Zero if the timer is pending now.
@@ -75,7 +82,8 @@ impl Clint {
     fn locate(&self, address: u64, bytes: u8) -> Option<(u64, u64, u64)> {
         let offset = address.checked_sub(self.base?).filter(|offset| offset.is_multiple_of(bytes.into()))?;
         let shift = offset % 8 * 8;
-        Some((offset - offset % 8, shift, (u64::MAX >> (64 - 8 * bytes)) << shift))
+        let register = if offset - offset % 8 == MTIMECMP + 8 * self.hart { MTIMECMP } else { offset - offset % 8 };
+        Some((register, shift, (u64::MAX >> (64 - 8 * bytes)) << shift))
     }
 }
 

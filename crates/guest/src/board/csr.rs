@@ -29,6 +29,7 @@ const PMPADDR63: u16 = 0x3ef;
 const TSELECT: u16 = 0x7a0;
 const TDATA3: u16 = 0x7a3;
 const MVENDORID: u16 = 0xf11;
+const MHARTID: u16 = 0xf14;
 const MCONFIGPTR: u16 = 0xf15;
 
 /// Counters come in blocks of 32: machine and user views, each with a block of high halves for RV32.
@@ -47,7 +48,7 @@ const STATUS_FS: u64 = 3 << 13;
 const STATUS_MPRV: u64 = 1 << 17;
 const STATUS_TW: u64 = 1 << 21;
 const STATUS_UXL_64: u64 = 2 << 32;
-const EXTERNAL: u64 = 1 << 11;
+pub(super) const EXTERNAL: u64 = 1 << 11;
 
 /// What goes into `mcause` and `mtval`.
 #[derive(Clone, Copy)]
@@ -83,6 +84,7 @@ impl Counter {
 
 pub(super) struct Csrs {
     xlen: Xlen,
+    pub hart: u64,
     in_user_mode: bool,
     /// Traps entered, less those returned from.
     depth: u64,
@@ -105,6 +107,7 @@ impl Csrs {
     pub fn new(xlen: Xlen) -> Self {
         Self {
             xlen,
+            hart: 0,
             in_user_mode: false,
             depth: 0,
             status: STATUS_MPP,
@@ -149,6 +152,7 @@ impl Csrs {
             PMPCFG0..=PMPADDR63 => self.protection[usize::from(csr - PMPCFG0)],
             // Start-up code written for larger cores clears these, so they exist and stay zero.
             SATP | MEDELEG | MIDELEG | MENVCFG | MHPMEVENT3..=MHPMEVENT31 | TSELECT..=TDATA3 => 0,
+            MHARTID => self.hart,
             MVENDORID..=MCONFIGPTR => 0,
             MSTATUSH | MENVCFGH if is_rv32 => 0,
             _ => self.read_counter(csr, now, clint)?,
@@ -230,8 +234,9 @@ impl Csrs {
     }
 
     pub fn interrupt_to_take(&self, pending: u64) -> Option<Cause> {
-        let first =
-            [SOFTWARE, TIMER].into_iter().find(|&bit| self.takes_interrupts() && self.enables(pending & bit))?;
+        let first = [EXTERNAL, SOFTWARE, TIMER]
+            .into_iter()
+            .find(|&bit| self.takes_interrupts() && self.enables(pending & bit))?;
         Some(Cause { is_interrupt: true, code: first.trailing_zeros().into(), value: 0 })
     }
 

@@ -7,6 +7,7 @@ use crate::{Event, ExitStatus, Memory, Protection};
 
 /// Keeps a program that goes wrong in ever new ways from filling memory with warnings.
 const MOST_WARNINGS: usize = 32;
+const LONGEST_LINE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Host {
@@ -15,6 +16,8 @@ pub(super) struct Host {
     pub exit: Option<ExitStatus>,
     warnings: HashSet<String>,
     has_read_console: bool,
+    /// Present where several boards share the console, which then gets whole lines.
+    pub unfinished_line: Option<Vec<u8>>,
 }
 
 impl Host {
@@ -38,6 +41,14 @@ impl Host {
     }
 
     pub fn print(&mut self, bytes: &[u8]) {
+        let Some(line) = &mut self.unfinished_line else { return self.write(bytes) };
+        line.extend(bytes);
+        if bytes.contains(&b'\n') || line.len() >= LONGEST_LINE {
+            self.flush();
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
         if let Err(error) = io::stdout().write_all(bytes) {
             if error.kind() == io::ErrorKind::BrokenPipe {
                 self.exit.get_or_insert(ExitStatus::Signal(libc::SIGPIPE));
@@ -54,6 +65,9 @@ impl Host {
     }
 
     pub fn flush(&mut self) {
+        if let Some(line) = self.unfinished_line.as_mut().map(std::mem::take) {
+            self.write(&line);
+        }
         if let Err(error) = io::stdout().flush() {
             self.warn(format!("the program's output is being lost: {error}"));
         }

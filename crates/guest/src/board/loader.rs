@@ -46,6 +46,9 @@ fn map_ram(layout: &Layout, xlen: Xlen) -> Result<Memory, LoadError> {
         }
         memory.map_anonymous(range.start, range.end - range.start, Protection::ALL).map_err(LoadError::Memory)?;
     }
+    for (base, ram) in layout.wiring.iter().flat_map(|wiring| &wiring.shared_ram) {
+        memory.map_shared(*base, ram).map_err(LoadError::Memory)?;
+    }
     Ok(memory)
 }
 

@@ -9,6 +9,7 @@ mod htif;
 mod loader;
 mod semihosting;
 mod uart;
+mod wiring;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -22,6 +23,7 @@ use self::host::Host;
 use self::htif::Htif;
 use self::semihosting::Semihosting;
 use self::uart::Uart;
+pub use self::wiring::Wiring;
 use crate::elf::Elf;
 use crate::{Clock, Event, Exception, ExitStatus, Hart, LoadError, Memory, Step, ThreadId, World, interrupted};
 
@@ -46,6 +48,8 @@ pub struct Layout {
     pub cycles_per_tick: u64,
     /// The core's frequency, for the semihosting clock.
     pub clock_hz: u64,
+    /// Present if the board is part of a larger system.
+    pub wiring: Option<Wiring>,
 }
 
 /// An exception that the handler has not got past yet.
@@ -68,6 +72,7 @@ pub struct Board {
     semihosting: Semihosting,
     host: Host,
     open_trap: Option<OpenTrap>,
+    is_wired: bool,
 }
 
 impl Board {
@@ -81,7 +86,7 @@ impl Board {
         // picolibc makes up its own `argv[0]`, where other C libraries take it from the command line.
         let name = elf.address_of("sys_semihost_get_cmdline").is_none().then_some(path.as_os_str());
         let command_line: Vec<_> = name.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
-        Ok(Self {
+        let mut board = Self {
             xlen: elf.isa.xlen(),
             memory,
             hart: Hart { pc: elf.entry, ..Hart::default() },
@@ -92,7 +97,10 @@ impl Board {
             semihosting: Semihosting::new(elf.isa.xlen(), &command_line, layout.clock_hz),
             host,
             open_trap: None,
-        })
+            is_wired: false,
+        };
+        layout.wiring.iter().for_each(|wiring| board.wire(wiring));
+        Ok(board)
     }
 
     /// False, with nothing changed, if `mtvec` does not lead to memory.
@@ -179,7 +187,8 @@ impl World for Board {
             self.take_interrupt(now);
         }
         let deadline = self.cycles_to_timer(now).filter(|_| self.csrs.takes_interrupts());
-        if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() {
+        if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() && !self.takes_outside_interrupts()
+        {
             self.halt("a loop");
         }
         if let Some(status) = self.host.exit {
@@ -266,5 +275,21 @@ impl World for Board {
 
     fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.host.events)
+    }
+
+    fn wakes_at(&mut self, now: Clock) -> Option<u64> {
+        self.end_of_wait(now)
+    }
+
+    fn has_plans(&self, now: Clock) -> bool {
+        self.csrs.takes_interrupts() && self.cycles_to_own_interrupt(now).is_some()
+    }
+
+    fn drive_interrupts(&mut self, lines: u64) {
+        self.clint.outside_lines = lines;
+    }
+
+    fn flush_console(&mut self) {
+        self.host.flush();
     }
 }

@@ -87,6 +87,7 @@ fn release_inherited_descriptors() {
 
 impl Process {
     pub(super) fn fork(&mut self, request: CloneRequest) -> Outcome {
+        self.require_own_host("fork")?;
         if request.has(CLONE_VM) && !request.has(CLONE_VFORK) {
             self.warn_once("clone with CLONE_VM but not CLONE_THREAD failed with EINVAL; use threads or fork".into());
             return fail(libc::EINVAL);

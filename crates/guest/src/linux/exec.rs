@@ -119,6 +119,7 @@ impl Process {
     }
 
     pub(super) fn execveat(&mut self, [directory, path, arguments, environment, flags, _]: Args) -> Outcome {
+        self.require_own_host("exec")?;
         let mut path = self.get_path(path)?;
         require(!path.is_empty() || flags as i32 & libc::AT_EMPTY_PATH != 0, ENOENT)?;
         if directory as i32 != libc::AT_FDCWD && as_path(&path).is_relative() {

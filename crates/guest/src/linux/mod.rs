@@ -9,6 +9,7 @@ mod abi;
 mod call;
 mod child_exits;
 mod children;
+mod cores;
 mod descriptors;
 mod exec;
 mod files;
@@ -78,6 +79,8 @@ pub struct Process {
     descriptors: descriptors::Table,
     threads: threads::Threads,
     turn: scheduler::Turn,
+    /// Absent unless the threads are spread over the cores of a system.
+    cores: Option<cores::Cores>,
     attempt: call::Attempt,
     futex_waiters: Vec<futex::Waiter>,
     signals: signals::Signals,
@@ -113,6 +116,7 @@ impl Process {
             descriptors: descriptors::Table::inherited(),
             threads: threads::Threads::default(),
             turn: scheduler::Turn::default(),
+            cores: None,
             attempt: call::Attempt::default(),
             futex_waiters: Vec::new(),
             signals: signals::Signals::inherited(options.default_signals),
@@ -168,7 +172,7 @@ impl World for Process {
 
     fn schedule(&mut self, now: Clock) -> Step {
         self.catch_up(now);
-        self.next_step()
+        if self.cores.is_some() { self.next_step_on_core(now) } else { self.next_step() }
     }
 
     fn hart(&mut self, thread: ThreadId) -> &mut Hart {
@@ -238,10 +242,26 @@ impl World for Process {
     }
 
     fn observes_cycles(&self) -> bool {
-        false
+        self.cores.is_some()
     }
 
     fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        let events = std::mem::take(&mut self.events);
+        match &mut self.cores {
+            Some(cores) => cores.route(events),
+            None => events,
+        }
+    }
+
+    fn select_core(&mut self, core: usize) {
+        self.cores.iter_mut().for_each(|cores| cores.select(core, &mut self.turn));
+    }
+
+    fn wakes_at(&mut self, now: Clock) -> Option<u64> {
+        self.core_wakes_at(now)
+    }
+
+    fn has_plans(&self, _: Clock) -> bool {
+        self.core_has_plans()
     }
 }

@@ -59,7 +59,10 @@ impl Process {
             "/proc/loadavg" => format!("0.00 0.00 0.00 1/1 {}\n", self.family.pid),
             "/sys/devices/system/cpu/online"
             | "/sys/devices/system/cpu/possible"
-            | "/sys/devices/system/cpu/present" => "0\n".into(),
+            | "/sys/devices/system/cpu/present" => match self.core_count() {
+                1 => "0\n".into(),
+                count => format!("0-{}\n", count - 1),
+            },
             "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size" => format!("{}\n", 2 << 20),
             _ => return Ok(None),
         })))

@@ -11,16 +11,16 @@ use crate::{Clock, Step, ThreadId, host_signals};
 
 /// Instructions in a turn, which is also the longest that a signal from outside waits.
 const TURN_ALONE: u64 = 1_000_000;
-const TURN_SHARED: u64 = 100_000;
+pub(super) const TURN_SHARED: u64 = 100_000;
 /// Real nanoseconds between tries of a call that has to poll.
-const POLLING_INTERVAL: u64 = 2_000_000;
+pub(super) const POLLING_INTERVAL: u64 = 2_000_000;
 
 /// Whose turn it is.
 #[derive(Default)]
 pub(super) struct Turn {
     pub thread: ThreadId,
     /// On the CPU-time clock.
-    ends_at: u64,
+    pub ends_at: u64,
 }
 
 impl Turn {
@@ -32,7 +32,7 @@ impl Turn {
 impl Process {
     /// Charges the instructions run since the last call to the thread whose turn it is.
     pub(super) fn catch_up(&mut self, now: Clock) {
-        let nanos = self.clock.advance_to(now.instructions);
+        let nanos = self.follow_core(now).unwrap_or_else(|| self.clock.advance_to(now.instructions));
         if let Some(index) = self.threads.position(self.turn.thread) {
             self.threads.all[index].cpu_time += nanos;
         }
@@ -48,16 +48,7 @@ impl Process {
             self.become_host_program(&command);
         }
         loop {
-            self.receive_host_signals();
-            self.give_overdue_news();
-            self.fire_timers();
-            let now = self.clock.monotonic;
-            for index in 0..self.threads.all.len() {
-                if self.threads.all[index].deadline().is_some_and(|deadline| deadline <= now) {
-                    self.retry_call(index);
-                }
-            }
-            self.dispatch_signals();
+            self.attend();
             if let Some(status) = self.exit {
                 return Step::Exit(status);
             }
@@ -74,6 +65,20 @@ impl Process {
                 self.idle();
             }
         }
+    }
+
+    /// Does all that has fallen due: timers, timeouts and signals.
+    pub(super) fn attend(&mut self) {
+        self.receive_host_signals();
+        self.give_overdue_news();
+        self.fire_timers();
+        let now = self.clock.monotonic;
+        for index in 0..self.threads.all.len() {
+            if self.threads.all[index].deadline().is_some_and(|deadline| deadline <= now) {
+                self.retry_call(index);
+            }
+        }
+        self.dispatch_signals();
     }
 
     fn bytes_in_waiting_calls(&self) -> u64 {
@@ -125,7 +130,7 @@ impl Process {
     }
 
     /// Waits up to `timeout` real nanoseconds for a descriptor or a signal, then retries the calls that may succeed.
-    fn retry_ready_calls(&mut self, timeout: Option<u64>) {
+    pub(super) fn retry_ready_calls(&mut self, timeout: Option<u64>) {
         let blocked = self.threads.all.iter().filter_map(|thread| thread.blocked.as_ref());
         let mut descriptors: Vec<pollfd> = blocked.flat_map(|call| &call.wait.descriptors).copied().collect();
         if timeout != Some(0) {

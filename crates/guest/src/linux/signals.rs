@@ -319,10 +319,17 @@ impl Process {
         None
     }
 
+    pub(super) fn has_pending_signals(&self, index: usize) -> bool {
+        self.signals.pending.set().0 | self.threads.all[index].pending.set().0 != 0
+    }
+
     /// Interrupts calls and enters handlers, for every thread that has a signal to take.
     pub(super) fn dispatch_signals(&mut self) {
         while std::mem::take(&mut self.signals.need_dispatch) && self.exit.is_none() {
             for index in 0..self.threads.all.len() {
+                if self.cores.as_ref().is_some_and(|cores| cores.is_running(self.threads.all[index].id)) {
+                    continue;
+                }
                 self.retry_call(index);
                 while self.exit.is_none() && self.threads.current().is_runnable() && self.due_action().is_some() {
                     let unblocked = SignalSet(!self.threads.current().mask.0);

@@ -117,7 +117,7 @@ impl Process {
 
     pub(super) fn sched_getaffinity(&mut self, [_, size, result, ..]: Args) -> Outcome {
         require(size as u32 >= 8, EINVAL)?;
-        self.memory.put(result, 1u64).and(Ok(8))
+        self.memory.put(result, u64::MAX >> (64 - self.core_count())).and(Ok(8))
     }
 
     pub(super) fn sched_getparam(&mut self, [_, result, ..]: Args) -> Outcome {
@@ -140,7 +140,7 @@ impl Process {
     }
 
     pub(super) fn getcpu(&mut self, [cpu, node, ..]: Args) -> Outcome {
-        self.memory.put_optional(cpu, 0u32)?;
+        self.memory.put_optional(cpu, self.cores.as_ref().map_or(0, |cores| cores.selected() as u32))?;
         self.memory.put_optional(node, 0u32).and(Ok(0))
     }
 

@@ -18,6 +18,8 @@ const SYSTEM_CALL_NANOS: u64 = 500;
 pub(super) struct VirtualClock {
     /// The monotonic and real-time clocks are the host's.
     pub is_real: bool,
+    /// Time is that of modelled cores, to which a system call adds nothing.
+    pub follows_cores: bool,
     pub instructions: u64,
     /// Time spent running.
     pub cpu: u64,
@@ -34,7 +36,7 @@ fn host_time(id: libc::clockid_t) -> u64 {
 
 impl VirtualClock {
     pub fn new(is_real: bool) -> Self {
-        let mut clock = Self { is_real, instructions: 0, cpu: 0, monotonic: 0 };
+        let mut clock = Self { is_real, follows_cores: false, instructions: 0, cpu: 0, monotonic: 0 };
         clock.skip(0);
         clock
     }
@@ -49,8 +51,10 @@ impl VirtualClock {
     }
 
     pub fn charge_system_call(&mut self) {
-        self.cpu += SYSTEM_CALL_NANOS;
-        self.skip(SYSTEM_CALL_NANOS);
+        if !self.follows_cores {
+            self.cpu += SYSTEM_CALL_NANOS;
+            self.skip(SYSTEM_CALL_NANOS);
+        }
     }
 
     pub fn skip(&mut self, nanos: u64) {

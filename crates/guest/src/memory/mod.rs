@@ -1,6 +1,7 @@
 //! The guest's address space, laid out flat inside one host reservation.
 
 mod regions;
+mod shared;
 
 use std::cell::Cell;
 use std::io;
@@ -9,6 +10,7 @@ use std::os::fd::RawFd;
 use std::ptr::{copy_nonoverlapping, null_mut};
 
 pub(crate) use regions::{Backing, Region, Regions};
+pub use shared::SharedRam;
 
 const PAGE: u64 = Memory::PAGE;
 /// Covers any offset from a valid base, and the addresses just outside that a probe of the memory model lets pass.

@@ -1,7 +1,10 @@
 //! The TLBs and caches together: what an access costs.
 
+mod coherence;
+
 use std::io;
 
+pub use self::coherence::Holding;
 use super::batch::Record;
 use super::cache::CacheState;
 use super::line_map::{CACHED, DIRTY, Line, LineMap, PAGE_SHIFT, Placement, REFERENCED, SETTLED};
@@ -46,6 +49,8 @@ struct Outer {
     stalls: Box<Stalls>,
     line_shift: u32,
     is_plain: bool,
+    /// The dirty line that the first level gave up last.
+    written_back: Option<Line>,
 }
 
 pub(super) fn line_shift(machine: &Machine) -> u32 {
@@ -93,6 +98,7 @@ impl MemoryModel {
                 stalls: Stalls::new(machine),
                 line_shift,
                 is_plain: is_plain(machine),
+                written_back: None,
             },
         })
     }
@@ -284,6 +290,7 @@ impl Side {
                 writeback_cycles = u32::from(was_dirty) * level.cache.writeback_penalty;
                 outcome += outer.read(line, &mut writeback_cycles);
                 if was_dirty {
+                    outer.written_back = Some(victim);
                     outer.write(0, victim);
                 }
             } else {

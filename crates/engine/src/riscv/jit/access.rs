@@ -78,7 +78,8 @@ impl Emitter<'_> {
         let (base, offset) = self.base_and_offset(insn);
         let probe = self.block.probes.iter().find(|probe| probe.op == self.op);
         // The probe of a wild address faults. No offset from a valid one reaches past the guards around guest memory.
-        if self.xlen() == Xlen::Rv64 && probe.is_none() && self.in_range & 1 << insn.rs1 == 0 {
+        let is_checked = probe.is_some() && self.core.outside.is_none();
+        if self.xlen() == Xlen::Rv64 && !is_checked && self.in_range & 1 << insn.rs1 == 0 {
             self.asm.op2(Test_rm64_r64, absolute(self.cache.routines.wild_bits), base);
             self.interpret_if(Jne_rel32_64);
         }
@@ -92,7 +93,9 @@ impl Emitter<'_> {
             self.asm.op2(Cmp_rm64_imm32, RAX, 64);
             self.interpret_if(Jb_rel32_64);
         }
-        if let Some(probe) = probe {
+        if let Some((outside, &probe)) = self.core.outside.as_deref().zip(probe) {
+            self.gate(outside, probe, insn, (base, offset));
+        } else if let Some(probe) = probe {
             if offset == 0 {
                 self.asm.op3(VEX_Sarx_r64_rm64_r64, RAX, base, GUEST_MEMORY);
             } else {
@@ -120,7 +123,7 @@ impl Emitter<'_> {
         place
     }
 
-    fn base_and_offset(&mut self, insn: &Insn) -> (Register, i32) {
+    pub(super) fn base_and_offset(&mut self, insn: &Insn) -> (Register, i32) {
         if self.in_rcx == Some(insn.rs1) {
             return (RCX, insn.imm);
         }
@@ -141,6 +144,7 @@ impl Emitter<'_> {
         let state = self.fetch_state(address);
         self.asm.op2(Cmp_rm8_imm8, state, i32::from(self.core.memory_model.fetch_threshold()));
         self.rarely(Jb_rel32_64, |this| {
+            this.note_fetch(address, this.block.fetcher_of(address));
             let routines = &this.cache.routines.misses;
             this.call_fetch_routine(if line == 0 { routines.entry } else { routines.fetch }, address, misses);
         });

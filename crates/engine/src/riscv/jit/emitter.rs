@@ -133,6 +133,7 @@ impl<'a> Emitter<'a> {
         if let Some(dest) = insn.op().dest.filter(|dest| dest.0 < 32) {
             self.forget(dest.0);
         }
+        self.close_gate();
     }
 
     /// Drops what was known of an integer register that has been written.

@@ -9,6 +9,7 @@ mod edges;
 mod emitter;
 mod float;
 mod fpu;
+mod gates;
 mod gather;
 mod integer;
 mod layout;
@@ -27,6 +28,7 @@ use whyslow_machine::Carry;
 
 use self::edges::OpenWay;
 use self::emitter::Emitter;
+use self::gates::Gates;
 use self::probes::ProbeSites;
 use self::routines::{Enter, FAULTED, Routines};
 use self::targets::{Entry, TargetTable};
@@ -36,6 +38,8 @@ use super::interpreter::{Flow, Probed, Stopped};
 use crate::x64::{Assembler, Placement, Section, Variables, faults};
 
 const SECTION_BYTES: u32 = 32 << 20;
+/// The translations of all a system's cores must fit in the host's low addresses.
+const ATTACHED_SECTION_BYTES: u32 = 4 << 20;
 
 /// A way from one block to another that is known at translation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +61,8 @@ enum Exit {
     Unlinked { block: BlockId, way: Way },
     /// A block that is always interpreted is next.
     Untranslated(BlockId),
+    /// An attached core pauses before this access.
+    Held { block: BlockId, op: u8 },
 }
 
 /// The host addresses of one block; 0 for what has not been emitted.
@@ -79,6 +85,7 @@ struct Cache {
     /// The blocks that have a translation, and their addresses in the guest.
     translated: Vec<(BlockId, u64)>,
     probes: ProbeSites,
+    gates: Gates,
     exits: Vec<Exit>,
     /// The host instructions that access guest memory.
     faults: FxHashMap<u32, Exit>,
@@ -104,11 +111,11 @@ impl Jit {
 
     /// The JIT belongs to this core and to the calling thread. Fails if the host refuses executable memory.
     pub fn new(core: &mut Core) -> io::Result<Self> {
-        let mut asm = Assembler::new(SECTION_BYTES, Placement::Low)?;
+        let is_attached = core.outside.is_some();
+        let mut asm = Assembler::new(if is_attached { ATTACHED_SECTION_BYTES } else { SECTION_BYTES }, Placement::Low)?;
         let mut variables = Variables::new()?;
         let routines = Routines::emit(&mut asm, &mut variables, core);
-        faults::catch(asm.range(), routines.recover, routines.flags_watched);
-        if let Some(map) = core.memory_model.data_map() {
+        if let Some(map) = core.memory_model.data_map().filter(|_| !is_attached) {
             point_gs_at(map)?;
         }
         let cache = Cache {
@@ -117,6 +124,7 @@ impl Jit {
             translations: Vec::new(),
             translated: Vec::new(),
             probes: ProbeSites::default(),
+            gates: Gates::emit(&mut asm, &mut variables, core),
             exits: vec![Exit::Lookup],
             faults: FxHashMap::default(),
         };
@@ -140,12 +148,23 @@ impl Jit {
         self.cache.exits.truncate(1);
         self.cache.faults.clear();
         self.cache.probes = ProbeSites::default();
+        self.cache.gates.clear();
     }
 
     /// Runs until the quantum is over or an instruction stops, exactly as [`Core::interpret`] does, or until it
     /// pauses at a mark.
     pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Flow {
-        let mut came_by = None;
+        self.catch_faults();
+        self.run_from(core, None, memory)
+    }
+
+    /// Another core may have run on this thread since.
+    #[inline]
+    fn catch_faults(&self) {
+        faults::catch(self.asm.range(), self.cache.routines.recover, self.cache.routines.flags_watched);
+    }
+
+    fn run_from(&mut self, core: &mut Core, mut came_by: Option<(BlockId, Way)>, memory: &mut Memory) -> Flow {
         loop {
             if self.asm.is_nearly_full() {
                 self.flush();
@@ -191,6 +210,11 @@ impl Jit {
         if block.entry == Carry::default() {
             self.cache.targets.insert(Entry { pc: block.pc, function: block.function.0, code });
         }
+        self.enter_at(core, code, memory)
+    }
+
+    #[inline]
+    fn enter_at(&mut self, core: &mut Core, code: u32, memory: &mut Memory) -> Exit {
         fpu::lend(&core.hart);
         // SAFETY: `enter` is the routine of that type, and `code` was translated for this core, whose current tally
         // is one of the block's function. Translated code touches only the core, what it owns, and guest memory.
@@ -294,6 +318,7 @@ fn resume(core: &mut Core, exit: Exit, memory: &mut Memory) -> Flow {
         }
         Exit::Unlinked { block, way: Way::Returned } => (core.blocks[block].end, Carry::default()),
         Exit::Untranslated(block) => (core.blocks[block].pc, core.blocks[block].entry.clone()),
+        Exit::Held { block, op } => return Flow::Stopped(Stopped::At { block, op: op.into() }),
         Exit::Lookup => (core.hart.pc, Carry::default()),
     };
     (core.hart.pc, core.carry) = (pc, carry);

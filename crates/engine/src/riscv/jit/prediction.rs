@@ -283,6 +283,7 @@ impl Emitter<'_> {
         let state = self.fetch_state(address);
         self.asm.op2(Cmp_rm8_r8, state, CL);
         self.rarely(Jb_rel32_64, |this| {
+            this.note_fetch(address, this.block.last_pc());
             this.call_fetch_routine(this.cache.routines.misses.wrong_path, address, this.block.wrong_path_slot);
             this.probe_fetch(this.block.lines.len() - 1);
         });

@@ -6,6 +6,7 @@
 
 mod float;
 mod integer;
+mod outside;
 mod softfloat;
 mod system;
 
@@ -14,6 +15,7 @@ use whyslow_isa::Xlen;
 use whyslow_isa::riscv::{Insn, Kind};
 
 pub use integer::holds;
+pub use outside::{complete_access, written_value};
 pub use system::execute_in_world;
 
 /// Why [`execute`] did not run an instruction.
