@@ -5,7 +5,7 @@ use std::ops::Range;
 use whyslow_isa::Isa;
 
 use crate::cpuid::Identity;
-use crate::{Compiler, Fused, OutOfOrder, Pipeline};
+use crate::{Compiler, Fused, OutOfOrder, Pipeline, Vliw};
 
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
@@ -39,6 +39,8 @@ pub struct Machine {
     pub text: String,
     /// Absent on an in-order core.
     pub out_of_order: Option<OutOfOrder>,
+    /// Present if a compiler orders its operations. See [`Machine::schedule`].
+    pub vliw: Option<Vliw>,
     /// An out-of-order core uses only its branch penalties.
     pub(crate) pipeline: Pipeline,
     /// What `cpuid` tells of an x86-64 machine.

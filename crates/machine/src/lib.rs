@@ -5,7 +5,8 @@
 //! block is planned once and its cost reused on every execution, which is what makes the model fast. What cannot be
 //! known before the program runs (misses, mispredictions, latencies that depend on operands) is added as it runs.
 //! For an out-of-order core, [`Machine::steady_cost`] gives a block's rough cost and [`OutOfOrder`] what a dependence
-//! graph needs. [`Cpuid`] is what an x86-64 program learns of the machine.
+//! graph needs. For a VLIW core, [`Machine::schedule`] stands in for a compiler's back end, a function at a time.
+//! [`Cpuid`] is what an x86-64 program learns of the machine.
 //!
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
 
@@ -25,6 +26,7 @@ mod schedule;
 mod schema;
 mod settings;
 mod steady;
+mod vliw;
 
 pub use compiler::Compiler;
 pub use cpuid::{Cpuid, host_has};
@@ -36,3 +38,4 @@ pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;
 pub use steady::CYCLE_FRACTIONS;
+pub use vliw::{Bound, Issue, Obstacle, Role, Schedule, ScheduledLoop, Vliw};

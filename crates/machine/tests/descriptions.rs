@@ -165,7 +165,7 @@ fn damaged_descriptions_never_panic() {
 
 #[test]
 fn the_manual_mentions_every_key_that_a_shipped_machine_uses() {
-    let manual = include_str!("../../../docs/machines.md");
+    let manual = [include_str!("../../../docs/machines.md"), include_str!("../../../docs/vliw.md")].concat();
     for name in Machine::shipped_names() {
         let text = Machine::load(name, &[]).unwrap().text;
         let mut table = "";
@@ -173,8 +173,8 @@ fn the_manual_mentions_every_key_that_a_shipped_machine_uses() {
             table = line.strip_prefix('[').unwrap_or(table);
             let mut assigned: Vec<&str> = line.split(" = ").filter_map(|part| part.split(' ').next_back()).collect();
             assigned.pop();
-            // Users choose the names of units, and the manual lists double precision with single.
-            for key in assigned.into_iter().skip(usize::from(table == "units]")) {
+            // Users choose the names of units and fused instructions, and the manual lists double precision with single.
+            for key in assigned.into_iter().skip(usize::from(["units]", "fused]"].contains(&table))) {
                 let key = key.replace("64", "32");
                 assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!(" {key} = ")), "{name}: {key}");
             }

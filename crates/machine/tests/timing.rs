@@ -267,7 +267,8 @@ fn dividing_a_floating_point_zero_is_quick() {
 fn cutting_a_block_changes_no_cost() {
     let classes = [Class::Alu, Class::Load, Class::Mul, Class::FloatAdd64, Class::FloatMove, Class::FloatDiv32];
     let mut random = fastrand::Rng::with_seed(7);
-    for name in Machine::shipped_names().filter(|name| Machine::load(name, &[]).unwrap().in_order().is_some()) {
+    let is_interlocked = |machine: Machine| machine.in_order().is_some() && machine.vliw.is_none();
+    for name in Machine::shipped_names().filter(|name| is_interlocked(Machine::load(name, &[]).unwrap())) {
         // Both of these are settled at the end of their block.
         let exact = ["ops.mul.borrows_write_port=false", "ops.float_div32.zero_latency=absent"];
         let machine = Machine::load(name, &exact.map(String::from)).unwrap();

@@ -33,6 +33,7 @@ mod file;
 pub mod gpu;
 mod model;
 pub mod names;
+mod packets;
 mod schema;
 mod stitching;
 mod timeline;
@@ -47,6 +48,7 @@ pub use model::{
     Call, Exit, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile, RunDetails,
     StringId, Unit,
 };
+pub use packets::{Loop, Packets};
 pub use stitching::Stitching;
 pub use timeline::{Axis, Entry, Resolution, Slices, Timeline, Track};
 pub use tree::Row;

@@ -211,6 +211,8 @@ pub struct RunDetails {
     pub source: String,
     /// Whatever else that source has to say, as labels and values for people to read.
     pub facts: Vec<(String, String)>,
+    /// Present on a VLIW machine.
+    pub packets: Option<crate::Packets>,
 }
 
 impl RunDetails {

@@ -35,7 +35,7 @@ mod views;
 use std::path::PathBuf;
 
 pub use diff::{Comparison, DiffFormat};
-pub use explain::Explainer;
+pub use explain::{Explainer, LoopExplainer};
 pub use flame::write_flame_graph;
 pub use json::write_json;
 pub use lookup::{Error, find_functions, find_metric};

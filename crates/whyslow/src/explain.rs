@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use whyslow_profile::DEFAULT_PATH;
-use whyslow_report::{Explainer, find_functions};
+use whyslow_report::{Explainer, LoopExplainer, find_functions};
 
 use crate::output::{has_colour, to_stdout};
 
@@ -26,8 +26,14 @@ pub struct Args {
 
 pub fn main(args: Args) -> anyhow::Result<()> {
     let profile = whyslow_formats::load(&args.file)?;
-    let functions = args.function.map(|name| find_functions(&profile, &name)).transpose()?;
-    let explainer = Explainer::new(&profile, functions.unwrap_or_default())?;
+    let functions = args.function.map(|name| find_functions(&profile, &name)).transpose()?.unwrap_or_default();
+    if let Some(explainer) = LoopExplainer::new(&profile, &functions) {
+        return to_stdout(|out| match args.json {
+            true => explainer.write_json(out),
+            false => explainer.write_text(args.source_dir.as_deref(), has_colour(&io::stdout()), out),
+        });
+    }
+    let explainer = Explainer::new(&profile, functions)?;
     to_stdout(|out| match args.json {
         true => explainer.write_json(out),
         false => explainer.write_text(args.source_dir.as_deref(), has_colour(&io::stdout()), out),

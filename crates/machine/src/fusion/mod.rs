@@ -29,6 +29,20 @@ pub struct Fused {
 }
 
 impl Machine {
+    /// Where its fused instructions fit, for a scheduler that follows values and not registers.
+    pub(crate) fn fused_matches(
+        &self,
+        address: u64,
+        insns: &[Insn],
+        insn_at: &dyn Fn(u64) -> Option<Insn>,
+    ) -> Vec<Match> {
+        if self.fused.is_empty() {
+            Vec::new()
+        } else {
+            matching::cover(&Dataflow::new(address, insns, insn_at), &self.fused)
+        }
+    }
+
     /// The operations of the straight-line `insns` at `address`, with the machine's fused instructions in place.
     /// `insn_at` shows the code around them, which decides whether a value is needed later.
     pub fn fuse(&self, address: u64, insns: &[Insn], insn_at: &dyn Fn(u64) -> Option<Insn>) -> Vec<Op> {

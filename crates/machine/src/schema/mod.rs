@@ -5,6 +5,7 @@ mod identity;
 mod memory;
 mod out_of_order;
 mod pipeline;
+mod vliw;
 
 use whyslow_isa::Isa;
 
@@ -18,10 +19,13 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
     let isa = isa(s)?;
     let xlen = isa.xlen();
     let is_out_of_order = is_out_of_order(s, isa)?;
+    let is_vliw = vliw::is_described(s, is_out_of_order)?;
     let mut predictor = if isa == Isa::X86_64 { x86_predictor(s) } else { predictor(s) };
     let caches = memory::caches(s);
     predictor.data_miss_replays &= caches.l1d.is_some();
     let fused = fused::instructions(s, isa);
+    let mut pipeline =
+        if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) };
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),
@@ -45,7 +49,8 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         board: memory::board(s, xlen),
         compiler: Compiler::read(s),
         out_of_order: is_out_of_order.then(|| out_of_order::core(s, &fused)),
-        pipeline: if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) },
+        vliw: is_vliw.then(|| vliw::core(s, &mut pipeline, &fused)),
+        pipeline,
         fused,
         identity: if isa == Isa::X86_64 { identity::identity(s) } else { Default::default() },
         text: settings.finish()?,

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::{Exit, RunDetails};
+use crate::{Exit, Packets, RunDetails};
 
 #[derive(Message)]
 pub(super) struct Run {
@@ -38,6 +38,8 @@ pub(super) struct Run {
     source: String,
     #[prost(message, repeated, tag = "16")]
     facts: Vec<Fact>,
+    #[prost(message, optional, tag = "30")]
+    packets: Option<Packets>,
 }
 
 #[derive(Message)]
@@ -72,6 +74,7 @@ impl From<RunDetails> for Run {
             idealised: run.idealised,
             source: run.source,
             facts: run.facts.into_iter().map(|(label, value)| Fact { label, value }).collect(),
+            packets: run.packets,
         }
     }
 }
@@ -94,6 +97,7 @@ impl From<Run> for RunDetails {
             idealised: run.idealised,
             source: run.source,
             facts: run.facts.into_iter().map(|fact| (fact.label, fact.value)).collect(),
+            packets: run.packets,
         }
     }
 }

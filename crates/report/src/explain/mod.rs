@@ -5,6 +5,7 @@ mod causes;
 mod findings;
 mod fixes;
 mod json;
+mod loops;
 mod slack;
 mod stitching;
 mod wording;
@@ -17,6 +18,7 @@ use whyslow_profile::{Breakdown, Estimate, Explanation, FunctionId, Location, Lo
 
 pub(crate) use self::findings::Findings;
 use self::fixes::Ranking;
+pub use self::loops::LoopExplainer;
 use crate::source::Sources;
 use crate::summary::title;
 use crate::text::{self, BOLD, DIM, PLAIN, WARM, base_name, compact, counted, paint, quote, whole_number};
