@@ -56,17 +56,23 @@ def on_cpu(program: Path, study: Command, shim: Path, runs: int) -> int:
 
 def on_device(program: Path, study: Command, runs: int, shrink: int) -> int:
     """The studies against the kernel as nvcc built it. The targets are harmonic means, as SASSI's figures are."""
-    rows = [["Kernel", "Plain, ms", *DEVICE_LIMITS]]
+    columns = [(each, level) for each in DEVICE_LIMITS for level in ("sass", "ptx")]
+    rows = [["Kernel", "Plain, ms", *(f"{each}, {level.upper()}" for each, level in columns)]]
     slowdowns = []
     for name, size in DEVICE_SIZES.items():
         kernel: Command = [program, name, "kernel", str(size // shrink), str(LAUNCHES)]
-        plain, *studied = fastest([kernel, *([*study, each, "--", *kernel] for each in DEVICE_LIMITS)], runs)
+        commands: list[Command] = [[*study, each, "--level", level, "--", *kernel] for each, level in columns]
+        plain, *studied = fastest([kernel, *commands], runs)
         slowdowns.append([seconds / plain for seconds in studied])
         rows.append([name, f"{plain * 1e3:.2f}", *(f"{ratio:.1f}x" for ratio in slowdowns[-1])])
     means = [statistics.harmonic_mean(column) for column in zip(*slowdowns, strict=True)]
     print_table([*rows, ["Harmonic mean", "", *(f"{mean:.1f}x" for mean in means)]])
-    pairs = zip(DEVICE_LIMITS.items(), means, strict=True)
-    return verdict({f"{each} at most {limit} times the plain kernel": mean <= limit for (each, limit), mean in pairs})
+    return verdict(
+        {
+            f"{each} at the {level.upper()} level at most {DEVICE_LIMITS[each]} times": mean <= DEVICE_LIMITS[each]
+            for (each, level), mean in zip(columns, means, strict=True)
+        }
+    )
 
 
 def main() -> int:
@@ -82,9 +88,8 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch, "gpu")
-        architecture = "-arch=sm_90" if arguments.on == "cpu" else "-arch=sm_80"
         source = REPOSITORY / "bench/programs/gpu.cu"
-        subprocess.run([nvcc, "-O2", architecture, "-lineinfo", source, "-o", program], check=True)
+        subprocess.run([nvcc, "-O2", "-arch=sm_90", "-lineinfo", source, "-o", program], check=True)
         study: Command = [whyslow, "gpu", "--nvcc", nvcc, "--on", arguments.on, "-o", Path(scratch, "out"), "--study"]
         if arguments.on == "device":
             return on_device(program, study, arguments.runs, arguments.shrink)

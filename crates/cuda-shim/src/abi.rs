@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::slice;
 
-use whyslow_cuda::driver::{Handle, LaunchAttribute};
+use whyslow_cuda::driver::{Handle, LaunchAttribute, LaunchConfig};
 
 /// `cudaError_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +113,16 @@ impl Configuration {
         let within =
             |sides: Dim3, limits: [u32; 3]| sides.0.iter().zip(limits).all(|(side, most)| (1..=most).contains(side));
         within(self.grid, MOST_GRID) && within(self.block, MOST_BLOCK) && self.block.volume() <= MOST_THREADS.into()
+    }
+}
+
+impl From<&LaunchConfig> for Configuration {
+    fn from(&LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count }: &LaunchConfig) -> Self {
+        Configuration {
+            attributes,
+            attribute_count,
+            ..Self::new(Dim3(grid), Dim3(block), shared_bytes as usize, stream)
+        }
     }
 }
 

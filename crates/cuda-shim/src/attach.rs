@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use whyslow_cuda::{Binary, Function, ON_VARIABLE, Runtime};
+use whyslow_cuda::{Binary, Function, Mode, Runtime};
 
 use crate::redirect::{RuntimeCopy, is_redirected, redirect};
 use crate::{cpu, device, study};
@@ -67,10 +67,19 @@ fn loaded_files() -> Vec<Loaded> {
 fn attach_to(base: usize, name: &Path) -> Option<usize> {
     let is_program = name.as_os_str().is_empty();
     let path = if is_program { Path::new("/proc/self/exe") } else { name };
+    let mode = Mode::from_environment();
+    if mode == Mode::Driver {
+        let is_driver = name.file_name()?.as_bytes().starts_with(b"libcuda.so");
+        let functions = is_driver.then(|| Binary::open(path))??.driver_functions();
+        return divert(path.to_owned(), base, &functions, mode);
+    }
     let binary = Binary::open(path)?;
     let file = if is_program { env::current_exe().unwrap_or_else(|_| path.to_owned()) } else { path.to_owned() };
     if binary.launches_through_driver() {
-        study::warn(&format!("kernels that {} launches through the driver API are not counted", file.display()));
+        study::warn(&format!(
+            "kernels that {} launches through the driver API are not counted; they need `--level sass`",
+            file.display()
+        ));
     }
     let functions = match binary.runtime() {
         Runtime::Here(functions) => functions,
@@ -82,24 +91,31 @@ fn attach_to(base: usize, name: &Path) -> Option<usize> {
             return None;
         }
     };
+    divert(file, base, &functions, mode)
+}
 
+fn divert(file: PathBuf, base: usize, functions: &[Function], mode: Mode) -> Option<usize> {
     let addresses = functions.iter().map(|function| (function.name.clone(), base + function.address as usize));
     let runtime = &*Box::leak(Box::new(RuntimeCopy { file, functions: addresses.collect() }));
     if runtime.functions.contains_key("cudaBindTexture") {
         study::refuse(&format!("{} uses CUDA 11 or older; build it with CUDA 12 or 13", runtime.file.display()));
     }
-    let on_device = env::var_os(ON_VARIABLE).is_some_and(|on| on == "device");
     let replace = |function: &Function| {
         let name = function.name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
-        if on_device { device::replacement(name) } else { Some(cpu::replacement(name)) }
+        match mode {
+            Mode::Cpu => Some(cpu::replacement(name)),
+            Mode::Runtime => device::replacement(name),
+            Mode::Driver => device::sass::replacement(name),
+        }
     };
     let replacements: Vec<_> = functions.iter().filter_map(|function| Some((function, replace(function)?))).collect();
     // SAFETY: The addresses come from the file's symbols, and none of its code has run yet.
-    if let Err(error) = unsafe { redirect(runtime, &replacements, on_device) } {
+    if let Err(error) = unsafe { redirect(runtime, &replacements, mode != Mode::Cpu) } {
         let file = runtime.file.display();
-        study::refuse(&format!(
-            "cannot redirect the CUDA runtime in {file}: {error}; try `-cudart shared` with CUDA 13"
-        ));
+        study::refuse(&match mode {
+            Mode::Driver => format!("cannot redirect NVIDIA's driver in {file}: {error}; use `--level ptx`"),
+            _ => format!("cannot redirect the CUDA runtime in {file}: {error}; try `-cudart shared` with CUDA 13"),
+        });
     }
     replacements.first().map(|(function, _)| runtime.functions[&function.name])
 }

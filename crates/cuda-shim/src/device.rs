@@ -6,6 +6,7 @@
 mod gpu;
 mod launch;
 mod modules;
+pub mod sass;
 mod timing;
 
 use std::cell::Cell;
@@ -196,6 +197,7 @@ unsafe extern "C" fn launch_graph(graph: Handle, stream: Handle) -> Code {
 unsafe extern "C" fn reset() -> c_int {
     // SAFETY: Same signature.
     let reset = unsafe { original::<extern "C" fn() -> c_int>() };
-    gpu::before_reset();
+    // Once a kernel has failed, the driver may not even name the device.
+    gpu::before_end(|gpu| gpu.is_current_device().unwrap_or(true));
     reset()
 }

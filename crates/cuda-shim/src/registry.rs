@@ -22,6 +22,21 @@ pub struct Wrapper {
 }
 
 const LINKED_VERSION: c_int = 2;
+const WRAPPER_MAGIC: c_int = 0x4662_43b1;
+
+impl Wrapper {
+    /// The fatbin, if `start` points at a wrapper.
+    ///
+    /// # Safety
+    /// It must point at a wrapper, or at four bytes that are not its magic number.
+    pub unsafe fn fatbin_of(start: *const u8) -> Option<*const u8> {
+        // SAFETY: The caller says so.
+        unsafe {
+            (start.cast::<c_int>().read_unaligned() == WRAPPER_MAGIC)
+                .then(|| start.cast::<Wrapper>().read_unaligned().fatbin)
+        }
+    }
+}
 
 /// The GPU code of one source file, or of all that were linked with `-rdc`.
 pub struct Image {

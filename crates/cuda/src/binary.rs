@@ -68,7 +68,7 @@ impl Binary {
         self.elf().section_by_name(".interp").is_some()
     }
 
-    /// Whether it launches kernels through the driver API, which the shim does not watch.
+    /// Whether it launches kernels through the driver API, which only the SASS level watches.
     pub fn launches_through_driver(&self) -> bool {
         self.elf().dynamic_symbols().any(|symbol| {
             symbol.is_undefined()
@@ -76,21 +76,15 @@ impl Binary {
         })
     }
 
-    pub fn runtime(&self) -> Runtime {
+    /// In the order of their addresses.
+    fn functions(&self, is_wanted: fn(&str) -> bool) -> Vec<Function> {
         let elf = self.elf();
         let symbols = || elf.symbols().chain(elf.dynamic_symbols());
-        let Some(register) = symbols().find(|symbol| symbol.name_bytes() == Ok(REGISTER.as_bytes())) else {
-            return if self.has_gpu_code() { Runtime::Stripped } else { Runtime::Elsewhere };
-        };
-        if register.is_undefined() {
-            return Runtime::Elsewhere;
-        }
-
         let is_code = |symbol: &ElfSymbol64| symbol.kind() == SymbolKind::Text && !symbol.is_undefined();
         let mut starts: Vec<u64> = symbols().filter(is_code).map(|symbol| symbol.address()).collect();
         starts.sort_unstable();
         let function = |symbol: ElfSymbol64| {
-            let name = symbol.name().ok().filter(|name| looks_like_api(name))?;
+            let name = symbol.name().ok().filter(|name| is_wanted(name))?;
             let (address, size) = (symbol.address(), symbol.size());
             let next = starts.get(starts.partition_point(|&start| start <= address)).copied().unwrap_or(u64::MAX);
             let padded = size.saturating_add(address.wrapping_add(size).wrapping_neg() % ALIGNMENT);
@@ -99,7 +93,28 @@ impl Binary {
         let mut functions: Vec<Function> = symbols().filter(is_code).filter_map(function).collect();
         functions.sort_by(|a, b| (a.address, &a.name).cmp(&(b.address, &b.name)));
         functions.dedup_by(|a, b| (a.address, &a.name) == (b.address, &b.name));
+        functions
+    }
 
+    /// If this is NVIDIA's driver. A function with several names has the first of them.
+    pub fn driver_functions(&self) -> Vec<Function> {
+        let mut functions = self.functions(|name| name.starts_with("cu"));
+        functions.dedup_by_key(|function| function.address);
+        functions
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        let elf = self.elf();
+        let Some(register) =
+            elf.symbols().chain(elf.dynamic_symbols()).find(|symbol| symbol.name_bytes() == Ok(REGISTER.as_bytes()))
+        else {
+            return if self.has_gpu_code() { Runtime::Stripped } else { Runtime::Elsewhere };
+        };
+        if register.is_undefined() {
+            return Runtime::Elsewhere;
+        }
+
+        let functions = self.functions(looks_like_api);
         // The runtime is one object file. A name that is not listed belongs to a newer runtime if it lies among
         // listed ones, and otherwise to the program.
         let listed: HashSet<&str> = RUNTIME_FUNCTIONS.split_whitespace().collect();

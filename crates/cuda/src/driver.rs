@@ -74,16 +74,18 @@ pub mod jit_option {
 }
 
 macro_rules! driver {
-    ($($name:ident($($parameter:ty),*);)*) => {
-        pub struct Driver {
+    ($table:ident: $($name:ident($($parameter:ty),*);)*) => {
+        pub struct $table {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> Status,)*
             _library: Library,
         }
 
-        impl Driver {
-            fn bind(library: Library) -> Result<Driver, libloading::Error> {
+        impl $table {
+            /// `version` is the first that has them all.
+            fn bind(version: &str) -> Result<Self, String> {
+                let (library, is_old) = (library()?, |error| format!("NVIDIA's driver is older than CUDA {version} ({error})"));
                 // SAFETY: Each signature is the one in cuda.h, and the library lives as long as the pointers.
-                unsafe { Ok(Driver { $($name: *library.get(stringify!($name).as_bytes())?,)* _library: library }) }
+                unsafe { Ok(Self { $($name: *library.get(stringify!($name).as_bytes()).map_err(is_old)?,)* _library: library }) }
             }
         }
     };
@@ -91,6 +93,7 @@ macro_rules! driver {
 
 // Every driver since CUDA 12.0 exports these. A suffix is the one that cuda.h adds.
 driver! {
+    Driver:
     cuInit(c_uint);
     cuGetErrorString(Status, *mut *const c_char);
     cuDeviceGetCount(*mut c_int);
@@ -123,6 +126,30 @@ driver! {
     cuEventElapsedTime(*mut f32, Handle, Handle);
 }
 
+// What the SASS level needs besides.
+driver! {
+    ModernDriver:
+    cuKernelGetLibrary(*mut Handle, Handle);
+    cuKernelGetFunction(*mut Handle, Handle);
+    cuFuncGetName(*mut *const c_char, Handle);
+    cuLinkCreate_v2(c_uint, *mut c_int, *mut usize, *mut Handle);
+    cuLinkAddData_v2(Handle, c_int, *const u8, usize, *const c_char, c_uint, *mut c_int, *mut usize);
+    cuLinkComplete(Handle, *mut *const u8, *mut usize);
+    cuLinkDestroy(Handle);
+}
+
+fn library() -> Result<Library, String> {
+    // SAFETY: The driver's initialisers have no preconditions.
+    unsafe { Library::new("libcuda.so.1") }.map_err(|error| format!("NVIDIA's driver is not installed ({error})"))
+}
+
+impl ModernDriver {
+    pub fn get() -> Result<&'static ModernDriver, &'static str> {
+        static DRIVER: OnceLock<Result<ModernDriver, String>> = OnceLock::new();
+        DRIVER.get_or_init(|| ModernDriver::bind("12.5")).as_ref().map_err(String::as_str)
+    }
+}
+
 impl Driver {
     /// The driver, if it is installed and has a device. Otherwise the reason.
     pub fn get() -> Result<&'static Driver, &'static str> {
@@ -131,11 +158,7 @@ impl Driver {
     }
 
     fn open() -> Result<Driver, String> {
-        // SAFETY: The driver's initialisers have no preconditions.
-        let library = unsafe { Library::new("libcuda.so.1") }
-            .map_err(|error| format!("NVIDIA's driver is not installed ({error})"))?;
-        let driver =
-            Driver::bind(library).map_err(|error| format!("NVIDIA's driver is older than CUDA 12.0 ({error})"))?;
+        let driver = Driver::bind("12.0")?;
         let mut devices = 0;
         // SAFETY: The pointer is to a local.
         unsafe {
@@ -143,6 +166,16 @@ impl Driver {
             driver.check("count devices", (driver.cuDeviceGetCount)(&mut devices))?;
         }
         if devices == 0 { Err("NVIDIA's driver finds no device".into()) } else { Ok(driver) }
+    }
+
+    /// 90 for sm_90.
+    pub fn architecture(&self, device: c_int) -> Result<u32, String> {
+        let (mut major, mut minor) = (0, 0);
+        for (value, attribute) in [(&mut major, device_attribute::MAJOR), (&mut minor, device_attribute::MINOR)] {
+            // SAFETY: The pointer is to a local.
+            self.check("describe the device", unsafe { (self.cuDeviceGetAttribute)(value, attribute, device) })?;
+        }
+        Ok((10 * major + minor) as u32)
     }
 
     /// Turns a failure into "NVIDIA's driver could not ACTION: its reason".

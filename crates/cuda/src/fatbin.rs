@@ -1,29 +1,32 @@
 //! Fatbins: the containers in which nvcc embeds a source file's code, compiled for several architectures.
 
-const MAGIC: u32 = 0xba55_ed50;
+pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 pub const HEADER_BYTES: usize = 16;
 const LEAST_ENTRY_HEADER_BYTES: usize = 64;
 const PTX: u16 = 1;
+const CUBIN: u16 = 2;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
 /// `compute_90a`: runs on that architecture alone.
 const ONE_ARCHITECTURE: u64 = 0x10_0000;
 /// `compute_100f`: runs on later members of its major version.
 const ONE_FAMILY: u64 = 0x20_0000;
-const MOST_PTX_BYTES: u64 = 1 << 30;
+const MOST_BYTES: u64 = 1 << 30;
 
 const DAMAGED: &str = "its embedded GPU code is damaged, or comes from an unknown version of nvcc; rebuild it";
 pub const NO_PTX_REMEDY: &str =
     "build it with `-arch=sm_90`, or add `-gencode arch=compute_90,code=compute_90` (or your own architecture)";
 
-/// PTX for one architecture, perhaps compressed.
+pub type Ptx<'a> = Entry<'a>;
+
+/// Code for one architecture, perhaps compressed.
 #[derive(Clone, Copy, Debug)]
-pub struct Ptx<'a> {
+pub struct Entry<'a> {
     /// 90 for `compute_90`.
     pub architecture: u32,
     flags: u64,
     stored: &'a [u8],
-    text_bytes: u64,
+    plain_bytes: u64,
 }
 
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], String> {
@@ -39,13 +42,23 @@ fn split(bytes: &[u8], header: usize, payload: u64) -> Result<(&[u8], &[u8]), St
 /// The size of the whole fatbin that starts with this header.
 pub fn size(header: &[u8]) -> Result<usize, String> {
     let header_bytes = usize::from(u16::from_le_bytes(field(header, 6)?));
-    let known = u32::from_le_bytes(field(header, 0)?) == MAGIC && header_bytes == HEADER_BYTES;
+    let known = field(header, 0)? == MAGIC && header_bytes == HEADER_BYTES;
     let total = usize::from_le_bytes(field(header, 8)?).checked_add(header_bytes);
     total.filter(|_| known).ok_or_else(|| DAMAGED.to_owned())
 }
 
 /// The PTX entries of a fatbin, or of a section full of them.
-pub fn ptx_entries(mut bytes: &[u8]) -> Result<Vec<Ptx<'_>>, String> {
+pub fn ptx_entries(bytes: &[u8]) -> Result<Vec<Ptx<'_>>, String> {
+    entries(bytes, PTX)
+}
+
+/// The machine code for exactly this architecture, if the fatbin has any.
+pub fn cubin(bytes: &[u8], architecture: u32) -> Result<Option<Vec<u8>>, String> {
+    let fitting = entries(bytes, CUBIN)?.into_iter().filter(|entry| entry.architecture == architecture);
+    fitting.max_by_key(|entry| entry.flags & ONE_ARCHITECTURE).map(|entry| entry.bytes()).transpose()
+}
+
+fn entries(mut bytes: &[u8], kind: u16) -> Result<Vec<Entry<'_>>, String> {
     let mut found = Vec::new();
     // The linker pads between fatbins with zeros.
     while let Some(start) = bytes.iter().position(|&byte| byte != 0) {
@@ -60,7 +73,7 @@ pub fn ptx_entries(mut bytes: &[u8]) -> Result<Vec<Ptx<'_>>, String> {
             }
             let mut stored;
             (stored, entries) = split(header, header_bytes, u64::from_le_bytes(field(header, 8)?))?;
-            if u16::from_le_bytes(field(header, 0)?) != PTX {
+            if u16::from_le_bytes(field(header, 0)?) != kind {
                 continue;
             }
             let flags = u64::from_le_bytes(field(header, 40)?);
@@ -68,7 +81,7 @@ pub fn ptx_entries(mut bytes: &[u8]) -> Result<Vec<Ptx<'_>>, String> {
                 stored = split(stored, 0, u32::from_le_bytes(field(header, 16)?).into())?.0;
             }
             let architecture = u32::from_le_bytes(field(header, 28)?);
-            found.push(Ptx { architecture, flags, stored, text_bytes: u64::from_le_bytes(field(header, 56)?) });
+            found.push(Entry { architecture, flags, stored, plain_bytes: u64::from_le_bytes(field(header, 56)?) });
         }
     }
     Ok(found)
@@ -80,7 +93,7 @@ pub fn choose<'a>(entries: &[Ptx<'a>], device: u32) -> Option<Ptx<'a>> {
     runnable.max_by_key(|ptx| (ptx.architecture, ptx.flags & ONE_ARCHITECTURE, ptx.flags & ONE_FAMILY)).copied()
 }
 
-impl Ptx<'_> {
+impl Entry<'_> {
     fn runs_on(&self, device: u32) -> bool {
         self.architecture <= device
             && (self.flags & ONE_ARCHITECTURE == 0 || self.architecture == device)
@@ -88,15 +101,19 @@ impl Ptx<'_> {
     }
 
     pub fn text(&self) -> Result<String, String> {
-        if self.text_bytes > MOST_PTX_BYTES {
-            return Err("one of its source files has more than 1 GiB of PTX; split that file".into());
+        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end_matches('\0').to_owned())
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        if self.plain_bytes > MOST_BYTES {
+            return Err("one of its source files has more than 1 GiB of code; split that file".into());
         }
         let bytes = match self.flags & (LZ4 | ZSTD) {
             0 => Some(self.stored.to_vec()),
-            LZ4 => lz4_flex::decompress(self.stored, self.text_bytes as usize).ok(),
-            _ => zstd::bulk::decompress(self.stored, self.text_bytes as usize).ok(),
+            LZ4 => lz4_flex::decompress(self.stored, self.plain_bytes as usize).ok(),
+            _ => zstd::bulk::decompress(self.stored, self.plain_bytes as usize).ok(),
         };
-        Ok(String::from_utf8_lossy(&bytes.ok_or(DAMAGED)?).trim_end_matches('\0').to_owned())
+        bytes.ok_or_else(|| DAMAGED.to_owned())
     }
 }
 
@@ -106,7 +123,7 @@ mod tests {
 
     /// A fatbin of uncompressed PTX entries, each with its architecture and flags.
     fn fatbin(entries: &[(u32, u64)]) -> Vec<u8> {
-        let mut bytes = [&MAGIC.to_le_bytes()[..], &[1, 0, 16, 0], &(entries.len() * 72).to_le_bytes()].concat();
+        let mut bytes = [&MAGIC[..], &[1, 0, 16, 0], &(entries.len() * 72).to_le_bytes()].concat();
         for (architecture, flags) in entries {
             let mut entry = [0; 72];
             (entry[0], entry[4], entry[8]) = (1, 64, 8);

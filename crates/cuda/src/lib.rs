@@ -9,4 +9,4 @@ pub mod fatbin;
 mod start;
 
 pub use binary::{Binary, Function, Runtime};
-pub use start::{ON_VARIABLE, check_program, environment};
+pub use start::{Mode, check_program, environment};

@@ -9,8 +9,27 @@ use std::{env, fs, io};
 use crate::fatbin::NO_PTX_REMEDY;
 use crate::{Binary, Runtime};
 
-/// Tells the shim where kernels run: `device`, or else on the CPU.
-pub const ON_VARIABLE: &str = "WHYSLOW_GPU_ON";
+const MODE_VARIABLE: &str = "WHYSLOW_GPU_ON";
+
+/// What the shim does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// It stands in for the runtime, and kernels run on the CPU.
+    Cpu,
+    /// It watches the real runtime.
+    Runtime,
+    /// It watches the driver, for the SASS level.
+    Driver,
+}
+
+impl Mode {
+    const NAMES: [(Mode, &str); 3] = [(Mode::Cpu, "cpu"), (Mode::Runtime, "device"), (Mode::Driver, "driver")];
+
+    pub fn from_environment() -> Mode {
+        let name = env::var_os(MODE_VARIABLE).unwrap_or_default();
+        Self::NAMES.into_iter().find(|each| name == each.1).map_or(Mode::Cpu, |(mode, _)| mode)
+    }
+}
 
 const PLACEHOLDERS: [(&str, &[u8]); 2] = [
     ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12"))),
@@ -18,7 +37,7 @@ const PLACEHOLDERS: [(&str, &[u8]); 2] = [
 ];
 
 /// Refuses a program whose kernels the shim could not reach. One without kernels passes: it may load or start others.
-pub fn check_program(path: &Path, needs_ptx: bool) -> Result<(), String> {
+pub fn check_program(path: &Path, mode: Mode, needs_ptx: bool) -> Result<(), String> {
     let Some(binary) = Binary::open(path).filter(Binary::has_gpu_code) else { return Ok(()) };
     let name = path.display();
     if !binary.is_dynamic() {
@@ -26,7 +45,7 @@ pub fn check_program(path: &Path, needs_ptx: bool) -> Result<(), String> {
             "{name} is linked statically, so nothing can be loaded into it; link it without `-static`"
         ));
     }
-    if matches!(binary.runtime(), Runtime::Stripped) {
+    if mode != Mode::Driver && matches!(binary.runtime(), Runtime::Stripped) {
         return Err(Runtime::explain_stripped(path));
     }
     if needs_ptx && !binary.has_ptx().map_err(|error| format!("{name}: {error}"))? {
@@ -46,7 +65,7 @@ impl Runtime {
 }
 
 /// The variables that load the shim into a program and its children. `scratch` must outlive them.
-pub fn environment(shim: &Path, scratch: &Path, on_device: bool) -> io::Result<Vec<(&'static str, OsString)>> {
+pub fn environment(shim: &Path, scratch: &Path, mode: Mode) -> io::Result<Vec<(&'static str, OsString)>> {
     let folder = std::path::absolute(scratch)?.join("libraries");
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
         let reason = format!("the loader cannot name {}; set TMPDIR to a path without ` :;$`", folder.display());
@@ -57,9 +76,8 @@ pub fn environment(shim: &Path, scratch: &Path, on_device: bool) -> io::Result<V
     let link = folder.join("libwhyslow_cuda_shim.so");
     symlink(std::path::absolute(shim)?, &link)?;
 
-    let on = if on_device { "device" } else { "cpu" };
-    let mut variables = vec![(ON_VARIABLE, on.into()), appended("LD_PRELOAD", &link)];
-    if !on_device {
+    let mut variables = vec![(MODE_VARIABLE, Mode::NAMES[mode as usize].1.into()), appended("LD_PRELOAD", &link)];
+    if mode == Mode::Cpu {
         for (name, bytes) in PLACEHOLDERS {
             fs::write(folder.join(name), bytes)?;
         }

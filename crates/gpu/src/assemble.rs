@@ -15,10 +15,11 @@ use whyslow_profile::{
 use crate::declarations::{Declarations, Shape};
 use crate::results::{KernelResults, Results};
 use crate::site::{Code, Slot};
-use crate::{Request, Study, Target, names};
+use crate::{Level, Request, Study, Target, names};
 
 /// PTX has no addresses. Instructions are given them at this distance, from a multiple of [`MODULE_BYTES`].
 const INSTRUCTION_BYTES: u64 = 4;
+const SASS_BYTES: u64 = 16;
 const MODULE_BYTES: u64 = 1 << 28;
 /// Profiles hold no larger totals.
 const LARGEST_TOTAL: u64 = i64::MAX as u64;
@@ -39,8 +40,8 @@ pub(crate) struct Assembly<'a> {
     metric_of: Vec<usize>,
     builder: ProfileBuilder,
     module_name: String,
-    /// By hash.
-    module_bases: FxHashMap<u64, u64>,
+    /// By a module's hash, and for machine code by where its section begins.
+    module_bases: FxHashMap<(u64, usize), u64>,
     functions: FxHashMap<&'a str, FunctionId>,
     costs: BTreeMap<NodeId, Vec<u64>>,
     /// By store, node, row and column.
@@ -110,7 +111,8 @@ impl<'a> Assembly<'a> {
             observations: BTreeMap::new(),
             gpu: Gpu {
                 study: request.study.name().to_owned(),
-                level: if request.study == Study::Time { "sass" } else { "ptx" }.to_owned(),
+                level: if request.study == Study::Time || request.level == Level::Sass { "sass" } else { "ptx" }
+                    .to_owned(),
                 executor: if is_modelled { "cpu" } else { "device" }.to_owned(),
                 ..Gpu::default()
             },
@@ -127,7 +129,7 @@ impl<'a> Assembly<'a> {
     }
 
     fn add_kernel(&mut self, process: &'a Results, kernel: &'a KernelResults, counts_launches: bool) {
-        let function = self.function(&kernel.name, kernel.code.as_ref());
+        let function = self.function(&kernel.name, kernel.codes.first());
         let (launches, profiled) = (kernel.tally.all, kernel.tally.saved);
         match self.gpu.kernels.iter_mut().find(|known| known.function == function) {
             Some(known) => (known.launches, known.profiled) = (known.launches + launches, known.profiled + profiled),
@@ -230,14 +232,14 @@ impl<'a> Assembly<'a> {
         })
     }
 
-    fn base(&mut self, process: &Results, kernel: &KernelResults) -> u64 {
+    fn base(&mut self, process: &Results, kernel: &KernelResults, section: usize) -> u64 {
         let next = self.module_bases.len() as u64 * MODULE_BYTES;
-        *self.module_bases.entry(process.modules[kernel.module].0).or_insert(next)
+        *self.module_bases.entry((process.modules[kernel.module].0, section)).or_insert(next)
     }
 
     /// The kernel, at no instruction.
     fn root(&mut self, process: &Results, kernel: &'a KernelResults) -> NodeId {
-        let (function, address) = (self.function(&kernel.name, kernel.code.as_ref()), self.base(process, kernel));
+        let (function, address) = (self.function(&kernel.name, kernel.codes.first()), self.base(process, kernel, 0));
         let location = Location { function, file: StringId::EMPTY, line: 0, address, inlined: false };
         let location = self.builder.location(location);
         self.builder.node(None, location)
@@ -246,7 +248,15 @@ impl<'a> Assembly<'a> {
     /// The innermost node of an instruction that ran under `kernel`.
     pub fn node(&mut self, process: &Results, kernel: &'a KernelResults, code: &'a Code, index: usize) -> NodeId {
         let instruction = &code.instructions[index];
-        let address = self.base(process, kernel) + (1 + code.first_id + index) as u64 * INSTRUCTION_BYTES;
+        let address = match code.start.map(u64::from) {
+            // The low bits are the offset that the text of a branch names.
+            Some(start) => {
+                self.base(process, kernel, code.first_id - (start / SASS_BYTES) as usize)
+                    + start
+                    + index as u64 * SASS_BYTES
+            }
+            None => self.base(process, kernel, 0) + (1 + code.first_id + index) as u64 * INSTRUCTION_BYTES,
+        };
         self.builder.instruction(&self.module_name, address, &instruction.text);
         let mut node = (code.name != kernel.name).then(|| self.root(process, kernel));
         for frame in code.frames_of(instruction).collect::<Vec<_>>().into_iter().rev() {
@@ -269,8 +279,11 @@ impl<'a> Assembly<'a> {
                 "the counts of {lost} of the launches are missing: the program or a kernel ended abruptly"
             ));
         }
+        cautions.extend(
+            self.request.fallback.iter().map(|why| format!("PTX was instrumented in place of machine code: {why}")),
+        );
         cautions.extend(results.iter().flat_map(|process| process.warnings.iter().cloned()));
-        let codes = || kernels().flat_map(|kernel| &kernel.code);
+        let codes = || kernels().flat_map(|kernel| &kernel.codes);
         if codes().next().is_some() && codes().flat_map(|code| &code.frames).all(|frame| frame.line == 0) {
             cautions.push("the kernels have no source lines; compile them with -lineinfo".to_owned());
         }
@@ -290,6 +303,7 @@ impl<'a> Assembly<'a> {
         };
         let level = match (study, self.gpu.executor.as_str()) {
             (Study::Time, _) => "the program's own machine code, uninstrumented",
+            _ if self.request.level == Level::Sass => "SASS, the machine code that the device runs",
             (_, "cpu") => "PTX, on the CPU executor: counts are modelled",
             _ => "PTX, on the device: the assembler may unroll, predicate or fuse what is counted",
         };

@@ -1,6 +1,7 @@
 //! What a [`Session`](crate::Session) needs from whatever runs the kernels.
 
 use serde::{Deserialize, Serialize};
+use whyslow_sass::Cubin;
 
 /// Where the kernels run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,4 +58,14 @@ pub trait Backend {
     fn global(&mut self, module: ModuleId, name: &str) -> Result<u64, String>;
     /// Waits for every stream. An error means that a kernel failed.
     fn synchronise(&mut self) -> Result<(), String>;
+}
+
+/// What the SASS level needs besides. Errors are clauses about one kernel, which then runs as it was.
+pub trait Loader: Backend {
+    /// A module's machine code, which uses the variables of the program's own copy.
+    fn cubin(&mut self, module: ModuleId) -> Result<Cubin, String>;
+    /// Loads a rewritten copy of that, and returns a number for one of its kernels.
+    fn load(&mut self, module: ModuleId, kernel: &str, cubin: &Cubin) -> Result<usize, String>;
+    /// Loads PTX, and returns the addresses of these variables.
+    fn load_variables(&mut self, ptx: &str, names: &[String]) -> Result<Vec<u64>, String>;
 }

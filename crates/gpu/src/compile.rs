@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use whyslow_compile_cache::{Built, find_or_build, prerequisites};
+use whyslow_sass::Tools;
 
 /// The text of `whyslow.cuh`.
 pub const HEADER: &str = include_str!("../cuda/whyslow.cuh");
@@ -31,6 +32,25 @@ impl Compiler {
             "handlers are compiled with nvcc, which is not in $CUDA_HOME, on the PATH or in /usr/local/cuda; \
              install the CUDA toolkit (it needs no GPU), or give --nvcc FILE",
         )
+    }
+
+    /// The toolkit's other programs lie beside nvcc, or beside what it is a link to.
+    pub(crate) fn tools(&self) -> Result<Tools> {
+        let nvcc = std::path::absolute(self.find()?)?;
+        let beside = [Some(nvcc.clone()), nvcc.canonicalize().ok()]
+            .into_iter()
+            .flatten()
+            .filter_map(|it| Some(it.parent()?.to_owned()));
+        let folders: Vec<_> = beside.chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())).collect();
+        let find = |name: &str| {
+            let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+            Ok::<_, anyhow::Error>(std::path::absolute(found.with_context(|| {
+                format!(
+                    "machine code is rewritten with the CUDA toolkit's {name}, which is not beside nvcc or on the PATH"
+                )
+            })?)?)
+        };
+        Ok(Tools { ptxas: find("ptxas")?, nvdisasm: find("nvdisasm")? })
     }
 
     /// The PTX of the user's file.

@@ -7,7 +7,7 @@
 //! - The program's end is a [`Session`], which the preloaded runtime calls for each module and launch. It instruments
 //!   the code, and saves the counts as they come, so that a crash keeps them.
 //!
-//! Sites, declarations and results know nothing of PTX: only the module `ptx` does. Running kernels is left to a
+//! Sites, declarations and results know nothing of the level: only the modules `ptx` and `sass` do. Running kernels is left to a
 //! [`Backend`]. The built-in studies are the handler files in `cuda/`.
 
 mod assemble;
@@ -16,24 +16,26 @@ mod compile;
 mod declarations;
 mod faults;
 mod names;
+mod placement;
 mod plan;
 mod process;
 mod ptx;
 mod request;
 mod results;
+mod sass;
 mod session;
 mod site;
 
-pub use backend::{Backend, Executor, Launch, ModuleId, Target, Timing};
+pub use backend::{Backend, Executor, Launch, Loader, ModuleId, Target, Timing};
 pub use compile::{Compiler, HEADER};
 pub use declarations::number;
 pub use faults::{Campaign, Replay, campaign, replay};
 pub use plan::{PLAN_VARIABLE, Selection};
 pub use process::catch_interruptions;
-pub use request::{Outcome, Request, Study, profile};
+pub use request::{Level, Outcome, Request, Study, profile};
 pub use session::Session;
 
 /// For caches and fingerprints, so it is the same in every build.
-fn hash(bytes: &[u8]) -> u64 {
+pub fn hash(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use whyslow_sass::Tools;
 
 /// Names the file that holds the plan. Results go in its folder.
 pub const PLAN_VARIABLE: &str = "WHYSLOW_GPU_PLAN";
@@ -18,7 +19,11 @@ pub(crate) struct Plan {
     pub settings: Vec<u64>,
     pub selection: Selection,
     /// A folder for a copy of each instrumented module.
-    pub kept_ptx: Option<PathBuf>,
+    pub kept: Option<PathBuf>,
+    /// For the SASS level.
+    pub tools: Option<Tools>,
+    /// Of each kernel's launches, one in so many is profiled.
+    pub every: u64,
     pub is_timed: bool,
     /// Several runs share the computer, so each keeps to one core.
     pub is_serial: bool,

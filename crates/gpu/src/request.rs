@@ -53,6 +53,13 @@ impl Study {
     }
 }
 
+/// The code that is instrumented.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Ptx,
+    Sass,
+}
+
 pub struct Request {
     /// The program's file.
     pub program: PathBuf,
@@ -61,13 +68,18 @@ pub struct Request {
     /// What makes the program load the runtime that calls a [`Session`](crate::Session).
     pub environment: Vec<(&'static str, OsString)>,
     pub study: Study,
+    pub level: Level,
+    /// Why the level is not the one that was wanted.
+    pub fallback: Option<String>,
     pub compiler: Compiler,
     pub settings: Vec<(String, u64)>,
     /// In the syntax of a handler's placement.
     pub filter: String,
     pub selection: Selection,
+    /// Of each kernel's launches, one in so many is profiled.
+    pub every: u64,
     /// A folder for a copy of each instrumented module.
-    pub kept_ptx: Option<PathBuf>,
+    pub kept: Option<PathBuf>,
 }
 
 pub struct Outcome {
@@ -97,31 +109,56 @@ pub(crate) fn read_results(scratch: &Path) -> Result<Vec<Results>> {
 }
 
 impl Request {
-    /// Compiles the handlers.
-    pub(crate) fn plan(&self) -> Result<(Plan, Declarations)> {
-        self.filter.parse::<Filter>().map_err(|problem| anyhow!("in --where, {problem}"))?;
-        let name = match &self.study {
+    fn handlers_name(&self) -> String {
+        match &self.study {
             Study::Handler(path) => path.display().to_string(),
             study => format!("the study {}", study.name()),
-        };
+        }
+    }
+
+    fn parsed_filter(&self) -> Result<Filter> {
+        self.filter.parse().map_err(|problem| anyhow!("in --where, {problem}"))
+    }
+
+    /// The handlers' PTX, and that taken apart.
+    fn compile(&self) -> Result<(Option<String>, Option<Library>)> {
+        let name = self.handlers_name();
         let handlers = match &self.study {
             Study::Handler(path) => Some(self.compiler.file(path)?),
             study => study.source().map(|source| self.compiler.text(source, &name)).transpose()?,
         };
         let library = handlers.as_deref().map(Library::new).transpose();
-        let library = library.map_err(|problem| anyhow!("cannot use {name}: {problem}"))?;
+        Ok((handlers, library.map_err(|problem| anyhow!("cannot use {name}: {problem}"))?))
+    }
+
+    /// What keeps this request from the SASS level, if anything does. Unless that level was asked for, opcodes are PTX's.
+    pub fn obstacle_to_sass(&self, is_asked_for: bool) -> Result<Option<String>> {
+        let (filter, Some(library)) = (self.parsed_filter()?, self.compile()?.1) else { return Ok(None) };
+        let mut filters = library.declarations.handlers.iter().map(|(_, placement)| &placement.filter).chain([&filter]);
+        let names_opcodes = !is_asked_for && (library.uses("opcode") || filters.any(Filter::names_opcodes));
+        let reason = library
+            .needs_ptx_level()
+            .or(names_opcodes.then_some("opcodes are named, and `--level sass` was not given"));
+        Ok(reason.map(str::to_owned).or_else(|| self.compiler.tools().err().map(|error| error.to_string())))
+    }
+
+    pub(crate) fn plan(&self) -> Result<(Plan, Declarations)> {
+        self.parsed_filter()?;
+        let ((handlers, library), name) = (self.compile()?, self.handlers_name());
         let declarations = library.map(|library| library.declarations).unwrap_or_default();
         Assembly::metrics(&declarations).with_context(|| format!("cannot use {name}"))?;
-        let kept_ptx = self.kept_ptx.as_ref().map(|folder| {
+        let kept = self.kept.as_ref().map(|folder| {
             let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
-            made.with_context(|| format!("cannot make the folder {}; give --keep-ptx another", folder.display()))
+            made.with_context(|| format!("cannot make the folder {}; name another", folder.display()))
         });
         let mut plan = Plan {
             handlers,
             filter: self.filter.clone(),
             settings: declarations.settings.iter().map(|&(_, usual)| usual).collect(),
             selection: self.selection.clone(),
-            kept_ptx: kept_ptx.transpose()?,
+            kept: kept.transpose()?,
+            tools: (self.level == Level::Sass).then(|| self.compiler.tools()).transpose()?,
+            every: self.every,
             is_timed: self.study == Study::Time,
             ..Plan::default()
         };
@@ -151,11 +188,17 @@ impl Request {
         }
         ensure!(interruption().is_none(), "stopped before any kernel was profiled");
         let (program, Selection { kernels: patterns, skip, .. }) = (self.command[0].display(), &self.selection);
-        if kernels().next().is_none() {
+        let matches = |name: &str| patterns.is_empty() || patterns.iter().any(|it| names::matches(it, name));
+        let launches: u64 = kernels().filter(|kernel| matches(&kernel.name)).map(|kernel| kernel.tally.all).sum();
+        if kernels().next().is_none() || self.level == Level::Sass && launches > *skip {
             let ending = match exit {
+                _ if launches > 0 => format!("no kernel of {program} could be rewritten; try `--level ptx`"),
+                Exit::Code(0) if self.level == Level::Sass => {
+                    format!("{program} launched no kernel; check its arguments")
+                }
                 Exit::Code(0) => format!(
                     "{program} launched no kernel through the CUDA runtime; check its arguments. \
-                     Programs that load modules through the driver API cannot be instrumented"
+                     Programs that load modules through the driver API need `--level sass`"
                 ),
                 Exit::Code(code) => format!("{program} ended with status {code} before it launched a kernel"),
                 Exit::Signal(signal) => format!("signal {signal} killed {program} before it launched a kernel"),
@@ -164,8 +207,6 @@ impl Request {
             let warnings: BTreeSet<_> = results.iter().flat_map(|process| &process.warnings).collect();
             bail!(warnings.into_iter().fold(ending, |text, warning| text + "\n  warning: " + warning));
         }
-        let matches = |name: &str| patterns.is_empty() || patterns.iter().any(|it| names::matches(it, name));
-        let launches: u64 = kernels().filter(|kernel| matches(&kernel.name)).map(|kernel| kernel.tally.all).sum();
         ensure!(launches == 0, "--skip {skip} passes over every launch, of which there were {launches}; skip fewer");
         let mut launched: Vec<_> =
             kernels().map(|it| whyslow_profile::names::bare(&names::readable(&it.name))).collect();

@@ -35,7 +35,8 @@ pub(crate) enum Event {
     },
     Counters {
         kernel: usize,
-        code: Code,
+        /// The kernel, and the functions that were instrumented for it alone.
+        codes: Vec<Code>,
         at: usize,
         words: usize,
     },
@@ -127,7 +128,7 @@ pub(crate) struct KernelResults {
     pub module: usize,
     pub name: String,
     pub tally: Tally,
-    pub code: Option<Code>,
+    pub codes: Vec<Code>,
     pub counters: Vec<u64>,
     pub shapes: Vec<ShapeResults>,
 }
@@ -171,9 +172,9 @@ impl Results {
                 let tally = Tally { all, profiled, saved };
                 self.kernels.push(KernelResults { module, name, tally, ..KernelResults::default() });
             }
-            Event::Counters { kernel, code, at, words } => {
+            Event::Counters { kernel, codes, at, words } => {
                 let kernel = self.kernels.get_mut(kernel)?;
-                (kernel.code, kernel.counters) = (Some(code), numbers.get(at..at + words)?.to_vec());
+                (kernel.codes, kernel.counters) = (codes, numbers.get(at..at + words)?.to_vec());
             }
             Event::Shape { kernel, grid, block, timing, at } => {
                 let times = *numbers.get(at..)?.first_chunk()?;
@@ -186,6 +187,6 @@ impl Results {
 
     /// All the code that a kernel's counters cover.
     pub fn codes_of<'a>(&'a self, kernel: &'a KernelResults) -> impl Iterator<Item = &'a Code> {
-        kernel.code.iter().flat_map(|code| [code].into_iter().chain(&self.modules[kernel.module].1))
+        kernel.codes.iter().chain(self.modules[kernel.module].1.iter().filter(|_| !kernel.codes.is_empty()))
     }
 }

@@ -104,6 +104,8 @@ pub(crate) struct Code {
     pub name: String,
     /// The number in its module of its first instruction.
     pub first_id: usize,
+    /// For machine code, the offset of that instruction in its section.
+    pub start: Option<u32>,
     /// Hosts come before what was inlined into them.
     pub frames: Vec<Frame>,
     pub instructions: Vec<Instruction>,
@@ -247,6 +249,10 @@ impl Filter {
 
     pub(crate) fn admits_line_of(&self, code: &Code, instruction: &Instruction) -> bool {
         self.admits_waiving(code, instruction, None, |test| !matches!(test, Test::Lines { .. }))
+    }
+
+    pub(crate) fn names_opcodes(&self) -> bool {
+        self.0.iter().flatten().any(|test| matches!(test, Test::Opcode(_)))
     }
 
     /// Whether it asks for accesses to memory.

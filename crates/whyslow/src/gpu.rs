@@ -7,10 +7,11 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::error::ErrorKind;
 use clap::{ArgGroup, ValueEnum, value_parser};
-use whyslow_cuda::driver::Driver;
+use whyslow_cuda::Mode;
+use whyslow_cuda::driver::{Driver, ModernDriver};
 use whyslow_gpu::{Campaign, Compiler, Outcome, Request, Selection, Study, Target};
 use whyslow_profile::Exit;
 
@@ -37,9 +38,9 @@ pub struct Args {
     /// Where the kernels run [default: the device, if there is one]
     #[arg(long, value_enum, ignore_case = true)]
     on: Option<On>,
-    /// The code that is instrumented
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Level::Ptx)]
-    level: Level,
+    /// The code that is instrumented [default: ptx]
+    #[arg(long, value_enum, ignore_case = true)]
+    level: Option<Level>,
     /// Profile only kernels of this name, which may hold * and ?
     #[arg(long, value_name = "NAME")]
     kernel: Vec<String>,
@@ -49,6 +50,9 @@ pub struct Args {
     /// Profile at most this many launches
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
+    /// Profile one in this many launches of each kernel, beginning with the first
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    every: u64,
     /// Run handlers only at such instructions, as in load,store or opcode=fma or line=bfs.cu:10-20
     #[arg(long = "where", value_name = "CONDITION")]
     filters: Vec<String>,
@@ -64,6 +68,9 @@ pub struct Args {
     /// Save the instrumented PTX in this folder, to read or to give to ptxas
     #[arg(long, value_name = "DIR")]
     keep_ptx: Option<PathBuf>,
+    /// Save the rewritten cubins and their originals in this folder, to give to nvdisasm
+    #[arg(long, value_name = "DIR", conflicts_with = "keep_ptx")]
+    keep_sass: Option<PathBuf>,
     /// Where to save the profile
     #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
     output: PathBuf,
@@ -130,8 +137,9 @@ enum On {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Level {
+    /// nvcc's virtual instructions
     Ptx,
-    #[value(hide = true)]
+    /// The machine code that a device runs
     Sass,
 }
 
@@ -168,12 +176,15 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 
 fn misuse(args: &Args) -> Option<&'static str> {
     let is_timed = args.study == Some(BuiltIn::Time);
+    let is_sass = args.level == Some(Level::Sass);
     let mistakes = [
-        (args.level == Level::Sass, "this whyslow cannot rewrite machine code; use --level ptx"),
+        (is_sass && args.on == Some(On::Cpu), "--level sass needs a device: machine code is never run on the CPU"),
+        (is_sass && args.keep_ptx.is_some(), "--level sass makes no PTX; use --keep-sass"),
+        (!is_sass && args.keep_sass.is_some(), "--keep-sass needs --level sass"),
         (is_timed && args.on == Some(On::Cpu), "--study time needs a device: the CPU executor models no time"),
         (
-            is_timed && (!args.filters.is_empty() || args.keep_ptx.is_some()),
-            "--study time instruments nothing, so --where and --keep-ptx do not apply",
+            is_timed && (!args.filters.is_empty() || args.keep_ptx.is_some() || args.keep_sass.is_some()),
+            "--study time instruments nothing, so --where, --keep-ptx and --keep-sass do not apply",
         ),
         (
             args.faults != Faults::default() && args.study != Some(BuiltIn::Faults),
@@ -183,7 +194,7 @@ fn misuse(args: &Args) -> Option<&'static str> {
     mistakes.into_iter().find_map(|(is_made, mistake)| is_made.then_some(mistake))
 }
 
-fn target(on: Option<On>, study: &Study) -> anyhow::Result<Target> {
+fn target(on: Option<On>, level: Option<Level>, study: &Study) -> anyhow::Result<Target> {
     if on == Some(On::Cpu) {
         return Ok(Target::Cpu);
     }
@@ -192,9 +203,27 @@ fn target(on: Option<On>, study: &Study) -> anyhow::Result<Target> {
         Err(reason) if *study == Study::Time => {
             bail!("--study time needs a device, and {reason}; the other studies also run with `--on cpu`")
         }
+        Err(reason) if level == Some(Level::Sass) => {
+            bail!("--level sass needs a device, and {reason}; use `--level ptx`")
+        }
         Err(reason) if on.is_some() => bail!("{reason}; use `--on cpu`"),
         Err(_) => Ok(Target::Cpu),
     }
+}
+
+/// Takes the SASS level if the device and the request allow it, and otherwise notes why not.
+fn try_sass(request: &mut Request, is_asked_for: bool) -> anyhow::Result<()> {
+    let architecture = Driver::get().map_err(str::to_owned).and_then(|driver| driver.architecture(0));
+    let usable = architecture.and_then(whyslow_sass::Architecture::get).and(ModernDriver::get().map_err(str::to_owned));
+    let obstacle = match usable {
+        Err(reason) => Some(reason),
+        Ok(_) => request.obstacle_to_sass(is_asked_for)?,
+    };
+    match obstacle {
+        Some(reason) => request.fallback = Some(reason),
+        None => request.level = whyslow_gpu::Level::Sass,
+    }
+    Ok(())
 }
 
 fn profile(args: Args) -> anyhow::Result<Exit> {
@@ -213,15 +242,11 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         let is_same = handlers.canonicalize().is_ok_and(|it| output.canonicalize().is_ok_and(|output| output == it));
         ensure!(!is_same, "{} holds the handlers; choose another file with -o", args.output.display());
     }
-    let target = target(args.on, &study)?;
-    whyslow_cuda::check_program(&program, study != Study::Time).map_err(|reason| anyhow!(reason))?;
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let request = Request {
-        environment: whyslow_cuda::environment(
-            &libraries::find("cuda-shim")?,
-            scratch.path(),
-            target == Target::Device,
-        )?,
+    let target = target(args.on, args.level, &study)?;
+    let mut request = Request {
+        environment: Vec::new(),
+        level: whyslow_gpu::Level::Ptx,
+        fallback: None,
         program,
         command: args.command,
         study,
@@ -229,8 +254,24 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         settings: args.set,
         filter: args.filters.join(" "),
         selection: Selection { kernels: args.kernel, skip: args.skip, count: args.count },
-        kept_ptx: args.keep_ptx,
+        every: args.every,
+        kept: args.keep_ptx.or(args.keep_sass),
     };
+    let is_timed = request.study == Study::Time;
+    if args.level == Some(Level::Sass) && !is_timed {
+        try_sass(&mut request, true)?;
+    }
+    let mode = match (target, request.level) {
+        (Target::Cpu, _) => Mode::Cpu,
+        (Target::Device, whyslow_gpu::Level::Ptx) => Mode::Runtime,
+        (Target::Device, whyslow_gpu::Level::Sass) => Mode::Driver,
+    };
+    if let Err(problem) = whyslow_cuda::check_program(&request.program, mode, mode != Mode::Driver && !is_timed) {
+        let obstacle = request.fallback.iter().map(|reason| format!("{reason}, and "));
+        bail!("{}{problem}", obstacle.collect::<String>());
+    }
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    request.environment = whyslow_cuda::environment(&libraries::find("cuda-shim")?, scratch.path(), mode)?;
 
     whyslow_gpu::catch_interruptions();
     let Outcome { profile, exit, refusal } = match (&request.study, args.faults.replay) {

@@ -7,17 +7,20 @@ use whyslow_cuda::driver::{Driver, Handle, Status, device_attribute};
 use whyslow_gpu::{Backend, Executor, ModuleId, Session, Target};
 
 use super::modules::Module;
+use super::sass;
 use super::timing::Timer;
 use crate::study;
 
 pub struct Gpu {
     pub driver: &'static Driver,
-    device: c_int,
+    pub device: c_int,
     /// `None` after a reset, until the next launch.
-    context: Option<Handle>,
+    pub context: Option<Handle>,
     pub architecture: u32,
     /// In the order of their [`ModuleId`]s.
     pub modules: Vec<Module>,
+    /// At the SASS level, these take their place.
+    pub rewritten: sass::Modules,
     pub timer: Option<Timer>,
     /// A kernel has failed, and the driver refuses everything until a reset.
     pub has_failed: bool,
@@ -50,9 +53,17 @@ impl Gpu {
     pub fn open() -> Result<Gpu, String> {
         let driver = Driver::get()?;
         let (_, device) = current(driver)?;
-        let mut gpu =
-            Gpu { driver, device, context: None, architecture: 0, modules: Vec::new(), timer: None, has_failed: false };
-        gpu.architecture = gpu.attribute(device_attribute::MAJOR)? * 10 + gpu.attribute(device_attribute::MINOR)?;
+        let mut gpu = Gpu {
+            driver,
+            device,
+            context: None,
+            architecture: 0,
+            modules: Vec::new(),
+            rewritten: sass::Modules::default(),
+            timer: None,
+            has_failed: false,
+        };
+        gpu.architecture = driver.architecture(device)?;
 
         let mut name = [0u8; 256];
         // SAFETY: The length is the buffer's, less one byte that stays zero.
@@ -67,6 +78,10 @@ impl Gpu {
         study::set_executor(executor);
         study::flush_at_exit(flush_at_exit);
         Ok(gpu)
+    }
+
+    pub fn is_current_device(&self) -> Result<bool, String> {
+        Ok(current(self.driver)?.1 == self.device)
     }
 
     /// Whether this thread's context is the studied one.
@@ -137,17 +152,13 @@ extern "C" fn flush_at_exit() {
     }
 }
 
-/// A reset destroys the modules, memory and events of the calling thread's device.
-pub fn before_reset() {
+/// The end of a context destroys its modules, memory and events. `is_ours` tells whether that is the studied one.
+pub fn before_end(is_ours: impl FnOnce(&Gpu) -> bool) {
     if study::is_forked() {
         return;
     }
     let mut gpu = GPU.lock().unwrap();
-    let Some(gpu) = gpu.as_mut() else { return };
-    // Once a kernel has failed, the driver may not even name the device.
-    if current(gpu.driver).is_ok_and(|(_, device)| device != gpu.device) {
-        return;
-    }
+    let Some(gpu) = gpu.as_mut().filter(|gpu| is_ours(gpu)) else { return };
     gpu.flush();
     (gpu.context, gpu.timer, gpu.has_failed) = (None, None, false);
     gpu.modules.iter_mut().for_each(Module::forget_loaded);

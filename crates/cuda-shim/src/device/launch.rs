@@ -9,6 +9,7 @@ use whyslow_gpu::{Launch, ModuleId, Timing};
 
 use super::CAPTURES;
 use super::gpu::{GPU, Gpu};
+use super::modules::Constant;
 use crate::abi::{Arguments, Code, Configuration};
 use crate::redirect::RuntimeCopy;
 use crate::registry::{Symbol, registry};
@@ -117,7 +118,7 @@ impl Gpu {
         Ok(())
     }
 
-    fn may_study(&mut self, configuration: &Configuration, function: Handle) -> Result<bool, String> {
+    pub fn may_study(&mut self, configuration: &Configuration, function: Handle) -> Result<bool, String> {
         if !self.adopt_current_context()? {
             study::warn("only launches on the first device that was used are counted; set CUDA_VISIBLE_DEVICES to one");
             return Ok(false);
@@ -142,8 +143,21 @@ impl Gpu {
     }
 
     fn launch_twin(&mut self, request: &Request, module: ModuleId, name: &str, original: Handle) -> Result<(), String> {
-        let (driver, configuration) = (self.driver, &request.configuration);
+        let configuration = &request.configuration;
         let (twin, constants) = self.twin(module, name, configuration.block.volume() as u32)?;
+        self.match_twin(twin, original, &constants, configuration.stream)?;
+        self.launch(twin, configuration, request.arguments)
+    }
+
+    /// Gives an instrumented kernel what the program has set for its own.
+    pub fn match_twin(
+        &self,
+        twin: Handle,
+        original: Handle,
+        constants: &[Constant],
+        stream: Handle,
+    ) -> Result<(), String> {
+        let driver = self.driver;
         for attribute in function_attribute::SETTABLE {
             // Older devices lack some.
             let Ok(value) = self.function_attribute(original, attribute) else { continue };
@@ -152,14 +166,13 @@ impl Gpu {
                 _ = unsafe { (driver.cuFuncSetAttribute)(twin, attribute, value) };
             }
         }
-        for constant in constants.iter() {
+        for constant in constants {
             // SAFETY: The driver gave both addresses, and the size.
-            let status = unsafe {
-                (driver.cuMemcpyDtoDAsync_v2)(constant.own, constant.programs, constant.bytes, configuration.stream)
-            };
+            let status =
+                unsafe { (driver.cuMemcpyDtoDAsync_v2)(constant.own, constant.programs, constant.bytes, stream) };
             driver.check("copy a __constant__ variable", status)?;
         }
-        self.launch(twin, configuration, request.arguments)
+        Ok(())
     }
 
     pub fn launch(&self, function: Handle, configuration: &Configuration, arguments: Arguments) -> Result<(), String> {

@@ -97,7 +97,7 @@ impl Injector {
 
         let draw = Some(Draw { seed: campaign.seed, numbers });
         let counting = without_fault(request, runner, &Plan { draw, ..plan.clone() })?;
-        plan.kept_ptx = None;
+        plan.kept = None;
         request.check_launches(&counting.results, counting.exit)?;
         let lost = counting.results.iter().flat_map(|it| &it.kernels).any(|it| it.tally.saved < it.tally.profiled);
         ensure!(!lost, "the program ended before its counts could be read; have it return from main or call exit");
@@ -122,7 +122,9 @@ impl Injector {
         let program = std::fs::read(&request.program).map(|bytes| hash(&bytes)).ok();
         let inputs = (program, &request.command, modules, totals, executor.map(|executor| &executor.name));
         let choices = (campaign.seed, &campaign.ignored, campaign.timeout, &plan.selection, &plan.filter);
-        let fingerprint = hash(format!("{inputs:?} {choices:?} {}", judge.fingerprint(&runner.mirror)).as_bytes());
+        let sampling = if plan.every > 1 { format!(" every {}", plan.every) } else { String::new() };
+        let fingerprint =
+            hash(format!("{inputs:?} {choices:?} {}{sampling}", judge.fingerprint(&runner.mirror)).as_bytes());
         let (seed, counted, limits) = (campaign.seed, counting.results, Limits { time, patience, file_bytes });
         Ok(Self { plan, declarations, seed, judge, counted, places, limits, fingerprint, is_on_device })
     }

@@ -79,7 +79,7 @@ impl<'a> Runner<'a> {
         limit(&mut command, limits);
 
         let (began, used) = (Instant::now(), time_of_children());
-        let mut child = self.spawn(command, &cache, plan.kept_ptx.as_deref())?;
+        let mut child = self.spawn(command, &cache, plan.kept.as_deref())?;
         if let Some(pipe) = child.stdin.take() {
             record_input(pipe, File::create(input)?);
         }
@@ -104,11 +104,11 @@ impl<'a> Runner<'a> {
     }
 
     /// Landlock binds a thread and what it starts, so each run gets a thread to be started from.
-    fn spawn(&self, mut command: Command, cache: &Path, kept_ptx: Option<&Path>) -> Result<Child> {
+    fn spawn(&self, mut command: Command, cache: &Path, kept: Option<&Path>) -> Result<Child> {
         let start = || {
             if self.is_confined {
                 // Drivers talk to their devices, and name their threads, by writing.
-                let writable = [&self.folder, cache, Path::new("/dev"), Path::new("/proc")].into_iter().chain(kept_ptx);
+                let writable = [&self.folder, cache, Path::new("/dev"), Path::new("/proc")].into_iter().chain(kept);
                 let writes = AccessFs::from_write(ABI::V3);
                 let rules = Ruleset::default().handle_access(writes)?.create()?;
                 let status = rules.add_rules(path_beneath_rules(writable, writes))?.restrict_self()?;

@@ -5,8 +5,8 @@
 
 use whyslow_ptx::{Guard, Type};
 
-use super::describe::{Base, Details};
 use super::template::{BLANK, OWN_REGISTER};
+use crate::placement::{Base, Details};
 use crate::site::{Code, Instruction, Register, Space, opcode_number};
 
 /// The module's variable that the session fills before a launch.
@@ -103,7 +103,7 @@ pub(super) fn is_shared(name: &str) -> bool {
 }
 
 /// Where one copy of a handler stands.
-pub(super) struct Site<'a> {
+pub(crate) struct Site<'a> {
     pub code: &'a Code,
     pub index: usize,
     pub details: &'a Details,
@@ -112,6 +112,8 @@ pub(super) struct Site<'a> {
     pub architecture: u32,
     /// Whether a generic address may lie in another block's shared memory.
     pub has_clusters: bool,
+    /// Other sites will run the same copy, so this one's number and line are not constants.
+    pub shares_copy: bool,
 }
 
 impl Site<'_> {
@@ -122,6 +124,7 @@ impl Site<'_> {
     pub fn constant(&self, blank: &str) -> Option<i64> {
         let (instruction, is_guarded) = (self.instruction(), self.details.guard.is_some());
         Some(match blank {
+            "id" | "line" if self.shares_copy => return None,
             "id" => (self.code.first_id + self.index) as i64,
             "line" => self.code.frames[instruction.frame].line.into(),
             "opcode" => opcode_number(&instruction.opcode).into(),

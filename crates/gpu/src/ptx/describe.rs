@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_ptx::{self as ptx, Function, Loc, Module, Names, Operand, Position, Statement, Type};
 
+use crate::placement::{Base, Details, Hidden};
 use crate::site::{Classes, Code, Frame, Instruction, Register, Space};
 
 /// What all functions of a module refer to.
@@ -26,38 +27,6 @@ impl<'a> Surroundings<'a> {
             external: external.map(|function| function.name.as_str()).collect(),
         }
     }
-}
-
-/// What an address is counted from.
-#[derive(Clone, Debug, Default)]
-pub(super) enum Base {
-    #[default]
-    Zero,
-    Register(Register),
-    Variable(String, ptx::Space),
-}
-
-/// What handlers cannot follow in an instruction.
-#[derive(Clone, Debug)]
-pub(super) enum Hidden {
-    Traffic(&'static str),
-    Registers(&'static str),
-    Callee(String),
-}
-
-/// What only the rewriter needs of an instruction.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Details {
-    pub guard: Option<ptx::Guard>,
-    pub base: Base,
-    pub offset: i64,
-    pub operands: Vec<Register>,
-    pub results: Vec<Register>,
-    /// For `brx`: its index, and for each entry of its table the first with the same target.
-    pub table: Option<(Operand, Vec<usize>)>,
-    pub ends_thread: bool,
-    pub begins_block: bool,
-    pub hidden: Vec<Hidden>,
 }
 
 pub(super) struct Described {

@@ -1,22 +1,15 @@
-//! Decides which handlers run where in one function, and writes them in.
+//! Writes the handlers of one function into it.
 
 use std::ops::Range;
 
 use whyslow_ptx::{Function, Guard, Statement};
 
 use super::blanks::Site;
-use super::describe::{Base, Described, Details, Hidden};
+use super::describe::Described;
 use super::inline::{Inliner, statements};
-use super::template::{BLANK, Library};
-use crate::site::{Classes, Code, Filter, Moment, Register, Slot, Space};
-
-/// What is the same for all functions of a module.
-pub(super) struct Context<'a> {
-    pub library: &'a Library,
-    pub filter: &'a Filter,
-    pub architecture: u32,
-    pub has_clusters: bool,
-}
+use super::template::BLANK;
+use crate::placement::{Base, Context, Details};
+use crate::site::{Classes, Code, Moment, Register, Slot};
 
 /// Returns the function's description, and the first word of the counters that it leaves free.
 pub(super) fn instrument(
@@ -47,7 +40,7 @@ pub(super) fn instrument(
     weave(old, &mut before.into_iter().zip(after), &keeps_label, &mut body);
     function.body = Some(body);
     code.slots = slots;
-    note_uncounted(&mut code, &details, context);
+    context.note_uncounted(&mut code, &details);
     (code, words)
 }
 
@@ -71,32 +64,6 @@ fn weave(
             Statement::Label(label) if !keeps_label(&label) => {}
             _ => new.push(statement),
         }
-    }
-}
-
-fn note_uncounted(code: &mut Code, details: &[Details], context: &Context) {
-    let (library, chosen) = (context.library, context.filter);
-    let filters = || library.templates.iter().map(|template| &template.placement.filter);
-    let sees_traffic =
-        library.uses("address") || library.uses("shared_address") || filters().any(Filter::seeks_traffic);
-    let sees_registers = library.templates.iter().any(|template| template.placement.moment.has_register());
-    for (index, details) in details.iter().enumerate() {
-        let instruction = &code.instructions[index];
-        let admits = |filter: &Filter| filter.admits(code, instruction, None);
-        let reason = details.hidden.iter().find_map(|hidden| match hidden {
-            // No filter for loads or stores admits a copy, which is both.
-            Hidden::Traffic(reason) => {
-                (sees_traffic && chosen.admits_line_of(code, instruction)).then(|| (*reason).to_owned())
-            }
-            Hidden::Registers(reason) => (sees_registers && admits(chosen)).then(|| (*reason).to_owned()),
-            Hidden::Callee(name) => admits(chosen).then(|| format!("the inside of {name}")),
-        });
-        let lacks_space = |filter: &Filter| !admits(filter) && filter.admits_in_some_space(code, instruction);
-        let is_handled = || filters().any(|filter| filter.seeks_traffic() && admits(filter));
-        let is_missed = instruction.space == Space::Generic
-            && (lacks_space(chosen) || (admits(chosen) && filters().any(lacks_space) && !is_handled()));
-        code.instructions[index].uncounted =
-            reason.or_else(|| is_missed.then(|| "a generic access, which needs space=generic".to_owned()));
     }
 }
 
@@ -163,28 +130,16 @@ impl<'a> Placer<'a> {
         register: Option<(usize, &Register)>,
         out: &mut Vec<Statement>,
     ) {
-        let Context { library, filter, architecture, has_clusters } = *self.context;
+        let Context { architecture, has_clusters, .. } = *self.context;
         let code = self.code;
-        for (handler, template) in library.templates.iter().enumerate().filter(|(_, it)| it.placement.moment == moment)
+        for (handler, instructions) in
+            self.context.handlers((code, self.details), moment, index, register.map(|it| it.1))
         {
-            let is_of_block = matches!(moment, Moment::Block | Moment::Blockwide);
-            let rest = self.details[index + 1..].iter().take_while(|next| is_of_block && !next.begins_block).count();
-            let admitted = (index..=index + rest).filter(|&index| {
-                let admits = |filter: &Filter| filter.admits(code, &code.instructions[index], register.map(|it| it.1));
-                admits(&template.placement.filter) && admits(filter)
-            });
-            let mut instructions: Vec<_> = admitted.collect();
-            if instructions.is_empty() {
-                continue;
-            }
-            if moment == Moment::Block {
-                instructions = vec![index];
-            }
             // Only the threads that really end run an exit handler.
             let condition = details.guard.as_ref().filter(|_| moment == Moment::Exit);
             let unguarded = condition.map(|_| Details { guard: None, ..details.clone() });
             let details = unguarded.as_ref().unwrap_or(details);
-            let site = Site { code, index, details, register, architecture, has_clusters };
+            let site = Site { code, index, details, register, architecture, has_clusters, shares_copy: false };
             let copy = self.inliner.copy(handler, &site, condition);
             out.extend(copy.code);
             self.slots.extend(copy.slots.into_iter().map(|(store, offset)| Slot {

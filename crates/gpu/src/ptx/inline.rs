@@ -17,7 +17,7 @@ pub(super) fn statements(text: &str) -> Vec<Statement> {
 
 /// Each handler with a site's constants folded in, by those constants. Few sites differ in them.
 #[derive(Default)]
-pub(super) struct Specialisations(FxHashMap<(usize, Vec<Option<i64>>), Vec<Line>>);
+pub(crate) struct Specialisations(FxHashMap<(usize, Vec<Option<i64>>), Vec<Line>>);
 
 /// The blank that an instruction reads, if it is one of the header's moves.
 fn blank_read(instruction: &Instruction) -> Option<&str> {
@@ -44,6 +44,8 @@ pub(super) struct Inliner<'a> {
     pub words: usize,
     /// Whether the function can also run in launches that are not profiled.
     needs_switch: bool,
+    /// Whether the threads meet again after a handler without its help.
+    is_rejoined: bool,
     copies: usize,
     /// How many of each type have been handed out.
     registers: BTreeMap<&'static str, (Type, u32)>,
@@ -68,7 +70,24 @@ impl<'a> Inliner<'a> {
         needs_switch: bool,
     ) -> Self {
         let (registers, used_templates, ready, prologue) = Default::default();
-        Self { library, specialisations, words, needs_switch, copies: 0, registers, used_templates, ready, prologue }
+        Self {
+            library,
+            specialisations,
+            words,
+            needs_switch,
+            is_rejoined: false,
+            copies: 0,
+            registers,
+            used_templates,
+            ready,
+            prologue,
+        }
+    }
+
+    /// For one copy, which a trampoline will run and give its counters.
+    pub fn apart(library: &'a Library, specialisations: &'a mut Specialisations) -> Self {
+        let ready = ["counters".to_owned()].into_iter().collect();
+        Self { is_rejoined: true, ready, ..Self::new(library, specialisations, 0, false) }
     }
 
     /// The set of active threads may have changed.
@@ -91,6 +110,7 @@ impl<'a> Inliner<'a> {
         self.used_templates.insert(handler);
         self.copies += 1;
         let (copy, has_branches) = (self.copies, instructions(&lines).any(|it| matches!(&*it.opcode, "bra" | "brx")));
+        let needs_meeting = has_branches && !self.is_rejoined;
         let mut code = vec![Statement::Label(format!("$whyslow_begin{copy}"))];
         if let Some(Guard { predicate, negated }) = condition {
             code.extend(statements(&format!(
@@ -106,7 +126,7 @@ impl<'a> Inliner<'a> {
             .filter_map(|it| it.strip_prefix(BLANK))
             .collect();
         let needs_ballot = needed.contains(&"executing");
-        needed.extend((has_branches || needs_ballot).then_some("active"));
+        needed.extend((needs_meeting || needs_ballot).then_some("active"));
         needed.extend(self.needs_switch.then_some("is_on"));
         needed.into_iter().for_each(|name| self.prepare(name, &mut code));
         if self.needs_switch {
@@ -117,7 +137,7 @@ impl<'a> Inliner<'a> {
             code.extend(statements(&format!("vote.sync.ballot.b32 #executing, {not}{predicate}, #active;")));
         }
         code.extend(self.place(lines, &types));
-        if has_branches {
+        if needs_meeting {
             // A device is otherwise free to leave the threads apart, which later sites would count as divergence.
             code.extend(statements("bar.warp.sync #active;"));
         }
@@ -137,7 +157,7 @@ impl<'a> Inliner<'a> {
             simplify(&mut lines, &template.types);
             lines
         };
-        if template.blanks.iter().any(|blank| blank == "id") {
+        if !site.shares_copy && template.blanks.iter().any(|blank| blank == "id") {
             return specialise();
         }
         self.specialisations.0.entry((handler, constants)).or_insert_with(specialise).clone()

@@ -4,6 +4,7 @@
 //! that is not profiled costs nothing. Device functions cannot have twins, because pointers to them are data. They are
 //! instrumented in place, behind a switch that is on only while a twin runs.
 
+mod apart;
 mod blanks;
 mod describe;
 mod evaluate;
@@ -15,11 +16,13 @@ mod template;
 use rustc_hash::FxHashMap;
 use whyslow_ptx::{Directive, Function, Item, Linkage, Module, Space, Statement, Type, Variable};
 
-pub(crate) use self::blanks::{CONTROL, Control};
+pub(crate) use self::apart::Apart;
+pub(crate) use self::blanks::{CONTROL, Control, Site};
 use self::describe::{Surroundings, describe};
-use self::function::Context;
-use self::inline::{Inliner, Specialisations};
+use self::inline::Inliner;
+pub(crate) use self::inline::Specialisations;
 pub(crate) use self::template::Library;
+use crate::placement::Context;
 use crate::site::{Code, Filter};
 
 /// What was done to a module.

@@ -43,7 +43,7 @@ pub(crate) struct Library {
     pub declarations: Declarations,
     pub(super) templates: Vec<Template>,
     pub(super) items: Vec<Item>,
-    pub(super) version: String,
+    pub version: String,
     pub(super) target: String,
 }
 

@@ -17,7 +17,8 @@ pub(super) struct Counters {
     /// What device memory held when it was last given up.
     carried: Vec<u64>,
     pub shards: usize,
-    address: Option<u64>,
+    /// What was allocated, and where the shards begin in it.
+    address: Option<(u64, u64)>,
 }
 
 impl Counters {
@@ -32,14 +33,25 @@ impl Counters {
         8 * self.carried.len().max(1).next_multiple_of(LINE_WORDS)
     }
 
+    /// All of their addresses have one high half, which spares rewritten machine code a carry.
     pub fn address(&mut self, backend: &mut dyn Backend) -> Result<u64, String> {
-        let address = self.address.map_or_else(|| backend.allocate(self.shards * self.shard_bytes()), Ok)?;
-        Ok(*self.address.insert(address))
+        if let Some((_, address)) = self.address {
+            return Ok(address);
+        }
+        let bytes = self.shards * self.shard_bytes();
+        let boundary_in =
+            |start: u64| Some((start + bytes as u64 - 1) >> 32 << 32).filter(|&boundary| boundary > start);
+        let mut start = backend.allocate(bytes)?;
+        if boundary_in(start).is_some() {
+            backend.free(start)?;
+            start = backend.allocate(2 * bytes)?;
+        }
+        Ok(self.address.insert((start, boundary_in(start).unwrap_or(start))).1)
     }
 
     pub fn totals(&self, backend: &mut dyn Backend) -> Result<Vec<u64>, String> {
         let mut totals = self.carried.clone();
-        let Some(address) = self.address else { return Ok(totals) };
+        let Some((_, address)) = self.address else { return Ok(totals) };
         let mut words = vec![0u64; self.shards * self.shard_bytes() / 8];
         backend.read(address, bytemuck::cast_slice_mut(&mut words))?;
         for shard in words.chunks_mut(self.shard_bytes() / 8) {
@@ -53,7 +65,7 @@ impl Counters {
 
     pub fn release(&mut self, backend: &mut dyn Backend) -> Result<(), String> {
         let totals = self.totals(backend);
-        let Some(address) = self.address.take() else { return Ok(()) };
+        let Some((address, _)) = self.address.take() else { return Ok(()) };
         self.carried = totals?;
         backend.free(address)
     }

@@ -2,6 +2,7 @@
 
 mod counters;
 pub(crate) mod draw;
+mod rewriting;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,11 +11,12 @@ use std::{fs, io};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::counters::Counters;
+use self::rewriting::Rewriting;
 use crate::declarations::Shape;
 use crate::plan::Plan;
 use crate::ptx::{self, CONTROL, Control, Instrumented, Library};
 use crate::results::{Event, Tally, Writer};
-use crate::site::Filter;
+use crate::site::{Code, Filter};
 use crate::{Backend, Executor, Launch, ModuleId, PLAN_VARIABLE, Timing, hash, names};
 
 /// Counts are saved after a launch unless that has already taken this long, plus a share of the time so far.
@@ -31,9 +33,11 @@ pub struct Session {
     executor: Option<Executor>,
     modules: Vec<Module>,
     kernels: Vec<Kernel>,
-    /// Of all kernels, and of those that the patterns match.
+    rewriting: Rewriting,
+    /// Of all kernels, of those that the patterns match, and of those that were due.
     launches: u64,
     matching_launches: u64,
+    due_launches: u64,
     running: Option<Running>,
     /// The sum of the thread words of all launches.
     counted: u64,
@@ -42,7 +46,9 @@ pub struct Session {
     saving: Duration,
 }
 
+#[derive(Default)]
 struct Module {
+    hash: u64,
     instrumented: Instrumented,
     kernels: FxHashMap<String, usize>,
     /// What its control block holds, if that is known.
@@ -51,6 +57,8 @@ struct Module {
 
 struct Kernel {
     matches: bool,
+    /// Its launches since the skipped ones.
+    candidates: u64,
     tally: Tally,
     tally_at: usize,
     /// With their position among the saved numbers.
@@ -93,8 +101,10 @@ impl Session {
             executor: None,
             modules: Vec::new(),
             kernels: Vec::new(),
+            rewriting: Rewriting::default(),
             launches: 0,
             matching_launches: 0,
+            due_launches: 0,
             running: None,
             counted: 0,
             noted: FxHashSet::default(),
@@ -134,13 +144,13 @@ impl Session {
             None => (ptx.to_owned(), Instrumented::default()),
         };
         let hash = hash(ptx.as_bytes());
-        if let Some(folder) = self.plan.kept_ptx.as_ref().filter(|_| !instrumented.kernels.is_empty()) {
+        if let Some(folder) = self.plan.kept.as_ref().filter(|_| !instrumented.kernels.is_empty()) {
             let path = folder.join(format!("{hash:016x}.ptx"));
             fs::write(&path, &text).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }
         let event = Event::Module { hash, functions: instrumented.functions.clone() };
         self.writer.note(&event).map_err(unsaved)?;
-        self.modules.push(Module { instrumented, kernels: FxHashMap::default(), control: Vec::new() });
+        self.modules.push(Module { hash, instrumented, ..Module::default() });
         Ok((ModuleId(self.modules.len() - 1), text))
     }
 
@@ -152,7 +162,7 @@ impl Session {
         self.writer.note(&Event::Kernel { module: launch.module.0, name: launch.kernel.to_owned(), at })?;
         self.modules[launch.module.0].kernels.insert(launch.kernel.to_owned(), self.kernels.len());
         let (matches, tally, shapes) = (self.selects(launch.kernel), Tally::default(), FxHashMap::default());
-        self.kernels.push(Kernel { matches, tally, tally_at: at, counters: None, shapes });
+        self.kernels.push(Kernel { matches, candidates: 0, tally, tally_at: at, counters: None, shapes });
         Ok(self.kernels.len() - 1)
     }
 
@@ -162,12 +172,17 @@ impl Session {
         let (kernel, selection) = (&mut self.kernels[index], &self.plan.selection);
         let is_due = match &self.plan.only {
             Some(only) => only.launch == self.launches,
-            None => (self.matching_launches.checked_sub(selection.skip))
-                .is_some_and(|done| selection.count.is_none_or(|count| done < count)),
+            None if self.matching_launches < selection.skip => false,
+            None => {
+                kernel.candidates += 1;
+                let is_sampled = (kernel.candidates - 1).is_multiple_of(self.plan.every.max(1));
+                is_sampled && selection.count.is_none_or(|count| self.due_launches < count)
+            }
         };
         let is_profiled = kernel.matches && is_due && (self.library.is_some() || self.plan.is_timed);
         self.launches += 1;
         self.matching_launches += u64::from(kernel.matches);
+        self.due_launches += u64::from(kernel.matches && is_due);
         kernel.tally.all += 1;
         kernel.tally.profiled += u64::from(is_profiled);
         if self.plan.is_timed {
@@ -182,17 +197,28 @@ impl Session {
         if self.plan.is_timed {
             return Ok(None);
         }
+        let Some(index) = self.admit_alone(backend, launch)? else { return Ok(None) };
+        let entry = self.prepare_counters(index, launch)?;
+        self.start(backend, index, launch).map(|()| Some(entry))
+    }
+
+    /// Counts a launch. If it is to be profiled, waits for the device and returns its kernel.
+    fn admit_alone(&mut self, backend: &mut dyn Backend, launch: &Launch) -> Result<Option<usize>, String> {
         let Some(index) = self.admit(launch).map_err(unsaved)? else { return Ok(None) };
         // Earlier kernels must not see the handlers switched on. If one of them failed, so will this launch.
         if backend.synchronise().is_err() {
             self.kernels[index].tally.saved += 1;
             return Ok(None);
         }
-        let entry = self.prepare_counters(index, launch)?;
+        Ok(Some(index))
+    }
+
+    /// Tells the handlers of this launch.
+    fn start(&mut self, backend: &mut dyn Backend, index: usize, launch: &Launch) -> Result<(), String> {
         let uses = |blank| self.library.as_ref().is_some_and(|library| library.uses(blank));
         let thread_words = uses("thread_word").then(|| allocate_thread_words(backend, launch)).transpose()?;
         let number = if uses("launch") { self.launches - 1 } else { 0 };
-        let Some((counters, _)) = &mut self.kernels[index].counters else { return Ok(None) };
+        let Some((counters, _)) = &mut self.kernels[index].counters else { return Ok(()) };
         let control = Control {
             counters: counters.address(backend)?,
             shard_bytes: counters.shard_bytes() as u64,
@@ -203,33 +229,40 @@ impl Session {
         self.set_control(backend, launch.module, [&control.words()[..], &self.plan.settings].concat())?;
         let Launch { module, kernel, grid, block } = *launch;
         self.running = Some(Running { module, kernel: kernel.to_owned(), grid, block, thread_words });
-        Ok(Some(entry))
+        Ok(())
     }
 
     /// Returns the twin's name.
     fn prepare_counters(&mut self, index: usize, launch: &Launch) -> Result<String, String> {
-        let Instrumented { functions, kernels } = &self.modules[launch.module.0].instrumented;
-        let (Some(twin), Some(library)) = (kernels.get(launch.kernel), &self.library) else {
+        let Some(twin) = self.modules[launch.module.0].instrumented.kernels.get(launch.kernel) else {
             let name = names::readable(launch.kernel);
             return Err(format!("the kernel {name} has no PTX; build with -arch=sm_XX, or leave it out with --kernel"));
         };
+        let entry = twin.entry.clone();
         if self.kernels[index].counters.is_none() {
-            let slots = functions.iter().chain([&twin.code]).flat_map(|code| &code.slots);
-            let masks = slots.filter_map(|slot| match library.declarations.stores[slot.store].shape {
-                shape @ Shape::Values { .. } => Some(slot.offset..slot.offset + shape.words()),
-                _ => None,
-            });
-            let multiprocessors = self.executor.as_ref().map_or(1, |executor| executor.multiprocessors);
-            let at = self.writer.reserve(twin.words).map_err(unsaved)?;
-            let event = Event::Counters { kernel: index, code: twin.code.clone(), at, words: twin.words };
-            self.writer.note(&event).map_err(unsaved)?;
-            self.kernels[index].counters = Some((Counters::new(twin.words, masks.collect(), multiprocessors), at));
+            self.add_counters(index, launch.module, vec![twin.code.clone()], twin.words)?;
         }
-        Ok(twin.entry.clone())
+        Ok(entry)
+    }
+
+    fn add_counters(&mut self, index: usize, module: ModuleId, codes: Vec<Code>, words: usize) -> Result<(), String> {
+        let stores = self.library.as_ref().map_or(&[][..], |library| &library.declarations.stores);
+        let slots = self.modules[module.0].instrumented.functions.iter().chain(&codes).flat_map(|code| &code.slots);
+        let masks = slots.filter_map(|slot| match stores[slot.store].shape {
+            shape @ Shape::Values { .. } => Some(slot.offset..slot.offset + shape.words()),
+            _ => None,
+        });
+        let multiprocessors = self.executor.as_ref().map_or(1, |executor| executor.multiprocessors);
+        let (counters, at) =
+            (Counters::new(words, masks.collect(), multiprocessors), self.writer.reserve(words).map_err(unsaved)?);
+        self.kernels[index].counters = Some((counters, at));
+        self.writer.note(&Event::Counters { kernel: index, codes, at, words }).map_err(unsaved)
     }
 
     fn set_control(&mut self, backend: &mut dyn Backend, module: ModuleId, words: Vec<u64>) -> Result<(), String> {
-        if self.modules[module.0].control != words {
+        if let Some(address) = self.rewriting.control() {
+            backend.write(address, bytemuck::cast_slice(&words))?;
+        } else if self.modules[module.0].control != words {
             let address = backend.global(module, CONTROL)?;
             backend.write(address, bytemuck::cast_slice(&words))?;
             self.modules[module.0].control = words;
@@ -320,6 +353,7 @@ impl Session {
             outcome = outcome.and(counters.release(backend));
         }
         self.modules.iter_mut().for_each(|module| module.control.clear());
+        self.rewriting.forget_addresses();
         if has_failed { Ok(()) } else { outcome }
     }
 
