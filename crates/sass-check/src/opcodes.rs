@@ -10,8 +10,6 @@ pub enum Unit {
     Half,
     Double,
     Matrix,
-    /// Matrix products of four warps, which have a scoreboard of their own.
-    WarpGroup,
     /// Writes a pair of registers at dispatch.
     Dispatch,
     Uniform,
@@ -29,6 +27,8 @@ pub enum Queue {
     Texture,
     Function,
     Matrix,
+    /// Matrix products of four warps, which have a scoreboard of their own.
+    WarpGroup,
     Special,
     Other,
 }
@@ -43,7 +43,7 @@ const UNITS: [(Unit, &str); 18] = [
     (Unit::Half, "HADD2 HFMA2 HMNMX2 HMUL2 HSET2 HSETP2 VHMNMX"),
     (Unit::Double, "DADD DFMA DMUL DSETP"),
     (Unit::Matrix, "BMMA HMMA IMMA"),
-    (Unit::WarpGroup, "BGMMA HGMMA IGMMA QGMMA"),
+    (Unit::Queued(Queue::WarpGroup), "BGMMA HGMMA IGMMA QGMMA"),
     (Unit::Dispatch, "CS2R LEPC"),
     (
         Unit::Uniform,

@@ -12,7 +12,9 @@ use crate::place::{File, Place};
 use crate::program::Program;
 use crate::{Fault, Kind};
 
-const SCOREBOARDS: usize = 6;
+/// The six that control bits name, and then `gsb0`, which only an operand names.
+const SCOREBOARDS: usize = 7;
+const WARP_GROUP_SCOREBOARD: u8 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Pending {
@@ -119,7 +121,7 @@ fn merge(into: &mut State, from: State) -> bool {
 fn step(program: &Program, index: usize, state: &mut State, found: &mut BTreeMap<usize, String>) {
     let instruction = &program.code[index];
     state.retain(|(pending, _)| pending.scoreboards & instruction.control.waits == 0);
-    if instruction.unit == Some(Unit::Control) && instruction.opcode() == "DEPBAR" {
+    if instruction.unit == Some(Unit::Control) && instruction.mnemonic().ends_with("DEPBAR.LE") {
         wait_for_count(instruction, state);
     }
     let is_external_call =
@@ -148,7 +150,8 @@ fn conflict(instruction: &Instruction, pending: &Pending) -> Option<&'static str
     if instruction.guard.excludes(pending.guard) && !pending.place.is_shared_by_warp() {
         return None;
     }
-    if pending.is_write && instruction.reads.iter().any(|access| access.place == pending.place) {
+    let is_accumulating = pending.queue == Queue::WarpGroup && queue_of(instruction) == Some(Queue::WarpGroup);
+    if pending.is_write && !is_accumulating && instruction.reads.iter().any(|access| access.place == pending.place) {
         return Some("reads");
     }
     let in_order = if pending.is_write { writes_in_order } else { reads_in_order };
@@ -158,7 +161,8 @@ fn conflict(instruction: &Instruction, pending: &Pending) -> Option<&'static str
 
 fn enqueue(instruction: &Instruction, index: usize, queue: Queue, state: &mut State) {
     let bit = |scoreboard: Option<u8>| scoreboard.map_or(0, |number| 1 << number);
-    let (written, read) = (bit(instruction.control.written), bit(instruction.control.read));
+    let ends_group = instruction.text.ends_with("gsb0").then_some(WARP_GROUP_SCOREBOARD);
+    let (written, read) = (bit(instruction.control.written) | bit(ends_group), bit(instruction.control.read));
     for (pending, origin) in state.iter_mut() {
         let covering = match pending.is_write {
             true if writes_in_order(pending.queue, queue) => written,
@@ -188,8 +192,9 @@ fn enqueue(instruction: &Instruction, index: usize, queue: Queue, state: &mut St
 /// `DEPBAR.LE SBn, count, {others}` waits until at most `count` instructions hold one scoreboard, and none the others.
 fn wait_for_count(instruction: &Instruction, state: &mut State) {
     let operands = instruction.syntax().operands;
-    let digit = |text: &str| {
-        text.trim_matches(['S', 'B', '{', '}']).parse::<usize>().ok().filter(|&number| number < SCOREBOARDS)
+    let digit = |text: &str| match text {
+        "gsb0" => Some(usize::from(WARP_GROUP_SCOREBOARD)),
+        _ => text.trim_matches(['S', 'B', '{', '}']).parse().ok().filter(|&number: &usize| number < SCOREBOARDS),
     };
     let (Guard::Always, [scoreboard, count, others @ ..]) = (instruction.guard, &operands[..]) else { return };
     let counted = digit(scoreboard).zip(number(count));

@@ -17,7 +17,7 @@ const UNIFORM_READ_DELAY: u32 = 3;
 pub fn check(program: &Program, faults: &mut Vec<Fault>) {
     for index in program.reachable() {
         let producer = &program.code[index];
-        if !matches!(producer.unit, None | Some(Unit::Queued(_) | Unit::Control | Unit::WarpGroup)) {
+        if !matches!(producer.unit, None | Some(Unit::Queued(_) | Unit::Control)) {
             producer.writes.iter().for_each(|result| follow(program, index, result, faults));
         }
         if producer.unit == Some(Unit::Uniform) {
@@ -136,7 +136,7 @@ fn register_latency(producer: &Instruction, result: &Access, user: &Instruction,
         (Unit::Double, Unit::Queued(Queue::Global | Queue::Shared)) => 7,
         (Unit::Double, Unit::Queued(_) | Unit::Control | Unit::ToUniform) => 6,
         (Unit::Double, _) => 10,
-        (_, Unit::Matrix | Unit::WarpGroup | Unit::Queued(Queue::Matrix)) => 7,
+        (_, Unit::Matrix | Unit::Queued(Queue::Matrix | Queue::WarpGroup)) => 7,
         (_, Unit::Double) => 6,
         (_, Unit::Queued(Queue::Global | Queue::Shared)) if user.opcode() != "SYNCS" => 5,
         (_, Unit::Queued(_) | Unit::Control | Unit::ToUniform) => 4,

@@ -60,7 +60,7 @@ fn hazards_are_followed_round_loops_and_through_jumps_and_returns() {
     let mut looping = Mutant::new(&built::forms(), "warp_groups");
     // The loop's second load now goes, never awaited, to the counter that the next round reads.
     let (counter, load) = (looping.find(0, "VIADD R0, R0"), looping.find(0, "LDC.64 R4"));
-    let last = looping.find(counter, "WARPGROUP.DEPBAR");
+    let last = looping.find(counter, "UIADD3.X");
     looping.replace(last, looping.bits(load));
     looping.set(last, RESULT, 6);
     looping.set(last, WRITE_SCOREBOARD, 5);
