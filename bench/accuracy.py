@@ -58,6 +58,13 @@ CORES = [
         ("-march=rv32im", "-mabi=ilp32"),
         {"branch_misses": "Mispredictions"},
     ),
+    Core(
+        "vexriscv",
+        ("-march=rv32im", "-mabi=ilp32"),
+        ("-march=rv32im", "-mabi=ilp32", "-Wl,--defsym=__ram=0x40000000"),
+        # Its RTL shows only the data misses of loads, and the model counts those of stores too.
+        {"l1i_misses": "Instruction misses", "branch_misses": "Mispredictions"},
+    ),
 ]
 
 
@@ -210,7 +217,7 @@ def compare_core(core: Core, programs: list[Program], options: argparse.Namespac
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help="default: all")
-    parser.add_argument("--core", choices=[core.name for core in CORES], help="default: both")
+    parser.add_argument("--core", choices=[core.name for core in CORES], help="default: all")
     parser.add_argument("--whyslow", type=Path, help="default: a fresh release build")
     parser.add_argument("-O", dest="optimisation", default="2", help="GCC's level (default: 2)")
     parser.add_argument("--trace", action="store_true", help="also write the RTL's commit traces")

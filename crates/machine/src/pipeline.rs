@@ -17,6 +17,10 @@ pub struct Pipeline {
     pub replay_penalty: u32,
     /// The earliest that a store leaves its buffer; until then a load of its bytes replays. Zero if loads never do.
     pub store_to_load: u32,
+    /// The stores that can wait for the bus.
+    pub store_queue: u32,
+    /// How long the bus takes over each. Zero if they never queue.
+    pub store_interval: u32,
     /// The aligned group of bytes that decode takes in a cycle.
     pub fetch_bytes: u32,
     /// Fetch runs ahead of decode, through taken branches too.
@@ -33,10 +37,17 @@ pub struct Pipeline {
 #[derive(Clone, Copy, Debug)]
 pub struct Branches {
     pub mispredict: u32,
+    /// For a branch that was predicted taken, and falls through.
+    pub wrongly_taken: u32,
     pub indirect_mispredict: u32,
     pub target_miss: u32,
     /// Paid even when the prediction is right.
     pub taken: u32,
+    /// Added to a misprediction if the code behind the jump is waiting to issue, `redirect_distance` cycles on.
+    pub stalled_redirect: u32,
+    pub redirect_distance: u32,
+    /// A mispredicted indirect jump or return has a wrong path too: the code behind it. Only its misses take effect.
+    pub fetches_past_indirect: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +72,8 @@ pub struct Timing {
     pub pipelined: bool,
     /// Nothing else issues until it has a result.
     pub blocking: bool,
+    /// If it is blocking, how much longer an operation waits that needs its result.
+    pub late_result: u32,
     /// It can issue this long before its operands are ready, and then finishes that much later.
     pub late_operands: u32,
     /// Its result waits for a cycle in which no other operation writes an integer register.
@@ -79,6 +92,7 @@ impl Timing {
         interval: 1,
         pipelined: true,
         blocking: false,
+        late_result: 0,
         late_operands: 0,
         borrows_write_port: false,
         write_slot: 0,

@@ -43,6 +43,8 @@ pub struct Carry {
     pub(crate) write_slots: Vec<u32>,
     /// Stores that a load at the start of the next block would run into.
     pub(crate) stores: Vec<BufferedStore>,
+    /// When the bus will have taken the last store, or zero if it has.
+    pub(crate) stores_drained: u32,
     /// How many operations can still issue beside the last one.
     pub(crate) open_slots: u32,
     /// How many cycles early decode can have the group of bytes in which the next block starts.
@@ -53,6 +55,7 @@ impl PartialEq for Carry {
     // The derived one calls `memcmp` even on empty lists, which was half the cost of finding a block.
     fn eq(&self, other: &Self) -> bool {
         (self.open_slots, self.groups_ahead) == (other.open_slots, other.groups_ahead)
+            && self.stores_drained == other.stores_drained
             && self.ready.iter().eq(&other.ready)
             && self.busy.iter().eq(&other.busy)
             && self.write_slots.iter().eq(&other.write_slots)

@@ -160,6 +160,43 @@ fn a_load_replays_while_its_bytes_are_in_the_store_buffer() {
 }
 
 #[test]
+fn stores_wait_for_room_in_the_queue_to_the_bus() {
+    let single = machine("pipeline.store_interval=3");
+    assert_eq!(cycles(&single, &[store(9, 0), store(9, 8), alu(1, 1), store(9, 16)]), [1, 4, 1, 3]);
+    let double = machine("pipeline.store_interval=2 pipeline.store_queue=2");
+    assert_eq!(cycles(&double, &[store(9, 0); 5]), [1, 1, 2, 2, 2]);
+    assert_eq!(cycles(&double, &[[store(9, 0), alu(1, 1)]; 3].concat()), [1; 6]);
+    let backlog = plan(&double, &[store(9, 0), store(9, 8)]).not_taken.carry;
+    assert_eq!(plan_at(&double, 8, &[store(9, 16)], &backlog).cycles, [2]);
+}
+
+#[test]
+fn the_result_of_a_blocking_operation_can_come_after_the_pipeline_moves_on() {
+    let machine = machine("ops.div.latency=10 ops.div.blocking=true ops.div.late_result=1");
+    let divide = op(Class::Div, 1, &[2, 3]);
+    assert_eq!(cycles(&machine, &[divide, alu(2, 1)]), [10, 2]);
+    assert_eq!(cycles(&machine, &[divide, alu(2, 2), alu(2, 1)]), [10, 1, 1]);
+}
+
+#[test]
+fn each_wrong_direction_has_its_penalty() {
+    let plan = plan(&machine("predictor.wrongly_taken_penalty=5"), &[branch()]);
+    assert_eq!([plan.taken.mispredict_penalty, plan.not_taken.mispredict_penalty], [3, 5]);
+}
+
+#[test]
+fn a_redirect_is_late_if_it_finds_the_wrong_path_waiting() {
+    let machine = machine("ops.load.latency=3 predictor.wrong_path_words=2 predictor.stalled_redirect_penalty=1");
+    let penalty = |behind: [Op; 3]| {
+        let op_at = |address: u64| behind.get((address as usize / 4).checked_sub(1)?).copied();
+        let beyond = Beyond { target: Some(64), op_at: &op_at };
+        machine.plan_within(0, &[branch()], &Carry::default(), beyond).taken.mispredict_penalty
+    };
+    assert_eq!(penalty([load(1, 9, 0), alu(2, 1), alu(3, 3)]), 4);
+    assert_eq!(penalty([load(1, 9, 0), alu(3, 3), alu(2, 1)]), 3, "the wait has not begun");
+}
+
+#[test]
 fn a_jump_to_an_instruction_across_two_fetch_groups_costs_a_cycle() {
     let machine = machine("fetch.bytes=4");
     let after_jump = plan(&machine, &[op(Class::Jump, 0, &[])]).taken.carry;

@@ -11,17 +11,28 @@ use tools::{WHYSLOW, repository};
 const ON_ROCKET: &str = "-march=rv64gc -mabi=lp64d -nostdlib -Wl,--nmagic,--no-relax,-Ttext=0x80000000";
 const EVENT_TOLERANCE: f64 = 0.15;
 
-/// Ibex builds in under a minute, so its RTL really runs.
-#[test]
-fn ibex_takes_the_cycles_that_its_rtl_takes() {
+/// The tables of a comparison that meets its targets. The small cores build in under a minute, so their RTL really runs.
+fn compare(core: &str, programs: &[&str]) -> String {
     let output = Command::new(repository().join("bench/accuracy.py"))
-        .args(["--core", "ibex", "--whyslow", WHYSLOW])
-        .args(["coremark", "divide", "interpreter", "multiply", "strings"])
+        .args(["--core", core, "--whyslow", WHYSLOW])
+        .args(programs)
         .output()
         .unwrap();
-    let tables = String::from_utf8_lossy(&output.stdout);
+    let tables = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(output.status.success(), "{tables}{}", String::from_utf8_lossy(&output.stderr));
+    tables
+}
+
+#[test]
+fn ibex_takes_the_cycles_that_its_rtl_takes() {
+    let tables = compare("ibex", &["coremark", "divide", "interpreter", "multiply", "strings"]);
     assert_says(&tables, &["mean 0.0%, worst 0.0%"]);
+}
+
+#[test]
+fn vexriscv_meets_its_targets_on_programs_that_it_was_not_fitted_to() {
+    let tables = compare("vexriscv", &["balanced_tree", "compress", "life", "shortest_paths"]);
+    assert!(tables.contains("held-out programs") && !tables.contains("development"), "{tables}");
 }
 
 /// The relative errors of a kernel of `front_end.S`, with and `without` the mechanism that it provokes.

@@ -58,8 +58,13 @@ impl FrontEnd {
         if control == Control::Branch {
             *front_end.wrong_paths =
                 [(target, end), (end, target)].map(|(wrong, right)| code.wrong_path(start..end, wrong, right, machine));
-            front_end.strays = front_end.wrong_paths.each_ref().map(|path| *path != WrongPath::default());
         }
+        let is_indirect = matches!(control, Control::IndirectJump | Control::IndirectCall | Control::Return);
+        if is_indirect && machine.pipeline.branches.fetches_past_indirect {
+            // The right path is not known yet. If it starts in the same line, it finds that line there.
+            front_end.wrong_paths[1].line = code.wrong_path(start..end, end, start, machine).line;
+        }
+        front_end.strays = front_end.wrong_paths.each_ref().map(|path| *path != WrongPath::default());
         if machine.predictor.btb_by_word && control != Control::None {
             let is_upper_half = last.len == 2 && !pc.is_multiple_of(FETCH_WORD);
             front_end.hidden_from_btb = is_upper_half && insns.len() == 1;

@@ -126,7 +126,7 @@ impl Scheduler<'_> {
         let in_hand = self.address / self.group_bytes() == self.group;
         let edge = self.edge(Some(self.address), self.now, self.open_slots, in_hand, beyond);
         match control {
-            Control::Branch => edge.with_penalties(self.pipeline.branches.mispredict, 0),
+            Control::Branch => edge.with_penalties(self.pipeline.branches.wrongly_taken, 0),
             _ => Edge { mispredict_penalty: 0, ..edge },
         }
     }
@@ -137,6 +137,7 @@ impl Scheduler<'_> {
             cycles: branches.taken,
             ..self.edge(target, self.now + branches.taken, 0, in_hand, beyond)
         };
+        let redirect = |penalty: u32| if penalty == 0 { 0 } else { penalty + self.redirect_delay(beyond) };
         match control {
             Control::None => Edge::default(),
             Control::Branch | Control::Jump | Control::Call => {
@@ -145,13 +146,31 @@ impl Scheduler<'_> {
                 let needed = self.address.wrapping_sub(start) / self.group_bytes();
                 let lead = if self.pipeline.queues_fetches { self.now.saturating_sub(needed as u32) } else { 0 };
                 let edge = leave(beyond.target, self.target_in_hand());
-                edge.with_penalties(branches.mispredict, branches.target_miss.saturating_sub(lead))
+                edge.with_penalties(redirect(branches.mispredict), branches.target_miss.saturating_sub(lead))
             }
             Control::IndirectJump | Control::IndirectCall | Control::Return => {
-                leave(None, false).drained().with_penalties(branches.indirect_mispredict, 0)
+                leave(None, false).drained().with_penalties(redirect(branches.indirect_mispredict), 0)
             }
             Control::Trap => leave(None, false).drained(),
         }
+    }
+
+    /// What a misprediction costs besides, if decode has run on behind the block and is waiting when the redirect comes.
+    fn redirect_delay(&self, beyond: Beyond) -> u32 {
+        let branches = &self.pipeline.branches;
+        if branches.stalled_redirect == 0 {
+            return 0;
+        }
+        let (mut future, redirect) = (self.clone(), self.now + branches.redirect_distance);
+        for op in beyond.straight_from(Some(self.address)).take(SIGHT) {
+            if future.now >= redirect || self.pipeline.timing(&op).blocking {
+                break;
+            }
+            // A store waits for the bus further down the pipeline.
+            future.stores_drained = 0;
+            future.issue(usize::MAX, &op);
+        }
+        if future.now > redirect { branches.stalled_redirect } else { 0 }
     }
 
     /// A jump that came in with an earlier operation leaves decode free to take in the start of its target.
@@ -186,6 +205,7 @@ impl Scheduler<'_> {
             busy: self.busy.iter().filter_map(|&(unit, until)| Some((unit, pending(until)?))).collect(),
             write_slots: self.write_slots.iter().filter_map(|&slot| pending(slot)).collect(),
             stores,
+            stores_drained: self.stores_drained.saturating_sub(now),
             open_slots,
             groups_ahead: u8::from(matters) + u8::from(open_slots > 0 && self.group_arrives < now.into()),
         };

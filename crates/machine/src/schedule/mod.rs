@@ -44,6 +44,8 @@ struct Scheduler<'a> {
     integer_writes: Vec<u32>,
     unsettled: Vec<Unsettled<'a>>,
     stores: Vec<BufferedStore>,
+    /// The cycle in which the bus takes the last store that is queued for it.
+    stores_drained: u32,
     variable: Vec<Variable>,
     /// The address of the next operation.
     address: u64,
@@ -70,6 +72,7 @@ impl<'a> Scheduler<'a> {
             integer_writes: Vec::new(),
             unsettled: Vec::new(),
             stores: entry.stores.clone(),
+            stores_drained: entry.stores_drained,
             variable: Vec::new(),
             address,
             group: address / u64::from(pipeline.fetch_bytes),
@@ -92,6 +95,10 @@ impl<'a> Scheduler<'a> {
         let registers = || op.inputs().chain(op.dest);
         let operands = registers().map(|reg| self.ready[usize::from(reg.0)]).max().unwrap_or(0);
         cycle = cycle.max(operands.saturating_sub(timing.late_operands)).max(self.units_free(timing, false));
+        let queues = self.pipeline.store_interval > 0 && op.memory.is_some_and(|memory| memory.writes);
+        if queues {
+            cycle = cycle.max(self.room_for_store());
+        }
         cycle = self.settle(cycle, |result| {
             result.units & timing.units != 0 || registers().any(|reg| result.dest == Some(reg))
         });
@@ -109,6 +116,9 @@ impl<'a> Scheduler<'a> {
         self.now = cycle;
         self.address = self.address.wrapping_add(op.len.into());
         self.track_stores(op);
+        if queues {
+            self.stores_drained = self.stores_drained.max(cycle) + self.pipeline.store_interval;
+        }
         self.start(index, op, timing, cycle.max(operands));
         self.now - before
     }
@@ -173,6 +183,11 @@ impl<'a> Scheduler<'a> {
             || self.stores.iter().any(|store| cycle <= store.leaves && store.is_read_by(op))
     }
 
+    /// The cycle after the one in which the bus takes the oldest store of a full queue.
+    fn room_for_store(&self) -> u32 {
+        (self.stores_drained + 1).saturating_sub((self.pipeline.store_queue - 1) * self.pipeline.store_interval)
+    }
+
     /// The buffer writes one store in each cycle that no load uses the cache.
     fn track_stores(&mut self, op: &Op) {
         if self.pipeline.store_to_load == 0 {
@@ -211,6 +226,9 @@ impl<'a> Scheduler<'a> {
         if timing.blocking {
             self.variable.extend(variable(index, extra, 0));
             (self.now, self.open_slots) = (done - 1, 0);
+            if let Some(dest) = op.dest.filter(|_| timing.late_result > 0) {
+                self.ready[usize::from(dest.0)] = done + timing.late_result;
+            }
             return;
         }
         let until = if timing.pipelined { now + timing.interval } else { done };

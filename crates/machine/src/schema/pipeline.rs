@@ -21,6 +21,8 @@ pub(super) fn branches_only(s: &mut Settings, xlen: Xlen) -> Pipeline {
         writeback: 1,
         replay_penalty: 1,
         store_to_load: 0,
+        store_queue: 1,
+        store_interval: 0,
         fetch_bytes: 64,
         queues_fetches: false,
         branches: branches(s),
@@ -56,9 +58,16 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, fused: &[Fused]) -> Pipelin
         writeback,
         replay_penalty: s.number_or("pipeline.replay_penalty", 1..=MAX_PENALTY, 1),
         store_to_load: s.number_or("pipeline.store_to_load", 0..=32, 0),
+        store_queue: s.number_or("pipeline.store_queue", 1..=16, 1),
+        store_interval: s.number_or("pipeline.store_interval", 0..=MAX_LATENCY, 0),
         fetch_bytes: s.optional("fetch.bytes", |s, key| s.power_of_two(key, 2..=64)).unwrap_or(64),
         queues_fetches: s.flag_or("fetch.runs_ahead", false),
-        branches: branches(s),
+        branches: Branches {
+            stalled_redirect: s.number_or("predictor.stalled_redirect_penalty", 0..=MAX_PENALTY, 0),
+            redirect_distance: s.number_or("predictor.wrong_path_words", 0..=64, 0),
+            fetches_past_indirect: s.flag_or("predictor.fetches_past_indirect", false),
+            ..branches(s)
+        },
         units,
         timings,
         fused,
@@ -86,6 +95,7 @@ fn timing(s: &mut Settings, table: &str, unit_names: &[String], default: &Timing
         interval: s.number_or(&key("interval"), 1..=MAX_LATENCY, default.interval),
         pipelined: s.flag_or(&key("pipelined"), default.pipelined),
         blocking: s.flag_or(&key("blocking"), default.blocking),
+        late_result: s.number_or(&key("late_result"), 0..=32, default.late_result),
         late_operands: s.number_or(&key("late_operands"), 0..=32, default.late_operands),
         borrows_write_port: s.flag_or(&key("borrows_write_port"), default.borrows_write_port),
         write_slot: s.number_or(&key("write_slot"), 0..=32, default.write_slot),
@@ -97,9 +107,13 @@ fn branches(s: &mut Settings) -> Branches {
     let mispredict = s.number("predictor.mispredict_penalty", 0..=MAX_PENALTY);
     Branches {
         mispredict,
+        wrongly_taken: s.number_or("predictor.wrongly_taken_penalty", 0..=MAX_PENALTY, mispredict),
         indirect_mispredict: s.number_or("predictor.indirect_penalty", 0..=MAX_PENALTY, mispredict),
         target_miss: s.number_or("predictor.target_miss_penalty", 0..=MAX_PENALTY, mispredict),
         taken: s.number_or("predictor.taken_penalty", 0..=MAX_PENALTY, 0),
+        stalled_redirect: 0,
+        redirect_distance: 0,
+        fetches_past_indirect: false,
     }
 }
 

@@ -132,7 +132,7 @@ impl Schedule {
         }
         let transfers = matches!(self.roles[last], Role::Plain | Role::Fused(_));
         let control = if transfers { self.insns[last].op().control } else { Control::None };
-        let Branches { mispredict, indirect_mispredict, target_miss, taken } = self.branches;
+        let Branches { mispredict, wrongly_taken, indirect_mispredict, target_miss, taken, .. } = self.branches;
         let (cycles, mispredict_penalty, target_miss_penalty) = match control {
             Control::None => (0, 0, 0),
             Control::Branch | Control::Jump | Control::Call => (taken, mispredict, target_miss),
@@ -140,11 +140,12 @@ impl Schedule {
             Control::Trap => (taken, 0, 0),
         };
         let [falling, jumping] = self.costs[last].ways;
+        let falling_penalty = if control == Control::Branch { wrongly_taken } else { mispredict_penalty };
         let plan = Plan {
             cycles: self.costs[range].iter().map(|cost| cost.cycles).collect(),
             variable: Vec::new(),
             taken: Edge { cycles: cycles + jumping, mispredict_penalty, target_miss_penalty, ..Edge::default() },
-            not_taken: Edge { cycles: falling, mispredict_penalty, ..Edge::default() },
+            not_taken: Edge { cycles: falling, mispredict_penalty: falling_penalty, ..Edge::default() },
         };
         Some((plan, transfers))
     }

@@ -28,9 +28,9 @@ const RV64: Target = Target::BareMetal(Xlen::Rv64);
 const VARIATIONS: [&str; 6] = [
     "l1d.size=2K l1d.replacement=lru l1i.size=1K l1i.replacement=lru predictor.direction=not-taken",
     "l1d.size=4K l1d.replacement=plru l1i.replacement=plru l1i.size=2K predictor.direction=backward-taken",
-    "l1d.replacement=fifo l1d.write=through l1i.replacement=fifo l1i.size=1K predictor.btb_entries=0",
-    "l1d.ways=1 l1d.size=1K l1i.ways=1 l1i.size=512 predictor.history_bits=0 predictor.history_hash_bits=0 predictor.return_stack=0",
-    "memory.line=16 l1d.size=2K l1d.ways=16 l1d.replacement=lru dtlb.entries=2 itlb.entries=2 predictor.entries=16",
+    "l1d.replacement=fifo l1d.write=through l1i.replacement=fifo l1i.size=1K predictor.btb_entries=0 predictor.fetches_past_indirect=true",
+    "l1d.ways=1 l1d.size=1K l1i.ways=1 l1i.size=512 predictor.history_bits=0 predictor.history_hash_bits=0 predictor.return_stack=0 predictor.fetches_past_indirect=true",
+    "memory.line=16 l1d.size=2K l1d.ways=16 l1d.replacement=lru dtlb.entries=2 itlb.entries=2 predictor.entries=16 predictor.fetches_past_indirect=true",
     "memory.line=256 l1d.ways=2 l1d.write=through l1d.replacement=lru predictor.counter_bits=2 predictor.return_stack=2",
 ];
 
@@ -149,7 +149,7 @@ fn sequences_on_bare_rv32() {
 
 #[test]
 fn sequences_with_traps_interrupts_and_counters() {
-    for (machine, target, salt) in [("rocket", RV64, 6), ("u74", RV64, 7), ("ibex", RV32, 8)] {
+    for (machine, target, salt) in [("rocket", RV64, 6), ("u74", RV64, 7), ("ibex", RV32, 8), ("vexriscv", RV32, 12)] {
         Case::new(&format!("traps-{machine}"), sequence::generate(target, seed(salt), 500, true))
             .check(&options(machine, "board.cycles_per_tick=1"), None);
     }

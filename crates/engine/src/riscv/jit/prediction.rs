@@ -74,6 +74,7 @@ impl Emitter<'_> {
         self.compare_last_target();
         self.share_btb_entry();
         self.note_verdict();
+        self.fetch_past_indirect();
         self.count_verdict(true, RCX);
     }
 
@@ -99,7 +100,17 @@ impl Emitter<'_> {
         self.asm.aim(differs, miss);
         self.share_btb_entry();
         self.note_verdict();
+        self.fetch_past_indirect();
         self.count_verdict(true, RAX);
+    }
+
+    /// Keeps the target in `rax` and the verdict in `rcx`. Two pushes leave the stack aligned.
+    fn fetch_past_indirect(&mut self) {
+        if let Some(address) = self.block.front_end.wrong_paths[1].line {
+            [RAX, RCX].into_iter().for_each(|register| self.asm.op1(Push_r64, register));
+            self.fetch_wrong_line(address);
+            [RCX, RAX].into_iter().for_each(|register| self.asm.op1(Pop_r64, register));
+        }
     }
 
     /// Overwrites `rcx`.
