@@ -91,6 +91,7 @@ pub fn profile(
     for (context, pc, cycles) in charges {
         let node = assembler.node(context, pc);
         assembler.add(node, &Costs { cycles, ..Costs::default() });
+        assembler.sampled_rows.note(context, [(pc, node)]);
     }
 
     assembler.add_timeline(sampler, &apportionment);

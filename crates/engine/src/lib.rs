@@ -103,6 +103,11 @@ pub enum Error {
     NoGraph(&'static str),
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
+    /// The machine's scratchpads or accelerators do not fit the program.
+    #[error("{0}")]
+    Hardware(String),
+    #[error("--patterns searches RISC-V code; give the program's source, or build it for RISC-V")]
+    NoPatterns,
     #[error("{0}")]
     Attach(String),
 }
@@ -114,6 +119,9 @@ pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, E
         [("--ideal", !ideal.is_empty()), ("--stitch", stitch.is_some()), ("--save-windows", save_windows.is_some())];
     if let Some((flag, _)) = flags.into_iter().find(|&(_, is_given)| is_given && *detail == Detail::Fast) {
         return Err(Error::NoGraph(flag));
+    }
+    if options.analysis.patterns && options.program.isa == Isa::X86_64 {
+        return Err(Error::NoPatterns);
     }
     let world = options.start_world()?;
     Ok(Session::new(options, world)?.run(progress))

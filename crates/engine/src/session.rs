@@ -16,6 +16,7 @@ use whyslow_stacks::Stacks;
 use self::lent::Lent;
 use crate::parts::Parts;
 use crate::processor::{Books, Processor};
+use crate::riscv::Offloaded;
 use crate::timeline::{Sampler, Spot};
 use crate::windows::unknown_function;
 use crate::{Error, Options, Outcome, diagnosis};
@@ -76,6 +77,7 @@ impl Session {
         session.follow_events();
         let Books { functions, triggers, .. } = session.processor.books();
         triggers.check(functions, session.world.isa())?;
+        session.processor.as_riscv().map_or(Ok(()), |it| it.core().check_hardware()).map_err(Error::Hardware)?;
         Ok(session)
     }
 
@@ -132,11 +134,18 @@ impl Session {
             let is_near = to_trigger <= NEAR_TRIGGER_CYCLES;
             instructions = if is_near { 0 } else { instructions.min(to_trigger / WORST_CYCLES_PER_INSTRUCTION) };
         }
-        let start = self.processor.instructions();
+        // The timeline leaves out the instructions that accelerators stand for.
+        let before = self.offloaded();
+        let start = self.processor.instructions() - before.instructions;
         let stopped = self.processor.run(&mut *self.world, thread, instructions.min(self.sampler.allowance(thread)));
         self.observe(thread);
-        if self.processor.books().stacks.is_counting() && self.sampler.ran(thread, start..self.processor.instructions())
-        {
+        let after = self.offloaded();
+        let end = self.processor.instructions() - after.instructions;
+        if after.cycles > before.cycles {
+            let spot = Spot { context: self.processor.books().stacks.current_context(), pc: self.threads[&thread].pc };
+            self.sampler.charge(thread, end, spot, after.cycles - before.cycles);
+        }
+        if self.processor.books().stacks.is_counting() && self.sampler.ran(thread, start..end) {
             self.sample(thread);
             if self.sampler.is_due_for_reading() {
                 self.processor.show_tallies(&mut self.sampler);
@@ -152,10 +161,18 @@ impl Session {
         }
     }
 
+    fn offloaded(&mut self) -> Offloaded {
+        self.processor.as_riscv().map_or_else(Offloaded::default, |it| it.core().offload.total)
+    }
+
     fn sample(&mut self, thread: ThreadId) {
+        let is_offloading = self.processor.as_riscv().is_some_and(|it| it.core().is_at_accelerator(thread));
         let stacks = self.processor.books().stacks;
         stacks.select_thread(thread.0);
         let spot = Spot { context: stacks.current_context(), pc: self.threads[&thread].pc };
+        // What the core ran on its way to an accelerator is not the accelerator's.
+        let caller = stacks.context(spot.context).0.filter(|_| is_offloading);
+        let spot = caller.map_or(spot, |caller| Spot { context: caller.context, pc: caller.pc });
         self.sampler.sample(thread, self.world.thread_name(thread), spot);
     }
 
@@ -306,7 +323,12 @@ impl Session {
         if !self.is_forked_child {
             details.warnings.extend(triggers.warnings(functions));
         }
-        self.processor.profile(&self.sampler, details)
+        let mut profile = self.processor.profile(&self.sampler, details);
+        if let Some(riscv) = self.processor.as_riscv() {
+            let patterns = self.options.analysis.patterns.then(|| riscv.core().find_patterns(self.world.memory()));
+            riscv.core().report_hardware(&mut profile, patterns, self.is_forked_child);
+        }
+        profile
     }
 
     fn warn(&mut self, warning: String) {

@@ -47,6 +47,17 @@ struct Thread {
     unsampled: Vec<Stretch>,
 }
 
+impl Thread {
+    fn lane(&mut self, lanes: &mut Vec<String>) -> u32 {
+        *self.lane.get_or_insert_with(|| {
+            if lanes.len() < MAX_LANES {
+                lanes.push("thread".to_owned());
+            }
+            lanes.len() as u32 - 1
+        })
+    }
+}
+
 struct Sample {
     lane: u32,
     spot: Spot,
@@ -126,17 +137,19 @@ impl Sampler {
     /// Puts down to `spot` all that `thread` ran since its last sample. `name` is what the thread is called just now.
     pub fn sample(&mut self, thread: ThreadId, name: Option<String>, spot: Spot) {
         let Some(thread) = self.threads.get_mut(&thread).filter(|thread| !thread.unsampled.is_empty()) else { return };
-        let lane = *thread.lane.get_or_insert_with(|| {
-            if self.lanes.len() < MAX_LANES {
-                self.lanes.push("thread".to_owned());
-            }
-            self.lanes.len() as u32 - 1
-        });
+        let lane = thread.lane(&mut self.lanes);
         let name = if lane as usize == MAX_LANES - 1 { Some("other threads".to_owned()) } else { name };
         if let Some(name) = name {
             self.lanes[lane as usize] = name;
         }
         self.samples.push(Sample { lane, spot, stretches: std::mem::take(&mut thread.unsampled) });
+    }
+
+    /// Adds cycles that no instruction took, at position `now`.
+    pub fn charge(&mut self, thread: ThreadId, now: u64, spot: Spot, cycles: u64) {
+        let lane = self.threads.entry(thread).or_default().lane(&mut self.lanes);
+        let costs = Costs { cycles, ..Costs::default() };
+        self.slices.add(lane, now.saturating_sub(1)..now, spot, &METRICS.map(|(_, _, of)| of(&costs)));
     }
 
     pub fn end_thread(&mut self, thread: ThreadId) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use whyslow_isa::Isa;
 
 use crate::cpuid::Identity;
-use crate::{Compiler, Fused, OutOfOrder, Pipeline, Vliw};
+use crate::{Accelerator, Compiler, Fused, OutOfOrder, Pipeline, Scratchpad, Vliw};
 
 /// One core with its caches, predictor and memory.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Machine {
     pub compiler: Compiler,
     /// The instructions that it adds to RISC-V. See [`Machine::fuse`].
     pub fused: Vec<Fused>,
+    pub scratchpads: Vec<Scratchpad>,
+    pub accelerators: Vec<Accelerator>,
     /// The description as TOML, with its comments and any overrides. Loading it gives this machine again.
     pub text: String,
     /// Absent on an in-order core.
@@ -51,6 +53,13 @@ impl Machine {
     /// The pipeline of an in-order core.
     pub fn in_order(&self) -> Option<&Pipeline> {
         self.out_of_order.is_none().then_some(&self.pipeline)
+    }
+
+    /// The complaint of a `command` that models neither scratchpads nor accelerators, if the machine has some.
+    pub fn refusal_by(&self, command: &str) -> Option<String> {
+        let scratchpad = self.scratchpads.first().map(|it| (&it.origin, "scratchpads"));
+        let (origin, table) = scratchpad.or(self.accelerators.first().map(|it| (&it.origin, "accelerators")))?;
+        Some(format!("{origin}: {command} does not model {table}; remove the table `{table}`, or use `whyslow run`"))
     }
 
     /// Cycles lost to a wrong direction. On an out-of-order core they run from the branch's result to the next dispatch.

@@ -10,6 +10,7 @@
 //!
 //! The crate executes nothing and knows no core by name. `docs/machines.md` lists the keys of a description.
 
+mod accelerator;
 mod compiler;
 mod cpuid;
 mod description;
@@ -24,18 +25,21 @@ mod plan;
 pub mod runtime;
 mod schedule;
 mod schema;
+mod scratchpad;
 mod settings;
 mod steady;
 mod vliw;
 
+pub use accelerator::Accelerator;
 pub use compiler::Compiler;
 pub use cpuid::{Cpuid, host_has};
 pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
 pub use error::{Error, Origin};
-pub use fusion::Fused;
+pub use fusion::{Candidate, Fused, Match};
 pub use out_of_order::{Execution, MacroFusion, OutOfOrder, PortTiming, Tage};
 pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;
+pub use scratchpad::Scratchpad;
 pub use steady::CYCLE_FRACTIONS;
 pub use vliw::{Bound, Issue, Obstacle, Role, Schedule, ScheduledLoop, Vliw};

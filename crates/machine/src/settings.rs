@@ -310,3 +310,17 @@ pub(crate) fn name_mask(value: &Value, names: &[String]) -> Option<u32> {
         None => bit(value),
     }
 }
+
+/// What `convert` makes of a single value, or of each in a list that is not empty.
+pub(crate) fn one_or_more<T>(value: &Value, convert: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
+    match value.as_array() {
+        Some(list) => list.iter().map(convert).collect::<Option<Vec<T>>>().filter(|all| !all.is_empty()),
+        None => convert(value).map(|one| vec![one]),
+    }
+}
+
+/// A name, or a list of names.
+pub(crate) fn names(value: &Value) -> Option<Vec<String>> {
+    let is_name = |text: &&str| !text.is_empty() && !text.contains(char::is_control);
+    one_or_more(value, |value| value.as_str().map(str::trim).filter(is_name).map(String::from))
+}

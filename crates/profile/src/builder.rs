@@ -66,6 +66,7 @@ impl ProfileBuilder {
                 explanation: None,
                 timeline: None,
                 gpu: None,
+                custom: None,
             },
             strings: Ids::new(),
             functions: Ids::new(),
@@ -224,6 +225,9 @@ impl ProfileBuilder {
         }
         if let Some(gpu) = &part.gpu {
             self.profile.gpu.get_or_insert_default().absorb(gpu, &functions, &nodes);
+        }
+        if let Some(custom) = &part.custom {
+            self.profile.custom.get_or_insert_default().absorb(custom);
         }
         match (&mut self.profile.run, &part.run) {
             (Some(whole), Some(part)) => absorb_run(whole, part),

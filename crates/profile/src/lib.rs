@@ -25,6 +25,7 @@
 mod builder;
 mod category;
 mod children;
+pub mod custom;
 pub mod diff;
 mod error;
 mod estimate;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::custom::Custom;
 use crate::gpu::Gpu;
 use crate::{Estimate, Explanation, Timeline, Variances};
 
@@ -240,6 +241,7 @@ pub struct Profile {
     pub(crate) explanation: Option<Explanation>,
     pub(crate) timeline: Option<Timeline>,
     pub(crate) gpu: Option<Gpu>,
+    pub(crate) custom: Option<Custom>,
 }
 
 impl Profile {

@@ -17,6 +17,7 @@ mod annotate;
 mod costs;
 mod counters;
 mod criticality;
+mod custom;
 mod diff;
 mod explain;
 mod flame;

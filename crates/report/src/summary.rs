@@ -10,7 +10,7 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{counters, explain, gpu, hot_lines, names};
+use crate::{counters, custom, explain, gpu, hot_lines, names};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -58,6 +58,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     if profile.run().is_some_and(|run| run.facts.iter().any(|(label, _)| label == RunDetails::COMPILED_WITH)) {
         summary += &hot_lines::table(profile, metric, colour);
     }
+    summary += &custom::patterns(profile, colour);
     if profile.explanation().is_some() {
         let best = explain::best_fix(profile).map(|fix| paragraph("", &format!("{fix}."), WIDTH, PLAIN, colour));
         let command = paint(&format!("whyslow explain{file}"), BOLD, colour);
@@ -88,6 +89,7 @@ pub(crate) fn overview(profile: &Profile, warnings: usize, colour: bool) -> Stri
     }
     overview += &totals(profile, colour);
     overview.extend(explain::topdown_line(profile).map(|line| paragraph("  ", &line, WIDTH, PLAIN, colour)));
+    overview.extend(custom::lines(profile).iter().map(|line| paragraph("  ", line, WIDTH, PLAIN, colour)));
     if let Some(run) = profile.run() {
         for (label, value) in &run.facts {
             overview += &paragraph("  ", &format!("{label}: {value}"), WIDTH, DIM, colour);

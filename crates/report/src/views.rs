@@ -10,7 +10,7 @@ use crate::costs::{self, Entries, INLINED, Row};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
-use crate::{Options, View, annotate, counters, gpu, summary};
+use crate::{Options, View, annotate, counters, custom, gpu, summary};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
@@ -30,6 +30,7 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         View::Annotated(functions) => return annotate::write(profile, functions, options, out),
     };
     write!(out, "{}{body}", summary::overview(profile, usize::MAX, options.colour))?;
+    write!(out, "{}", custom::patterns(profile, options.colour))?;
     let pointer = paint("`whyslow explain` says what to fix, and what each fix would buy.", DIM, options.colour);
     if profile.explanation().is_some() { writeln!(out, "{pointer}") } else { Ok(()) }
 }

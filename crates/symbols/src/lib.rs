@@ -13,6 +13,7 @@
 mod debug_file;
 mod debuginfod;
 mod demangle;
+mod extents;
 mod functions;
 mod go;
 mod index;

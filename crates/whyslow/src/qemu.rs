@@ -58,6 +58,9 @@ fn profile(args: Args) -> anyhow::Result<i32> {
         (None, Some(name)) => Machine::load(name, &args.set)?,
         (None, None) => bail!("the name {} does not say what it emulates; choose a machine with -m", program.display()),
     };
+    if let Some(refusal) = machine.refusal_by("`whyslow qemu`") {
+        bail!(refusal);
+    }
     let options = Options { emulator, machine, elfs: args.elf, start: args.start, stop: args.stop };
 
     whyslow_guest::install_signal_handlers();

@@ -32,6 +32,9 @@ pub struct Args {
     set: Vec<String>,
     #[command(flatten)]
     conditions: Conditions,
+    /// Rank the dataflow patterns that would save most cycles as new RISC-V instructions
+    #[arg(long)]
+    patterns: bool,
     /// Evaluate all 255 sets of categories, not only singles and pairs
     #[arg(long)]
     all_subsets: bool,
@@ -138,6 +141,7 @@ impl Conditions {
                 ideal: self.ideal.concat(),
                 stitch: None,
                 save_windows: None,
+                patterns: false,
             },
             start: self.start.clone(),
             stop: self.stop.clone(),
@@ -159,6 +163,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     options.analysis.all_subsets = args.all_subsets;
     options.analysis.stitch = args.stitch.then_some(Stitch { length: args.stitch_length, period: args.stitch_period });
     options.analysis.save_windows = save_windows;
+    options.analysis.patterns = args.patterns;
 
     whyslow_guest::install_signal_handlers();
     let mut progress = Progress::new();

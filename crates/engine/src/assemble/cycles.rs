@@ -76,7 +76,7 @@ impl Apportionment {
                     (seen, fast) = (seen + parts.0, fast + parts.1);
                 });
             }
-            let ratio = share.cycles / counted[index].cycles.max(1) as f64;
+            let ratio = if counted[index].cycles > 0 { share.cycles / counted[index].cycles as f64 } else { 1.0 };
             let factor = share.cycles / (seen + ratio * fast).max(f64::MIN_POSITIVE);
             Some(Scale { seen: factor, fast: factor * ratio, ratio, remainder: 0.5 })
         };

@@ -13,6 +13,7 @@ use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks}
 
 use super::code_pages::CodePages;
 use super::front_end::{EntryMisses, WrongPathMisses};
+use super::offload::Replaced;
 use super::probe_choice::probed_ops;
 use crate::functions::FunctionMap;
 use crate::triggers::{Mark, Triggers};
@@ -97,6 +98,8 @@ pub struct Block {
     /// A trigger or an instruction that always stops is here, so the block is always interpreted.
     pub needs_rust: bool,
     pub mark: Option<Mark>,
+    /// It starts a function that this accelerator replaces, so it is never run as a block.
+    pub accelerator: Option<usize>,
     /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
     pub cut_short: Vec<(usize, u32)>,
 }
@@ -146,7 +149,7 @@ impl Block {
         self.insns.len() - usize::from(self.control != Control::None)
     }
 
-    fn is_in(&self, memory: &Memory) -> bool {
+    pub fn is_in(&self, memory: &Memory) -> bool {
         let mut pc = self.pc;
         self.insns.iter().all(|insn| {
             let now = fetch(pc, memory);
@@ -188,8 +191,9 @@ pub struct Blocks {
     /// Present for the sides of the memory model that want probes.
     data_line_shift: Option<u32>,
     fetch_line_shift: Option<u32>,
-    /// Any access of an attached core may have to pause.
+    /// Any access of an attached core may have to pause, and any may go to a scratchpad.
     pub probes_every_access: bool,
+    replaced: Replaced,
     blocks: Vec<Block>,
     versions: FxHashMap<u64, Vec<BlockId>>,
     /// The hazards that edges may bring to each address.
@@ -216,6 +220,7 @@ impl Blocks {
             data_line_shift,
             fetch_line_shift,
             probes_every_access: false,
+            replaced: Replaced::default(),
             blocks: Vec::new(),
             versions: FxHashMap::default(),
             admitted: FxHashMap::default(),
@@ -244,7 +249,12 @@ impl Blocks {
         };
         let id = match self.by_content.get(&key) {
             Some(&id) if is_same(&self[id]) => id,
-            _ => self.add(self.plan(pc, carry.clone(), code, around), key),
+            _ => {
+                let mut block = self.plan(pc, carry.clone(), code, around);
+                block.accelerator = self.replaced.at(pc, block.function, around.functions, &self.machine);
+                block.needs_rust |= block.accelerator.is_some();
+                self.add(block, key)
+            }
         };
         self.versions.entry(pc).or_default().push(id);
         self.pages.add(id, pc..self[id].end);
@@ -390,6 +400,7 @@ impl Blocks {
             fall_link_slot: 0,
             needs_rust,
             mark,
+            accelerator: None,
             cut_short: Vec::new(),
             function_range,
         };

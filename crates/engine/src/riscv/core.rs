@@ -9,7 +9,9 @@ use whyslow_machine::{Carry, Machine};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks, Surroundings};
+use super::offload::Offload;
 use super::outside::Outside;
+use super::scratchpads::Scratchpads;
 use super::trace::Notes;
 use crate::functions::FunctionMap;
 use crate::triggers::Triggers;
@@ -48,6 +50,8 @@ pub struct Core {
     pub notes: Notes,
     /// Present if the core is attached to a system.
     pub outside: Option<Box<Outside>>,
+    pub scratchpads: Scratchpads,
+    pub offload: Offload,
 }
 
 impl Core {
@@ -58,6 +62,8 @@ impl Core {
         let (data, fetch) = (line_shift(memory_model.data_map()), line_shift(memory_model.fetch_map()));
         let mut stacks = Stacks::new();
         stacks.set_counting(triggers.counts_from_entry());
+        let mut blocks = Blocks::new(machine.clone(), xlen, data, fetch);
+        blocks.probes_every_access = machine.scratchpads.iter().any(|it| data.is_some() || it.latency > 1);
         Ok(Self {
             hart: Hart::default(),
             budget: 0,
@@ -66,10 +72,10 @@ impl Core {
             predictor: Predictor::new(machine.predictor)?,
             memory_model,
             carry: Carry::default(),
-            live_cycles: triggers.next_cycle().is_some(),
+            live_cycles: triggers.next_cycle().is_some() || machine.accelerators.iter().any(|it| it.interval > 0),
             watched_line: None,
             xlen,
-            blocks: Blocks::new(machine.clone(), xlen, data, fetch),
+            blocks,
             functions: FunctionMap::new(),
             triggers,
             quantum_end: 0,
@@ -77,6 +83,8 @@ impl Core {
             pauses_at_marks: false,
             notes: Notes::default(),
             outside: None,
+            scratchpads: Scratchpads::default(),
+            offload: Offload::new(machine),
         })
     }
 

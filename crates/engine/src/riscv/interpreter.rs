@@ -83,6 +83,11 @@ impl Core {
         probed: Probed,
         memory: &mut Memory,
     ) -> Flow {
+        if let accelerator @ Some(_) = self.blocks[id].accelerator {
+            self.offload.reached = accelerator;
+            self.end_quantum();
+            return Flow::QuantumOver;
+        }
         if TRACED {
             self.notes.clear();
         }
@@ -112,11 +117,13 @@ impl Core {
                 self.notes.addresses[op] = address;
             }
             if let Some(probe) = probes.next_if(|probe| probe.op == op) {
-                if self.predictor.description.data_miss_replays && !self.memory_model.holds_data(address) {
-                    self.predictor.replay();
-                }
-                let kind = if probe.write { Record::STORE } else { Record::LOAD };
-                let served = self.memory_model.serve(address, kind, misses(counters, probe.slot));
+                let misses = misses(counters, probe.slot);
+                let served = self.scratchpads.serve(address, probe.write, misses).unwrap_or_else(|| {
+                    if self.predictor.description.data_miss_replays && !self.memory_model.holds_data(address) {
+                        self.predictor.replay();
+                    }
+                    self.memory_model.serve(address, if probe.write { Record::STORE } else { Record::LOAD }, misses)
+                });
                 self.cycles += u64::from(served.stall);
                 if TRACED && served != Served::HIT {
                     self.notes.misses.push((op, served));

@@ -86,18 +86,27 @@ impl Processor for RiscV {
 
     fn run(&mut self, world: &mut dyn World, thread: ThreadId, instructions: u64) -> bool {
         let core = &mut *self.core;
+        if !core.scratchpads.are_placed {
+            self.warnings.extend(core.place_scratchpads().err());
+        }
         let hart = world.hart(thread);
         if std::mem::replace(&mut self.last_thread, thread) != thread || hart.pc != core.hart.pc {
             core.carry = Default::default();
         }
         core.hart.clone_from(hart);
         core.begin_quantum(instructions);
-        let flow = match (&mut self.tracer, instructions) {
+        let offloaded =
+            if core.offload.is_serving(thread) { core.continue_offload(thread, world.memory()) } else { None };
+        let flow = offloaded.unwrap_or_else(|| match (&mut self.tracer, instructions) {
             (None, 0) => core.step(world.memory()),
             (None, _) => self.executor.run(core, world.memory()),
             (Some(tracer), 0) => tracer.step(core, world.memory()),
             (Some(tracer), _) => tracer.run(core, &mut self.executor, world.memory()),
-        };
+        });
+        core.start_offload(thread);
+        if let Some((tracer, transfer)) = self.tracer.as_mut().zip(core.offload.returned.take()) {
+            tracer.follow_return(transfer);
+        }
         self.stopped = if let Flow::Stopped(stopped) = flow { Some(stopped) } else { None };
         world.hart(thread).clone_from(&core.hart);
         self.stopped.is_some()
@@ -113,13 +122,15 @@ impl Processor for RiscV {
             Stopped::At { block: id, op } => {
                 let block = &self.core.blocks[id];
                 let insn = block.insns[op];
-                now.instructions += op as u64;
-                if world.observes_cycles() {
-                    now.cycles += block.cycles_before(op);
+                if !self.core.offload.has_stopped() {
+                    now.instructions += op as u64;
+                    now.cycles += if world.observes_cycles() { block.cycles_before(op) } else { 0 };
                 }
                 let retired = execute_in_world(&insn, thread, now, world);
-                self.core.count_stopped(id, op, retired);
-                self.tracer.iter_mut().for_each(|tracer| tracer.complete(&self.core, op + usize::from(retired)));
+                if !self.core.complete_offloaded(retired) {
+                    self.core.count_stopped(id, op, retired);
+                    self.tracer.iter_mut().for_each(|tracer| tracer.complete(&self.core, op + usize::from(retired)));
+                }
                 if retired {
                     self.core.hart.pc += u64::from(insn.len);
                 }
@@ -132,6 +143,7 @@ impl Processor for RiscV {
 
     fn enter_child(&mut self) {
         self.core.stacks.clear_counts();
+        self.core.offload.clear_counts();
         self.tracer.iter_mut().for_each(Tracer::restart);
     }
 
@@ -144,6 +156,10 @@ impl Processor for RiscV {
     fn forget(&mut self, range: &Range<u64>) {
         if self.core.blocks.forget(range) {
             self.executor.flush(&mut self.core);
+        }
+        if *range == (0..u64::MAX) {
+            self.core.scratchpads.are_placed = false;
+            self.core.offload.abandon_calls();
         }
         // Links are kept by site, and other code may come to lie at their targets.
         self.core.stacks.forget_links();

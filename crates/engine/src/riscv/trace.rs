@@ -125,6 +125,9 @@ impl Tracer {
             Err(exception) => return Flow::Stopped(Stopped::Undecodable(exception)),
         };
         core.fire_mark(id);
+        if core.blocks[id].accelerator.is_some() {
+            return core.run_block::<false>(id, 0, Probed::Nothing, memory);
+        }
         let length = core.blocks[id].insns.len();
         let stage = self.windows.advance(length as u64, core.stacks.is_counting());
         let open = Open { id, context: core.stacks.current_context(), cycles: core.cycles };
@@ -145,6 +148,13 @@ impl Tracer {
             }
         }
         flow
+    }
+
+    /// An accelerator has returned. No block ran, but the return stack must follow.
+    pub fn follow_return(&mut self, transfer: Transfer) {
+        if self.windows.untraced(true) == 0 {
+            self.windows.mispredicts(transfer);
+        }
     }
 
     /// The block that stopped has been counted, with its first `retired` instructions.

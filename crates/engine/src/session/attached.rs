@@ -114,6 +114,9 @@ impl Core {
     fn within(world: Box<dyn World>, options: Options, setup: Setup) -> Result<Self, Error> {
         assert!(setup.metrics.len() <= MOST_METRICS, "a core has room for the caller's metrics");
         let (machine, triggers) = (&setup.machine, Triggers::new(None, None));
+        if let Some(refusal) = machine.refusal_by("a core in a system") {
+            return Err(Error::Hardware(refusal));
+        }
         let mut riscv =
             RiscV::new(machine, &*world, options.is_paged(), triggers, None, true).map_err(Error::HostMemory)?;
         riscv.attach(machine, setup.regions, setup.interpret).map_err(Error::HostMemory)?;

@@ -42,6 +42,8 @@ pub struct Analysis {
     pub stitch: Option<Stitch>,
     /// An empty file for the first process's windows.
     pub save_windows: Option<PathBuf>,
+    /// Search for fused instructions that would pay. This needs no graph.
+    pub patterns: bool,
 }
 
 /// A category of delay that the run does without, written `CATEGORY[@FUNCTION]`.

@@ -12,7 +12,7 @@ pub struct Match {
     pub instruction: usize,
     pub root: usize,
     pub absorbed: Vec<usize>,
-    pub inputs: Vec<Value>,
+    pub(super) inputs: Vec<Value>,
 }
 
 /// Matches that share no instruction. Larger patterns choose first.

@@ -5,6 +5,7 @@
 //! marked [`Fusion::Described`], reads the pattern's inputs, and has its own timing. The others are
 //! [`Fusion::Absorbed`]: they touch nothing, and must be given no slot and no time.
 
+mod candidates;
 mod dataflow;
 mod liveness;
 mod matching;
@@ -14,8 +15,9 @@ mod pattern;
 use whyslow_isa::riscv::Insn;
 use whyslow_isa::{Class, Control, Fusion, Op, Reg};
 
+pub use self::candidates::Candidate;
 use self::dataflow::{Dataflow, Value};
-use self::matching::Match;
+pub use self::matching::Match;
 pub(crate) use self::pattern::Pattern;
 use crate::Machine;
 
@@ -30,12 +32,7 @@ pub struct Fused {
 
 impl Machine {
     /// Where its fused instructions fit, for a scheduler that follows values and not registers.
-    pub(crate) fn fused_matches(
-        &self,
-        address: u64,
-        insns: &[Insn],
-        insn_at: &dyn Fn(u64) -> Option<Insn>,
-    ) -> Vec<Match> {
+    pub fn fused_matches(&self, address: u64, insns: &[Insn], insn_at: &dyn Fn(u64) -> Option<Insn>) -> Vec<Match> {
         if self.fused.is_empty() {
             Vec::new()
         } else {

@@ -80,6 +80,18 @@ pub fn kinds_named(name: &str) -> Option<Vec<Kind>> {
     })
 }
 
+pub fn family_of(kind: Kind) -> Option<&'static str> {
+    FAMILIES.iter().find(|family| family.kinds.contains(&kind)).map(|family| family.name.as_str())
+}
+
+/// What a suggested pattern calls it. Each precision needs hardware of its own.
+pub fn name_for(kind: Kind) -> String {
+    match (kind, family_of(kind)) {
+        (Kind::Float(..) | Kind::FloatLoad(_) | Kind::FloatStore(_), _) | (_, None) => mnemonic(kind),
+        (_, Some(family)) => family.to_owned(),
+    }
+}
+
 /// How many operands a pattern gives it.
 pub fn arity(kind: Kind) -> usize {
     match kind {

@@ -3,6 +3,7 @@
 mod coherence;
 
 use std::io;
+use std::ops::Range;
 
 pub use self::coherence::Holding;
 use super::batch::Record;
@@ -133,6 +134,16 @@ impl MemoryModel {
         self.data
             .as_ref()
             .is_some_and(|side| side.map.line(address).is_some_and(|line| side.map.get(line) & CACHED != 0))
+    }
+
+    /// Makes the lines of `range` hit in the instruction cache without taking room there, or undoes that.
+    pub fn pin_code(&mut self, range: Range<u64>, is_pinned: bool) {
+        let (Some(side), shift) = (&mut self.fetch, self.outer.line_shift) else { return };
+        for number in range.start >> shift..range.end.div_ceil(1 << shift) {
+            if let Some(line) = side.map.line(number << shift) {
+                side.map.update(line, !(CACHED | SETTLED), if is_pinned { CACHED | SETTLED } else { 0 });
+            }
+        }
     }
 
     pub fn load_threshold(&self) -> u8 {

@@ -43,6 +43,12 @@ pub struct Served {
 impl Served {
     pub const MEMORY: u8 = u8::MAX;
     pub const HIT: Self = Self { level: 0, prefetched: false, tlb_cycles: 0, stall: 0 };
+
+    /// By a scratchpad of this latency. It delays the access as translation does, and so waits for no line.
+    pub fn by_scratchpad(machine: &Machine, latency: u32, write: bool) -> Self {
+        let stall = exposed(machine, if write { Record::STORE } else { Record::LOAD }, latency - 1, false);
+        Self { tlb_cycles: (latency - 1) as u16, stall, ..Self::HIT }
+    }
 }
 
 /// The sum of an access's kind and of the constants below.

@@ -1,10 +1,12 @@
 //! The keys of a description, with their ranges and defaults. `docs/machines.md` explains each.
 
+mod accelerators;
 mod fused;
 mod identity;
 mod memory;
 mod out_of_order;
 mod pipeline;
+mod scratchpads;
 mod vliw;
 
 use whyslow_isa::Isa;
@@ -26,6 +28,7 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
     let fused = fused::instructions(s, isa);
     let mut pipeline =
         if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) };
+    let mut board = memory::board(s, xlen);
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),
@@ -46,7 +49,9 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         prefetcher: caches.prefetcher,
         memory_latency: caches.memory_latency,
         predictor,
-        board: memory::board(s, xlen),
+        scratchpads: scratchpads::scratchpads(s, isa, &mut board),
+        accelerators: accelerators::accelerators(s, isa),
+        board,
         compiler: Compiler::read(s),
         out_of_order: is_out_of_order.then(|| out_of_order::core(s, &fused)),
         vliw: is_vliw.then(|| vliw::core(s, &mut pipeline, &fused)),

@@ -2,6 +2,7 @@
 //!
 //! Tables are stored by column, which packs and compresses far better than a message per row.
 
+mod custom;
 mod gpu;
 mod graph;
 mod run;
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 
+use self::custom::Custom;
 use self::gpu::Gpu;
 use self::graph::{Explanation, Variances};
 use self::run::Run;
@@ -23,6 +25,7 @@ const CALLS: &str = "calls";
 const DISASSEMBLY: &str = "disassembly";
 const VARIANCES: &str = "variances";
 const TIMELINE: &str = "timeline";
+const CUSTOM: &str = "custom";
 const GPU: &str = "gpu";
 const EXPLANATION: &str = "explanation";
 
@@ -225,6 +228,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (VARIANCES, (!profile.variances.is_empty()).then(|| Variances::pack(&profile.variances).encode_to_vec())),
         (EXPLANATION, profile.explanation.as_ref().map(|found| Explanation::pack(found).encode_to_vec())),
         (TIMELINE, profile.timeline.as_ref().map(|timeline| Timeline::pack(timeline).encode_to_vec())),
+        (CUSTOM, profile.custom.as_ref().map(|custom| Custom::pack(custom).encode_to_vec())),
         (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
@@ -267,6 +271,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         explanation: None,
         timeline: None,
         gpu: None,
+        custom: None,
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -277,6 +282,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             VARIANCES => profile.variances = Variances::decode(body)?.unpack(&profile)?,
             EXPLANATION => profile.explanation = Some(Explanation::decode(body)?.unpack(&profile)?),
             TIMELINE => profile.timeline = Some(Timeline::decode(body)?.unpack(&profile)?),
+            CUSTOM => profile.custom = Some(Custom::decode(body)?.unpack()),
             GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }

@@ -244,6 +244,7 @@ impl Page<'_, '_> {
             summary += &format!(", {} at {}", text::duration(cycles.value / clock as f64), text::frequency(clock));
         }
         self.prose("", &format!("{summary}. {}", self.sampling()));
+        crate::custom::lines(profile).iter().for_each(|line| self.prose("", &format!("{line}.")));
         for warning in run.iter().flat_map(|run| &run.warnings) {
             self.styled("", &format!("warning: {warning}"), WARM);
         }

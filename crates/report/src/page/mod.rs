@@ -27,6 +27,7 @@ use whyslow_profile::Profile;
 use whyslow_profile::diff::Diff;
 
 use self::columns::Columns;
+use crate::custom;
 use crate::explain::Findings;
 
 const VIEWER: &str = include_str!("../../assets/page.html");
@@ -73,6 +74,7 @@ struct Data<'a> {
 #[derive(Serialize)]
 struct Sections<'a> {
     gpu: Option<gpu::Gpu<'a>>,
+    custom: Option<custom::Panel<'a>>,
 }
 
 impl<'a> Page<'a> {
@@ -135,7 +137,7 @@ impl<'a> Data<'a> {
                 timeline,
                 findings,
                 sources,
-                sections: Sections { gpu: gpu::Gpu::new(profile) },
+                sections: Sections { gpu: gpu::Gpu::new(profile), custom: custom::Panel::of(profile) },
             }
         })
     }

@@ -1,8 +1,11 @@
 //! Hardware that a description adds to a core. The expected cycles are worked out on paper, on the machine below.
 
+mod accelerators;
 mod fused;
+mod patterns;
 #[path = "../profiled/mod.rs"]
 mod profiled;
+mod scratchpads;
 #[path = "../tools/mod.rs"]
 mod tools;
 

@@ -78,7 +78,8 @@ impl Emitter<'_> {
         let (base, offset) = self.base_and_offset(insn);
         let probe = self.block.probes.iter().find(|probe| probe.op == self.op);
         // The probe of a wild address faults. No offset from a valid one reaches past the guards around guest memory.
-        let is_checked = probe.is_some() && self.core.outside.is_none();
+        let is_cached = self.core.memory_model.data_map().is_some();
+        let is_checked = probe.is_some() && is_cached && self.core.outside.is_none();
         if self.xlen() == Xlen::Rv64 && !is_checked && self.in_range & 1 << insn.rs1 == 0 {
             self.asm.op2(Test_rm64_r64, absolute(self.cache.routines.wild_bits), base);
             self.interpret_if(Jne_rel32_64);
@@ -93,9 +94,10 @@ impl Emitter<'_> {
             self.asm.op2(Cmp_rm64_imm32, RAX, 64);
             self.interpret_if(Jb_rel32_64);
         }
+        let skips = probe.map_or_else(Vec::new, |probe| self.probe_scratchpads(probe, base, offset));
         if let Some((outside, &probe)) = self.core.outside.as_deref().zip(probe) {
             self.gate(outside, probe, insn, (base, offset));
-        } else if let Some(probe) = probe {
+        } else if let Some(probe) = probe.filter(|_| is_cached) {
             if offset == 0 {
                 self.asm.op3(VEX_Sarx_r64_rm64_r64, RAX, base, GUEST_MEMORY);
             } else {
@@ -119,6 +121,7 @@ impl Emitter<'_> {
                 this.base_and_offset(insn);
             });
         }
+        skips.into_iter().for_each(|skip| self.asm.land(skip));
         self.probed = true;
         place
     }

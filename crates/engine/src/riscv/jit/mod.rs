@@ -17,6 +17,7 @@ mod misses;
 mod prediction;
 mod probes;
 mod routines;
+mod scratchpads;
 mod targets;
 
 use std::{io, mem};
