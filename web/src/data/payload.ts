@@ -1,6 +1,7 @@
 // What crates/report/src/page writes, and how it is unpacked. The Rust side documents each field.
 
 import type { Gpu } from "../panels/gpu/data";
+import type { Custom } from "../panels/hardware";
 
 export interface Column {
   offset: number;
@@ -35,6 +36,7 @@ export interface Data {
 /** The data of panels that only some sources fill. */
 export interface Sections {
   gpu: Gpu | null;
+  custom: Custom | null;
 }
 
 export interface Overview {

@@ -5,12 +5,13 @@ import { details } from "./details";
 import { flame } from "./flame";
 import { functions } from "./functions";
 import { gpu } from "./gpu";
+import { hardware } from "./hardware";
 import { source } from "./source";
 import { timeline } from "./timeline";
 import { verdict } from "./verdict";
 
 /** The panels that each add to the verdict whatever `Summary` they have. */
-const EVIDENCE: Panel[] = [gpu, flame, functions, source, causes, timeline, details];
+const EVIDENCE: Panel[] = [gpu, flame, functions, source, causes, hardware, timeline, details];
 
 /** In the order of their tabs. The page opens on the first that appears. */
 export const PANELS: Panel[] = [changes, verdict(EVIDENCE), ...EVIDENCE];
