@@ -75,14 +75,20 @@ pub fn profile(
         parents: FxHashMap::default(),
         sampled_rows: SampledRows::new(sampler),
     };
-    let rows = Rows::choose(blocks, stacks, functions);
+    let rows = if functions.totals_only {
+        Rows::summaries(stacks, functions)
+    } else {
+        Rows::choose(blocks, stacks, functions)
+    };
     // Inlining gives an instruction more than one location, and a row more than one node.
     let instructions: usize = rows.listings.iter().map(|listing| listing.insns.len()).sum();
     assembler.builder.reserve(2 * instructions, 2 * rows.count);
     assembler.add_rows(&rows, &mut apportionment);
     let summarised = rows.summarised;
     drop(rows);
-    assembler.add_direct_calls();
+    if !functions.totals_only {
+        assembler.add_direct_calls();
+    }
     for (caller, callee, count) in indirect_calls {
         assembler.add_calls(caller, callee, count);
     }
@@ -134,7 +140,8 @@ struct Lines<'a, Insn> {
 }
 
 pub fn frames(functions: &FunctionMap, function: FunctionId, pc: u64) -> Vec<SourceFrame> {
-    functions.module_of(function).map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
+    let module = functions.module_of(function).filter(|_| !functions.totals_only);
+    module.map_or_else(Vec::new, |module| module.image.frames(pc.wrapping_sub(module.bias)))
 }
 
 struct Assembler<'a, E: Executed> {
@@ -324,7 +331,7 @@ impl<'a, E: Executed> Assembler<'a, E> {
     fn compiled(&self, id: FunctionId) -> Compiled<'a> {
         let function = self.functions.function(id);
         let (module, entry) = self.in_file(id, function.entry);
-        let image = self.functions.module_of(id).map(|module| &*module.image);
+        let image = self.functions.module_of(id).filter(|_| !self.functions.totals_only).map(|module| &*module.image);
         Compiled { id, name: &function.name, module, entry, image }
     }
 

@@ -54,6 +54,8 @@ pub struct FunctionMap {
     targets: FxHashMap<u64, Target>,
     /// The functions whose debug information has been preloaded.
     preloaded: usize,
+    /// Nobody will ask which line a cost is on, so no debug information need be read.
+    pub totals_only: bool,
 }
 
 fn span_at(spans: &BTreeMap<u64, Span>, address: u64) -> Option<(Range<u64>, usize)> {
@@ -130,6 +132,9 @@ impl FunctionMap {
 
     /// Reads the debug information of the functions so far, which every later child would otherwise read for itself.
     pub fn preload_lines(&mut self) {
+        if self.totals_only {
+            return;
+        }
         for function in &self.functions[std::mem::replace(&mut self.preloaded, self.functions.len())..] {
             if let Some(Module { image, bias, .. }) = function.module.map(|index| &self.modules[index]) {
                 image.frames(function.entry.wrapping_sub(*bias));

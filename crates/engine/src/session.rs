@@ -76,6 +76,7 @@ impl Session {
         };
         session.follow_events();
         let Books { functions, triggers, .. } = session.processor.books();
+        functions.totals_only = session.options.analysis.totals_only;
         triggers.check(functions, session.world.isa())?;
         session.processor.as_riscv().map_or(Ok(()), |it| it.core().check_hardware()).map_err(Error::Hardware)?;
         Ok(session)

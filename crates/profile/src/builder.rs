@@ -66,6 +66,7 @@ impl ProfileBuilder {
                 explanation: None,
                 timeline: None,
                 gpu: None,
+                sweep: None,
                 custom: None,
             },
             strings: Ids::new(),

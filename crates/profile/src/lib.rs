@@ -37,6 +37,7 @@ pub mod names;
 mod packets;
 mod schema;
 mod stitching;
+pub mod sweep;
 mod timeline;
 mod tree;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::custom::Custom;
 use crate::gpu::Gpu;
+use crate::sweep::Sweep;
 use crate::{Estimate, Explanation, Timeline, Variances};
 
 macro_rules! table_index {
@@ -241,6 +242,7 @@ pub struct Profile {
     pub(crate) explanation: Option<Explanation>,
     pub(crate) timeline: Option<Timeline>,
     pub(crate) gpu: Option<Gpu>,
+    pub(crate) sweep: Option<Sweep>,
     pub(crate) custom: Option<Custom>,
 }
 

@@ -138,6 +138,7 @@ impl Profile {
             explanation: None,
             timeline: None,
             gpu: None,
+            sweep: None,
             custom: None,
         }
     }

@@ -68,7 +68,7 @@ pub struct Conditions {
     ideal: Vec<Ideals>,
     /// Another number puts the sampled windows elsewhere
     #[arg(long, default_value_t = 0)]
-    seed: u64,
+    pub seed: u64,
     /// Count from func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK
     #[arg(long, value_name = "TRIGGER")]
     start: Option<Trigger>,
@@ -80,7 +80,7 @@ pub struct Conditions {
     sysroot: Option<PathBuf>,
     /// Give the program a fixed, minimal environment instead of yours
     #[arg(long)]
-    clean_env: bool,
+    pub clean_env: bool,
     /// Give the program the true clock and true random bytes, so that runs no longer repeat
     #[arg(long)]
     real_time: bool,
@@ -141,6 +141,7 @@ impl Conditions {
                 ideal: self.ideal.concat(),
                 stitch: None,
                 save_windows: None,
+                totals_only: false,
                 patterns: false,
             },
             start: self.start.clone(),

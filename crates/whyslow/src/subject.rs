@@ -86,20 +86,23 @@ impl Args {
                 stray.display()
             );
         }
-        let mut flags = Vec::new();
-        for text in &self.cflags {
-            flags.extend(shlex::split(text).with_context(|| format!("--cflags {text}: close the quotation mark"))?);
-        }
+        let flags = self.cflags.iter().map(|text| split_flags(text)).collect::<anyhow::Result<Vec<_>>>()?.concat();
         let recipe = Recipe { sources, flags, compiler: self.cc.clone(), bare_metal: self.bare_metal };
         Ok(Subject { origin: Origin::Sources(recipe), args: rest.iter().skip(1).cloned().collect() })
     }
 }
 
+fn split_flags(text: &str) -> anyhow::Result<Vec<String>> {
+    shlex::split(text).with_context(|| format!("--cflags {text}: close the quotation mark"))
+}
+
+#[derive(Clone)]
 pub struct Subject {
     pub origin: Origin,
     pub args: Vec<OsString>,
 }
 
+#[derive(Clone)]
 pub enum Origin {
     Program(Program),
     Sources(Recipe),
@@ -121,6 +124,23 @@ impl Subject {
         match &self.origin {
             Origin::Program(program) => std::slice::from_ref(&program.path),
             Origin::Sources(recipe) => &recipe.sources,
+        }
+    }
+
+    /// With more flags for its sources.
+    pub fn with_flags(&self, text: &str) -> anyhow::Result<Self> {
+        let mut subject = self.clone();
+        if let Origin::Sources(recipe) = &mut subject.origin {
+            recipe.flags.extend(split_flags(text)?);
+        }
+        Ok(subject)
+    }
+
+    /// Whether one program serves both machines.
+    pub fn is_alike_for(&self, one: &Machine, other: &Machine) -> bool {
+        match &self.origin {
+            Origin::Program(_) => true,
+            Origin::Sources(recipe) => recipe.is_alike_for(one, other),
         }
     }
 

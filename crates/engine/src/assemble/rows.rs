@@ -30,6 +30,14 @@ pub struct Rows<'a, Insn> {
 }
 
 impl<'a, Insn> Rows<'a, Insn> {
+    /// One for each tally.
+    pub fn summaries(stacks: &'a Stacks, functions: &FunctionMap) -> Self {
+        let of = |function| stacks.tallies(function).map(move |tally| Source { function, tally, is_summarised: true });
+        let mut sources: Vec<_> = functions.ids().flat_map(of).collect();
+        sources.sort_by_key(|source| source.tally.context);
+        Self { count: sources.len(), sources, listings: Vec::new(), summarised: None }
+    }
+
     pub fn choose<E: Executed<Insn = Insn>>(blocks: &E, stacks: &'a Stacks, functions: &FunctionMap) -> Self {
         let (mut sources, mut count) = (Vec::new(), 0);
         for function in functions.ids() {

@@ -39,8 +39,8 @@ const SHORT_RUN: u64 = 1 << 20;
 
 /// The micro-ops to keep for slack and fixes, given the instructions measured. Going over one again costs several times
 /// what measuring it did.
-fn retained(instructions: u64) -> usize {
-    (instructions / 8).clamp(1 << 17, 1 << 19) as usize
+fn retained(analysis: &Analysis, instructions: u64) -> usize {
+    if analysis.totals_only { 0 } else { (instructions / 8).clamp(1 << 17, 1 << 19) as usize }
 }
 
 /// What becomes of a block, in the order in which a window goes through them.
@@ -136,8 +136,12 @@ impl Windows {
             Detail::Full => u64::MAX,
         };
         let scenarios = if analysis.all_subsets { Scenarios::AllSubsets } else { Scenarios::Pairs };
-        let options =
-            critpath::Options { scenarios, seed: analysis.seed, retain: retained(0), ..critpath::Options::default() };
+        let options = critpath::Options {
+            scenarios,
+            seed: analysis.seed,
+            retain: retained(analysis, 0),
+            ..critpath::Options::default()
+        };
         let (graph, predictor) = (Graph::new(machine, options), Prediction::new(machine, first < u64::MAX));
         let plain = critpath::Options { scenarios: Scenarios::Baseline, retain: 0, ..options };
         let mut schedule = Schedule::new(machine, first, analysis.seed);
@@ -243,7 +247,7 @@ impl Windows {
             }
         }
         let (stage, end) = self.stage_here();
-        self.graph.retain(retained(self.measured));
+        self.graph.retain(retained(&self.analysis, self.measured));
         self.enter(stage);
         // Even one long window comes back here now and then.
         self.stage_end = end.min(self.position + SHORT_RUN);

@@ -42,6 +42,8 @@ pub struct Analysis {
     pub stitch: Option<Stitch>,
     /// An empty file for the first process's windows.
     pub save_windows: Option<PathBuf>,
+    /// Only the totals are wanted. They are the same, but the profile has no lines, calls, timeline or fixes.
+    pub totals_only: bool,
     /// Search for fused instructions that would pay. This needs no graph.
     pub patterns: bool,
 }

@@ -18,6 +18,7 @@ use self::gpu::Gpu;
 use self::graph::{Explanation, Variances};
 use self::run::Run;
 use self::timeline::Timeline;
+use crate::sweep::Sweep;
 use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, Unit, model};
 
 const RUN: &str = "run";
@@ -27,6 +28,7 @@ const VARIANCES: &str = "variances";
 const TIMELINE: &str = "timeline";
 const CUSTOM: &str = "custom";
 const GPU: &str = "gpu";
+const SWEEP: &str = "sweep";
 const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
@@ -229,6 +231,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (EXPLANATION, profile.explanation.as_ref().map(|found| Explanation::pack(found).encode_to_vec())),
         (TIMELINE, profile.timeline.as_ref().map(|timeline| Timeline::pack(timeline).encode_to_vec())),
         (CUSTOM, profile.custom.as_ref().map(|custom| Custom::pack(custom).encode_to_vec())),
+        (SWEEP, profile.sweep.as_ref().map(Sweep::encode_to_vec)),
         (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
@@ -271,6 +274,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         explanation: None,
         timeline: None,
         gpu: None,
+        sweep: None,
         custom: None,
     };
     for section in file.sections {
@@ -283,6 +287,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             EXPLANATION => profile.explanation = Some(Explanation::decode(body)?.unpack(&profile)?),
             TIMELINE => profile.timeline = Some(Timeline::decode(body)?.unpack(&profile)?),
             CUSTOM => profile.custom = Some(Custom::decode(body)?.unpack()),
+            SWEEP => profile.sweep = Some(Sweep::decode(body)?.checked()?),
             GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }
