@@ -15,11 +15,13 @@ Command = list[str | Path]
 
 # No side is a power of two, which would make the plain loops miss their caches.
 CPU_SIZES = {"matmul_naive": 400, "matmul_tiled": 400, "stencil": 2000}
-DEVICE_SIZES = {"matmul_naive": 3000, "matmul_tiled": 3000, "stencil": 16000, "spmv_csr": 150, "mandelbrot": 8000}
+DEVICE_SIZES = {"matmul_naive": 3000, "matmul_tiled": 3000, "stencil": 10000, "spmv_csr": 150, "mandelbrot": 8000}
 MOST_TIMES_LOOP = 15
 CPU_LIMITS = {"branches": 3, "memory": 6}
 DEVICE_LIMITS = {"branches": 2, "memory": 3, "values": 10}
 LAUNCHES = 3
+# Enough to get past the first launches, after each of which whyslow saves the counts.
+DEVICE_LAUNCHES = 300
 
 
 def fastest(commands: list[Command], runs: int) -> list[float]:
@@ -60,7 +62,7 @@ def on_device(program: Path, study: Command, runs: int, shrink: int) -> int:
     rows = [["Kernel", "Plain, ms", *(f"{each}, {level.upper()}" for each, level in columns)]]
     slowdowns = []
     for name, size in DEVICE_SIZES.items():
-        kernel: Command = [program, name, "kernel", str(size // shrink), str(LAUNCHES)]
+        kernel: Command = [program, name, "kernel", str(size // shrink), str(DEVICE_LAUNCHES)]
         commands: list[Command] = [[*study, each, "--level", level, "--", *kernel] for each, level in columns]
         plain, *studied = fastest([kernel, *commands], runs)
         slowdowns.append([seconds / plain for seconds in studied])

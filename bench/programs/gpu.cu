@@ -30,16 +30,16 @@ namespace example {
 static bool on_host;
 static int runs;
 
-// The first run is not timed: it also loads and instruments the kernel.
+// The first run is not timed: it also loads and instruments the kernel. Runs after the third stop at 0.6 seconds.
 template <typename T>
 static void measure(DeviceArray<T> &result, std::function<void()> kernel, std::function<void(T *)> loop = nullptr) {
     std::vector<T> values(result.count);
-    double fastest = INFINITY, sum = 0;
-    for (int run = 0; run <= runs; run++) {
+    double fastest = INFINITY, spent = 0, sum = 0;
+    for (int run = 0; run <= runs && (run <= 3 || spent < 0.6); run++) {
         auto start = std::chrono::steady_clock::now();
         on_host ? loop(values.data()) : (kernel(), CHECK(cudaDeviceSynchronize()));
         std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-        if (run > 0) fastest = std::min(fastest, seconds.count());
+        if (run > 0) fastest = std::min(fastest, seconds.count()), spent += seconds.count();
     }
     for (T value : on_host ? values : result.read()) sum += value;
     printf("%.9f %.17g\n", fastest, sum);

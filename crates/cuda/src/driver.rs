@@ -71,6 +71,7 @@ pub mod jit_option {
     pub const MOST_REGISTERS: i32 = 0;
     pub const ERROR_LOG: i32 = 5;
     pub const ERROR_LOG_BYTES: i32 = 6;
+    pub const LINE_INFORMATION: i32 = 13;
 }
 
 macro_rules! driver {

@@ -162,6 +162,16 @@ pub(crate) struct Slot<'a> {
     pub needs_uniform_bit: bool,
 }
 
+impl Slot<'_> {
+    fn parse(text: &str) -> Option<Slot<'_>> {
+        let plain = text.trim_end_matches('?');
+        let (place, forms) = plain.split_once(':').unwrap_or((plain, ""));
+        let (prefix, lowest) = place.split_at(place.find(|letter: char| letter.is_ascii_digit())?);
+        let file = File::named(prefix)?;
+        Some(Slot { file, field: [lowest.parse().ok()?, file.field_bits()], forms, needs_uniform_bit: plain != text })
+    }
+}
+
 impl Architecture {
     /// Those whose code can be rewritten.
     pub fn all() -> &'static [Architecture] {
@@ -218,23 +228,10 @@ impl Architecture {
         self.listed.get(&format!("{kind:#04x}")).copied()
     }
 
-    pub(crate) fn layout(&self, opcode: &str) -> Option<impl Iterator<Item = Slot<'_>>> {
-        let mut parts = opcode.split('.');
-        let name = parts.next()?;
-        // An entry with one of its modifiers comes first.
-        let mut keys = parts.map(|modifier| format!("{name}.{modifier}")).chain([name.to_owned()]);
-        let (layout, _) = keys.find_map(|key| self.layouts.iter().find(|(_, names)| names.0.contains(&key)))?;
-        Some(layout.split_whitespace().filter_map(|slot| {
-            let (place, forms) = slot.trim_end_matches('?').split_once(':').unwrap_or((slot.trim_end_matches('?'), ""));
-            let (prefix, lowest) = place.split_at(place.find(|letter: char| letter.is_ascii_digit())?);
-            let file = File::named(prefix)?;
-            Some(Slot {
-                file,
-                field: [lowest.parse().ok()?, file.field_bits()],
-                forms,
-                needs_uniform_bit: slot.ends_with('?'),
-            })
-        }))
+    /// Each way in which it may keep its registers.
+    pub(crate) fn layouts(&self, opcode: &str) -> impl Iterator<Item = impl Iterator<Item = Slot<'_>>> {
+        let fitting = self.layouts.iter().filter(move |(_, names)| names.has(opcode));
+        fitting.map(|(layout, _)| layout.split_whitespace().filter_map(Slot::parse))
     }
 
     /// Its bits, and the lowest bit of each of its registers.

@@ -124,7 +124,7 @@ impl Kernel {
                 .filter(|_| is_direct)
                 .unwrap_or("a call to the driver or through a pointer");
             self.places.push(Place {
-                begins_block: begins_block || instruction.is_labelled,
+                begins_block: begins_block || instruction.is_labelled || !instruction.is_reachable(),
                 pinned: reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason)),
                 is_collective,
                 unseen_callee: (leaves && !is_seen(&callee)).then(|| callee.to_owned()),

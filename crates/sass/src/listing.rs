@@ -12,6 +12,8 @@ use crate::word::{BYTES, Word};
 /// The headings of the table of registers.
 const FILES: [(&str, File); 4] =
     [("GPR", File::General), ("UGPR", File::Uniform), ("PRED", File::Predicate), ("UPRED", File::UniformPredicate)];
+/// The text of what nvdisasm leaves out.
+const UNREACHABLE: &str = "(unreachable)";
 
 #[derive(Clone, Debug)]
 pub struct Instruction {
@@ -53,7 +55,13 @@ impl Instruction {
 
     /// Whether the next instruction can follow it directly.
     pub(crate) fn falls_through(&self) -> bool {
-        !self.traits.is_control || self.is_conditional() || self.is(&self.word.architecture.opcodes.warp_jumps)
+        self.is_reachable() && !self.traits.is_control
+            || self.is_conditional()
+            || self.is(&self.word.architecture.opcodes.warp_jumps)
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.text != UNREACHABLE
     }
 
     pub fn operands(&self) -> impl Iterator<Item = Register> {
@@ -144,25 +152,21 @@ fn parse_section(
     architecture: &'static Architecture,
 ) -> Result<Vec<Instruction>, String> {
     let (mut columns, mut labels, mut lines) = (Columns::default(), FxHashMap::default(), Vec::new());
-    let mut is_labelled = false;
+    let (words, mut waiting) = (code.as_chunks().0, Vec::new());
     for line in listing.lines() {
         let (statement, row) = line.split_once("// ").map_or((line.trim(), ""), |(left, row)| (left.trim(), row));
         if let Some(label) = statement.strip_suffix(':') {
-            labels.insert(label, lines.len() as u32 * BYTES);
-            is_labelled = true;
+            waiting.push(label);
         } else if let Some((address, text)) = statement.strip_prefix("/*").and_then(|rest| rest.split_once("*/")) {
-            if u32::from_str_radix(address, 16) != Ok(lines.len() as u32 * BYTES) {
-                return Err(format!("nvdisasm lists an instruction at {address} out of order"));
-            }
+            let index = usize::from_str_radix(address, 16).map(|address| address / BYTES as usize).ok();
+            let index = index.filter(|index| (lines.len()..words.len()).contains(index)).ok_or(DAMAGED)?;
+            lines.resize(index, (UNREACHABLE, [Registers::NONE; 2], false));
             let marks = [columns.marked(row, b"vx"), columns.marked(row, b"^x")];
-            lines.push((text.trim_end_matches(';').trim(), marks, std::mem::take(&mut is_labelled)));
+            lines.push((text.trim_end_matches(';').trim(), marks, !waiting.is_empty()));
+            labels.extend(waiting.drain(..).map(|label| (label, index as u32 * BYTES)));
         } else if statement.is_empty() && row.starts_with('|') && columns.registers.is_empty() {
             columns.add_heading(row);
         }
-    }
-    let words = code.as_chunks().0;
-    if words.len() < lines.len() {
-        return Err(DAMAGED.to_owned());
     }
     let mut instructions = Vec::new();
     for ((text, [reads, writes], is_labelled), &bits) in lines.into_iter().zip(words) {
@@ -175,6 +179,7 @@ fn parse_section(
     }
     while instructions.pop_if(|last| last.opcode == "NOP" && !last.is_labelled).is_some() {}
     instructions.pop_if(|last| last.targets == [last.address] && !last.is_conditional());
+    while instructions.pop_if(|last| !last.is_reachable()).is_some() {}
     Ok(instructions)
 }
 

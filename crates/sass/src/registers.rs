@@ -66,6 +66,11 @@ impl Register {
         file.registers().nth(number)
     }
 
+    /// A uniform register is not one thread's, and spilled registers are found through the stack pointer.
+    pub fn can_be_overwritten(self) -> bool {
+        !self.file.is_uniform() && self != Self::STACK_POINTER
+    }
+
     /// The high half of a pair is `plus(1)`.
     pub fn plus(self, offset: u8) -> Register {
         Register { number: self.number.wrapping_add(offset), ..self }

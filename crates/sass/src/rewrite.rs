@@ -44,7 +44,7 @@ pub struct Call<'a> {
     pub handler: &'a Handler,
     /// By number. Behind an instruction they are as they were before it, but for the value.
     pub inputs: Vec<Source>,
-    /// The input that a handler's output overwrites. It must not be uniform then.
+    /// The input that a handler's output overwrites, which [`Register::can_be_overwritten`] must allow.
     pub value: Option<usize>,
 }
 
@@ -162,7 +162,11 @@ impl<'a> Rewriter<'a> {
             Graph::new(&self.instructions, kernel.functions.iter().map(|function| function.instructions.clone()));
         let (live, pending) = (liveness(&self.instructions, &graph), Pending::throughout(&self.instructions, &graph));
         let has_shard = self.common.shard.is_some();
-        let sets_shard = |index: usize| has_shard && (index == 0 || kernel.places[index - 1].unseen_callee.is_some());
+        let sets_shard = |index: usize| {
+            has_shard
+                && (index == 0
+                    || kernel.places[index - 1].unseen_callee.is_some() && kernel.instructions[index].is_reachable())
+        };
         let is_site: Vec<bool> =
             (0..self.instructions.len()).map(|index| sites.contains_key(&index) || sets_shard(index)).collect();
         if let Some(index) = (0..is_site.len()).find(|&index| is_site[index] && kernel.places[index].pinned.is_some()) {
@@ -229,7 +233,12 @@ impl<'a> Rewriter<'a> {
 
     fn declare(&self, cubin: &mut Cubin, registers: u32, stack_bytes: u32) -> Result<(), String> {
         let symbols = &self.kernel.symbols;
-        cubin.change_numbers(REGISTER_COUNT, |symbol, count| if symbols.contains(&symbol) { registers } else { count });
+        // Other kernels may call the same functions.
+        let is_affected = |symbol| symbol == symbols[0] || symbols.len() > 1;
+        cubin.change_numbers(
+            REGISTER_COUNT,
+            |symbol, count| if is_affected(symbol) { count.max(registers) } else { count },
+        );
         // A recursive kernel declares the largest number, and gets the context's whole stack.
         let more = stack_bytes.next_multiple_of(STACK_ALIGNMENT);
         cubin.change_numbers(

@@ -1,5 +1,6 @@
 //! The data file and the readers, against NVIDIA's own tools. crates/whyslow/tests/cuda/sass.rs checks whole rewritten kernels.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -78,23 +79,26 @@ fn nvdisasm_reads_each_emitted_instruction_as_intended() {
 
 #[test]
 fn renaming_changes_every_register_and_nothing_else() {
-    let mut forms = std::collections::BTreeMap::new();
+    let (mut forms, mut unread) = (BTreeMap::new(), BTreeMap::new());
     for cubin in [AWKWARD, "examples/gpu/thrust_sort.cu"].map(cubin) {
         let symbols: Vec<_> = cubin.functions().filter_map(|name| cubin.function(name)).collect();
         for instruction in listing::read(&cubin, &symbols, &TOOLS).unwrap().into_iter().flatten() {
-            let is_known = sm_90().layout(&instruction.opcode).is_some();
+            let is_known = sm_90().layouts(&instruction.opcode).next().is_some();
             let is_plain = instruction.targets.is_empty() && !instruction.text.contains("[UR");
             let files: Vec<_> = instruction.named.iter().map(|register| register.file).collect();
             if is_known && is_plain {
-                assert!(fields(&instruction).is_some(), "{}", instruction.text);
+                if fields(&instruction).is_none() {
+                    unread.insert(instruction.opcode.clone(), instruction.text.clone());
+                }
                 forms.insert((instruction.opcode.clone(), instruction.word.bits as u16 & 0xfff, files), instruction);
             }
         }
     }
+    assert!(unread.is_empty(), "{unread:#?}");
     assert!(forms.len() > 200, "{}", forms.len());
-    // Flipping this bit keeps pairs and vectors aligned, and makes no register the last of its file.
+    // Pairs and vectors stay aligned.
     let other = |it: Register| Register {
-        number: if it.file.is_predicate() { (it.number + 1) % 7 } else { (it.number + 8) % 48 },
+        number: if it.file.is_predicate() { (it.number + 1) % 7 } else { (it.number % 48 + 8) % 48 },
         ..it
     };
     let forms: Vec<_> =

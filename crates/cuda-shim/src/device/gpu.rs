@@ -154,7 +154,8 @@ extern "C" fn flush_at_exit() {
 
 /// The end of a context destroys its modules, memory and events. `is_ours` tells whether that is the studied one.
 pub fn before_end(is_ours: impl FnOnce(&Gpu) -> bool) {
-    if study::is_forked() {
+    // By then all is saved, and the driver may be gone.
+    if study::is_forked() || study::is_exiting() {
         return;
     }
     let mut gpu = GPU.lock().unwrap();

@@ -57,6 +57,9 @@ impl<'a> Placer<'a> {
         let first = function.instructions.start;
         let mut current = Current { code: &code, details: &details, first, slots: Vec::new(), missed: Vec::new() };
         for (index, instruction) in self.kernel.instructions[function.instructions.clone()].iter().enumerate() {
+            if !instruction.is_reachable() {
+                continue;
+            }
             let details = &details[index];
             let mut run = |moment, register| self.run(&mut current, moment, index, register);
             if first + index == 0 {
@@ -102,9 +105,8 @@ impl<'a> Placer<'a> {
             current.missed.extend(unreached.filter_map(|each| Some((each, places[each].pinned?))));
             let Some(host) = host.filter(|_| !credited.is_empty()) else { continue };
             let overwrites = library.overwrites(handler);
-            // One thread has no uniform register of its own to change.
-            if overwrites && register.is_some_and(|(_, register)| register.file.is_uniform()) {
-                current.missed.push((index, "a uniform register, which one thread cannot overwrite"));
+            if overwrites && register.is_some_and(|(_, register)| !register.can_be_overwritten()) {
+                current.missed.push((index, "a uniform register or the stack pointer, which cannot be overwritten"));
                 continue;
             }
 

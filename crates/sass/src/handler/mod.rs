@@ -165,7 +165,7 @@ fn add_waits(code: &mut [Instruction]) {
 fn groups(code: &[Instruction]) -> Vec<(Register, u8)> {
     let mut runs = FxHashSet::default();
     for instruction in code {
-        let touched = instruction.registers();
+        let touched = instruction.registers() - Register::STACK_POINTER.into();
         let sizes = if instruction.word.architecture.width(&instruction.opcode) > 8 { &[2, 4][..] } else { &[2] };
         for (&first, &size) in instruction.named.iter().flat_map(|first| sizes.iter().map(move |size| (first, size))) {
             let is_data = matches!(first.file, File::General | File::Uniform);
@@ -228,19 +228,20 @@ fn guard(instruction: &Instruction) -> Option<(Field, Register)> {
     Some((field, Register::new(file, instruction.word.get(field) as usize)?))
 }
 
-/// `None` unless the data file's layout finds exactly the registers that the text names.
+/// By the layout that finds exactly the registers that the text names, if there is one.
 pub(crate) fn fields(instruction: &Instruction) -> Option<Vec<(Field, Register)>> {
     let (word, architecture) = (instruction.word, instruction.word.architecture);
-    let form = word.get(architecture.fields.form).to_string();
-    let slots = architecture.layout(&instruction.opcode)?.filter(|slot| {
-        (slot.forms.is_empty() || slot.forms.contains(&form))
-            && (!slot.needs_uniform_bit || word.get(architecture.fields.uniform) == 1)
-    });
-    let held = slots.filter_map(|slot| Some((slot.field, Register::new(slot.file, word.get(slot.field) as usize)?)));
-    let fields: Vec<_> = held.chain(guard(instruction)).collect();
-    let (mut found, mut named): (Vec<_>, _) =
-        (fields.iter().map(|&(_, register)| register).collect(), instruction.named.clone());
-    found.sort();
-    named.sort();
-    (found == named).then_some(fields)
+    let (form, is_uniform) =
+        (word.get(architecture.fields.form).to_string(), word.get(architecture.fields.uniform) == 1);
+    let sorted = |mut registers: Vec<Register>| {
+        registers.sort();
+        registers
+    };
+    architecture.layouts(&instruction.opcode).find_map(|slots| {
+        let present = slots
+            .filter(|it| (it.forms.is_empty() || it.forms.contains(&form)) && (is_uniform || !it.needs_uniform_bit));
+        let held = present.filter_map(|it| Some((it.field, Register::new(it.file, word.get(it.field) as usize)?)));
+        let fields: Vec<_> = held.chain(guard(instruction)).collect();
+        (sorted(fields.iter().map(|field| field.1).collect()) == sorted(instruction.named.clone())).then_some(fields)
+    })
 }

@@ -85,7 +85,7 @@ impl Image {
     }
 }
 
-/// By the handle of a module or a library.
+/// By the handle of a module, a library or a library's kernel.
 pub struct Images(BTreeMap<Handle, Arc<Image>>);
 
 pub fn images() -> MutexGuard<'static, Images> {
@@ -98,10 +98,9 @@ impl Images {
         self.0.insert(handle, Arc::new(image));
     }
 
-    /// A library has a module in each context.
-    pub fn add_alias(&mut self, module: Handle, library: Handle) {
+    pub fn add_alias(&mut self, part: Handle, library: Handle) {
         if let Some(image) = self.get(library) {
-            self.0.insert(module, image);
+            self.0.insert(part, image);
         }
     }
 

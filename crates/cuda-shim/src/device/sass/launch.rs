@@ -18,7 +18,7 @@ pub struct Identity {
     function: Handle,
     module: Handle,
     name: String,
-    image: Option<Arc<Image>>,
+    image: Arc<Image>,
 }
 
 /// A launch names either a module's function, or a library's kernel that stands for one in each context.
@@ -26,18 +26,25 @@ pub fn identify(handle: Handle) -> Option<Identity> {
     let (driver, modern) = (Driver::get().ok()?, ModernDriver::get().ok()?);
     // SAFETY: `ask` passes pointers to locals, and the driver checks the kind of each handle. A name is a C string.
     unsafe {
-        let module_of = |function| ask(driver, "", |module| (driver.cuFuncGetModule)(module, function)).ok();
-        let library = ask(driver, "", |library| (modern.cuKernelGetLibrary)(library, handle)).ok();
-        let of_kernel = |_| ask(driver, "", |function| (modern.cuKernelGetFunction)(function, handle)).ok();
-        let function = library.map_or(Some(handle), of_kernel)?;
-        let (module, mut name) = (module_of(function)?, ptr::null());
+        let module_of =
+            |function| Some((function, ask(driver, "", |module| (driver.cuFuncGetModule)(module, function)).ok()?));
+        let as_function = || module_of(handle).filter(|&(_, module)| images().get(module).is_some());
+        let as_kernel = || {
+            let library = ask(driver, "", |library| (modern.cuKernelGetLibrary)(library, handle)).ok()?;
+            let found = module_of(ask(driver, "", |function| (modern.cuKernelGetFunction)(function, handle)).ok()?)?;
+            images().add_alias(found.1, library);
+            Some(found)
+        };
+        let is_kernel = images().get(handle).is_some();
+        let (function, module) =
+            if is_kernel { as_kernel().or_else(as_function) } else { as_function().or_else(as_kernel) }?;
+        let mut name = ptr::null();
         driver.check("", (modern.cuFuncGetName)(&mut name, function)).ok()?;
-        library.into_iter().for_each(|library| images().add_alias(module, library));
         Some(Identity {
             function,
             module,
             name: CStr::from_ptr(name).to_string_lossy().into_owned(),
-            image: images().get(module),
+            image: images().get(module)?,
         })
     }
 }
@@ -47,7 +54,7 @@ pub fn study(handle: Handle, configuration: &Configuration, forward: &dyn Fn(Han
     if study::is_forked() || !configuration.has_valid_shape() || study::session().is_none() {
         return None;
     }
-    let Some(identity @ Identity { image: Some(_), .. }) = identify(handle) else {
+    let Some(identity) = identify(handle) else {
         study::warn(
             "some kernels were not counted, because their code did not pass through the driver's public functions",
         );
@@ -76,7 +83,9 @@ impl Gpu {
         forward: &dyn Fn(Handle) -> Status,
         outcome: &mut Option<Status>,
     ) -> Result<(), String> {
-        let (Some(image), true) = (image, self.may_study(configuration, *function)?) else { return Ok(()) };
+        if !self.may_study(configuration, *function)? {
+            return Ok(());
+        }
         let module = self.rewritten.add(image, *module);
         let launch = Launch { module, kernel: name, grid: configuration.grid.0, block: configuration.block.0 };
         let twin = self.with_session(|session, gpu| {

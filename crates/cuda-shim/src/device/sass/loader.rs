@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::{Arc, Weak};
 use std::{ptr, slice};
 
-use whyslow_cuda::driver::{Handle, ModernDriver};
+use whyslow_cuda::driver::{Handle, ModernDriver, jit_option};
 use whyslow_gpu::{Loader, ModuleId};
 use whyslow_sass::Cubin;
 use whyslow_symbols::demangled;
@@ -50,9 +50,10 @@ impl Gpu {
     fn assemble(&self, ptx: &str) -> Result<Vec<u8>, String> {
         let (driver, modern, action, ptx) = (self.driver, ModernDriver::get()?, "assemble its PTX", c_name(ptx));
         let (text, none) = (ptx.as_bytes_with_nul(), ptr::null_mut());
+        let (mut option, mut value) = (jit_option::LINE_INFORMATION, 1);
         // SAFETY: The text has the length given, and the result is copied before its owner is destroyed.
         unsafe {
-            let linker = ask(driver, action, |linker| (modern.cuLinkCreate_v2)(0, ptr::null_mut(), none, linker))?;
+            let linker = ask(driver, action, |linker| (modern.cuLinkCreate_v2)(1, &mut option, &mut value, linker))?;
             let added = (modern.cuLinkAddData_v2)(
                 linker,
                 INPUT_IS_PTX,

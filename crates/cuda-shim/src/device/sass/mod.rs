@@ -6,7 +6,7 @@ mod launch;
 mod loader;
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use whyslow_cuda::driver::{Handle, LaunchAttribute, LaunchConfig, Status};
 
@@ -14,7 +14,7 @@ use self::images::{Image, images};
 pub use self::loader::Modules;
 use super::{Word, begin_capture, end_capture, gpu, launch_graph, original};
 use crate::abi::{Configuration, Dim3, PER_THREAD_STREAM};
-use crate::redirect::Site;
+use crate::redirect::{Site, is_redirected};
 
 /// The function that a call to the driver goes through first, if any.
 pub fn replacement(name: &str) -> Option<*const ()> {
@@ -22,7 +22,8 @@ pub fn replacement(name: &str) -> Option<*const ()> {
         "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" | "cuLibraryLoadData" => load_data as _,
         "cuModuleLoad" | "cuLibraryLoadFromFile" => load_file as _,
         "cuModuleUnload" | "cuLibraryUnload" => unload as _,
-        "cuLibraryGetModule" => module_of_library as _,
+        "cuGetProcAddress_v2" => find_function as _,
+        "cuLibraryGetModule" | "cuLibraryGetKernel" => part_of_library as _,
         "cuKernelGetFunction" => function_of_kernel as _,
         "cuLaunchKernel" | "cuLaunchCooperativeKernel" => launch_plain as _,
         "cuLaunchKernelEx" => launch_configured as _,
@@ -84,12 +85,40 @@ unsafe extern "C" fn unload(handle: Handle) -> Status {
     unload(handle)
 }
 
-unsafe extern "C" fn module_of_library(module: *mut Handle, library: Handle) -> Status {
+/// Only a kernel has a name.
+unsafe extern "C" fn part_of_library(part: *mut Handle, library: Handle, name: Word) -> Status {
     // SAFETY: Same signature.
-    let status = unsafe { original::<extern "C" fn(*mut Handle, Handle) -> Status>() }(module, library);
+    let status = unsafe { original::<extern "C" fn(*mut Handle, Handle, Word) -> Status>() }(part, library, name);
     if status == Status::SUCCESS {
         // SAFETY: The driver has just written there.
-        outermost(|| images().add_alias(unsafe { *module }, library));
+        outermost(|| images().add_alias(unsafe { *part }, library));
+    }
+    status
+}
+
+/// Runtimes get the driver's functions from here, and must get the ones that are watched.
+unsafe extern "C" fn find_function(
+    name: *const c_char,
+    function: *mut usize,
+    version: c_int,
+    flags: u64,
+    result: Word,
+) -> Status {
+    const PER_THREAD_STREAMS: u64 = 2;
+    let site = Site::called();
+    // SAFETY: Same signature.
+    let find = unsafe { original::<extern "C" fn(*const c_char, *mut usize, c_int, u64, Word) -> Status>() };
+    let status = find(name, function, version, flags, result);
+    // SAFETY: The driver has just read the name, and written the address of a function or null.
+    unsafe {
+        if status == Status::SUCCESS && *function != 0 && !is_redirected(*function) {
+            let name = CStr::from_ptr(name).to_string_lossy();
+            let streams = if flags & PER_THREAD_STREAMS != 0 { "_ptsz" } else { "" };
+            let names =
+                [format!("{name}_v2{streams}"), format!("{name}{streams}"), format!("{name}_v2"), name.into_owned()];
+            let exported = names.iter().find_map(|name| site.runtime.functions.get(name).copied());
+            exported.filter(|&it| is_redirected(it)).into_iter().for_each(|it| *function = it);
+        }
     }
     status
 }
