@@ -11,7 +11,8 @@
 //! Beyond [`Detail::Fast`], windows of the run also go through the dependence graph, which explains the cycles and, on
 //! an out-of-order core, supplies them.
 //!
-//! [`attached`] has a core that runs a quantum at a time, as part of a larger system.
+//! [`attached`] has a core that runs a quantum at a time, as part of a larger system. [`replay`] times the path of
+//! a commit trace.
 //!
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
@@ -46,6 +47,7 @@ use whyslow_machine::{Cpuid, Machine};
 use whyslow_profile::{Profile, RunDetails};
 
 use processor::Processor;
+pub use riscv::replay;
 use session::Session;
 use triggers::Triggers;
 pub use whyslow_critpath::Stitch;
@@ -154,8 +156,7 @@ impl Options {
     }
 
     fn layout(&self) -> board::Layout {
-        let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = self.machine.board.clone();
-        board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: self.machine.clock_hz, wiring: None }
+        board_layout(&self.machine)
     }
 
     fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {
@@ -212,4 +213,9 @@ impl Options {
         }
         hasher.finish()
     }
+}
+
+fn board_layout(machine: &Machine) -> board::Layout {
+    let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = machine.board.clone();
+    board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: machine.clock_hz, wiring: None }
 }

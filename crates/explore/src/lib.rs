@@ -1,5 +1,7 @@
-//! Work made of many runs. So far that is [`calibrate`], which describes this computer by measuring it.
+//! Work made of many runs. [`calibrate`] describes this computer by measuring it, and [`fit`] tunes a description to
+//! commit traces.
 
 mod calibrate;
+pub mod fit;
 
 pub use calibrate::{Calibration, Error, calibrate};

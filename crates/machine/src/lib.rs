@@ -20,6 +20,7 @@ pub mod keeper;
 mod load;
 mod operands;
 mod out_of_order;
+mod parameter;
 mod pipeline;
 mod plan;
 pub mod runtime;
@@ -37,6 +38,7 @@ pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, R
 pub use error::{Error, Origin};
 pub use fusion::{Candidate, Fused, Match};
 pub use out_of_order::{Execution, MacroFusion, OutOfOrder, PortTiming, Tage};
+pub use parameter::{Domain, Parameter};
 pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;

@@ -50,7 +50,7 @@ impl Machine {
             settings.apply(assignment)?;
         }
         let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy();
-        schema::machine(&name, settings)
+        schema::machine(&name, &mut settings)
     }
 
     /// The names of the machines built into whyslow, in alphabetical order.

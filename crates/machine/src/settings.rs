@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use toml_edit::{Document, DocumentMut, Item, Table, TableLike, Value};
 
 use crate::error::{Error, Origin};
+use crate::{Domain, Parameter};
 
 /// The override that removes a key or a whole table.
 const REMOVE: &str = "absent";
@@ -31,6 +32,8 @@ pub(crate) struct Settings {
     vain_removals: Vec<(String, Origin)>,
     known: BTreeSet<String>,
     defect: Option<Error>,
+    /// A key, and what the getters have told of it.
+    inquiry: Option<(String, Parameter)>,
 }
 
 impl Settings {
@@ -50,6 +53,7 @@ impl Settings {
             vain_removals: Vec::new(),
             known: BTreeSet::new(),
             defect: None,
+            inquiry: None,
         };
         let mut pending: Vec<(String, &dyn TableLike)> = vec![(String::new(), document.as_table())];
         while let Some((prefix, table)) = pending.pop() {
@@ -112,7 +116,7 @@ impl Settings {
     }
 
     /// The description's text with the overrides applied, or its most telling defect.
-    pub fn finish(self) -> Result<String, Error> {
+    pub fn finish(&mut self) -> Result<String, Error> {
         let written = self.values.iter().map(|(key, (_, origin))| (origin, key));
         let unknown_values = written.filter(|(_, key)| !self.known.contains(*key));
         let removed = self.vain_removals.iter().map(|(key, origin)| (origin, key));
@@ -125,7 +129,32 @@ impl Settings {
                 Error::UnknownKey { origin, key, nearest }
             });
         }
-        self.defect.map_or_else(|| Ok(self.document.to_string()), Err)
+        self.defect.take().map_or_else(|| Ok(self.document.to_string()), Err)
+    }
+
+    /// Has the getters note what they know of `key`, for [`Self::answer`].
+    pub fn ask_about(&mut self, key: &str) {
+        self.inquiry = Some((key.to_owned(), Parameter::default()));
+    }
+
+    /// What was asked about, or else the nearest valid key.
+    pub fn answer(mut self) -> Result<Parameter, String> {
+        let (key, mut parameter) = self.inquiry.take().unwrap_or_default();
+        if let Some((value, _)) = self.values.get(&key) {
+            let plain = || value.as_str().map_or_else(|| value.clone().decorated("", "").to_string(), String::from);
+            parameter.value = match parameter.domain {
+                Domain::Choices(_) => Some(plain().to_lowercase()),
+                Domain::Open => Some(plain()),
+                _ => quantity(value, BYTES).map(|amount| amount.to_string()),
+            };
+        }
+        if self.known.contains(&key) { Ok(parameter) } else { Err(self.nearest(&key)) }
+    }
+
+    fn tell(&mut self, key: &str, note: impl FnOnce(&mut Parameter)) {
+        if let Some((_, parameter)) = self.inquiry.as_mut().filter(|(asked, _)| asked == key) {
+            note(parameter);
+        }
     }
 
     /// Fails with the first defect so far, without looking for unknown keys.
@@ -219,20 +248,25 @@ impl Settings {
     }
 
     pub fn flag_or(&mut self, key: &str, default: bool) -> bool {
+        let choices = || Domain::Choices(vec![false.to_string(), true.to_string()]);
+        self.tell(key, |it| *it = Parameter { value: Some(default.to_string()), domain: choices() });
         self.optional(key, |s, key| s.get(key, || "true or false".into(), Value::as_bool)).flatten().unwrap_or(default)
     }
 
     pub fn number(&mut self, key: &str, range: RangeInclusive<u32>) -> u32 {
+        self.tell(key, |it| it.domain = Domain::Numbers(range.clone()));
         let expected = || format!("a whole number from {} to {}", range.start(), range.end());
         let convert = |value: &Value| u32::try_from(value.as_integer()?).ok().filter(|number| range.contains(number));
         self.get(key, expected, convert).unwrap_or(*range.start())
     }
 
     pub fn number_or(&mut self, key: &str, range: RangeInclusive<u32>, default: u32) -> u32 {
+        self.tell(key, |it| it.value = Some(default.to_string()));
         self.optional(key, |s, key| s.number(key, range)).unwrap_or(default)
     }
 
     pub fn power_of_two(&mut self, key: &str, range: RangeInclusive<u32>) -> u32 {
+        self.tell(key, |it| it.domain = Domain::PowersOfTwo(range.clone()));
         let expected = || format!("a power of two from {} to {}", range.start(), range.end());
         let convert = |value: &Value| {
             u32::try_from(value.as_integer()?).ok().filter(|number| range.contains(number) && number.is_power_of_two())
@@ -242,12 +276,14 @@ impl Settings {
 
     /// A whole number, or a string with one of the `units`.
     pub fn quantity(&mut self, key: &str, units: &Units, range: RangeInclusive<u64>, expected: &str) -> u64 {
+        self.tell(key, |it| it.domain = if units == BYTES { Domain::Bytes } else { Domain::Open });
         let convert = |value: &Value| quantity(value, units).filter(|amount| range.contains(amount));
         self.get(key, || expected.into(), convert).unwrap_or(*range.start())
     }
 
     /// One of the named `choices`, in any case.
     pub fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> T {
+        self.tell(key, |it| it.domain = Domain::Choices(choices.iter().map(|&(name, _)| name.into()).collect()));
         let expected = || {
             let names: Vec<String> = choices.iter().map(|(name, _)| format!("{name:?}")).collect();
             format!("one of {}", names.join(", "))
@@ -261,6 +297,7 @@ impl Settings {
 
     /// Like [`Self::choice`], with the first choice as the default.
     pub fn choice_or_first<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> T {
+        self.tell(key, |it| it.value = Some(choices[0].0.into()));
         self.optional(key, |s, key| s.choice(key, choices)).unwrap_or(choices[0].1)
     }
 }

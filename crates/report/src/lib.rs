@@ -20,6 +20,7 @@ mod criticality;
 mod custom;
 mod diff;
 mod explain;
+pub mod fit;
 mod flame;
 mod gpu;
 mod hot_lines;

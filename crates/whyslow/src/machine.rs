@@ -1,4 +1,6 @@
-//! `whyslow machine`: the shipped descriptions, any description with its overrides applied, and this computer's.
+//! `whyslow machine`: the shipped descriptions, any description with its overrides applied, this computer's, and fits.
+
+mod fit;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -33,6 +35,8 @@ enum Action {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Tune a description to RTL commit traces, and list where the two still disagree
+    Fit(Box<fit::Args>),
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
@@ -40,6 +44,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Action::List => list()?,
         Action::Show { machine, overrides } => Machine::load(&machine, &overrides)?.text,
         Action::Calibrate { output } => calibrate(output)?,
+        Action::Fit(args) => return fit::main(*args),
     };
     to_stdout(|out| out.write_all(text.as_bytes()))
 }

@@ -23,9 +23,6 @@ pub struct Args {
     /// Code that ran: firmware, kernel, module or program. FILE@ADDRESS says where it was loaded. May be repeated
     #[arg(long, value_name = "ELF")]
     elf: Vec<Elf>,
-    /// The format of the traces [default: recognised by their content]
-    #[arg(long, value_name = "F", value_parser = formats(), ignore_case = true)]
-    format: Option<Format>,
     /// An AutoCounter file. May be repeated
     #[arg(long, value_name = "CSV")]
     counters: Vec<PathBuf>,
@@ -38,18 +35,28 @@ pub struct Args {
     /// Sign-extend PCs from this width [default: found from the ELFs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=64))]
     pc_bits: Option<u32>,
-    /// The core's commit width, which sets the layout of a binary TracerV trace [default: found from the trace]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-    commit_width: Option<u16>,
-    /// The length of a cycle in a gem5 log [default: what divides its ticks]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    ticks_per_cycle: Option<u64>,
     /// Where to save the profile
     #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
     output: PathBuf,
     /// A trace for each core: a file, a pipe, or - for standard input. Plain, gzip, zstd or xz
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+// How to read a trace.
+#[derive(clap::Args)]
+pub struct Reading {
+    /// The format of the traces [default: recognised by their content]
+    #[arg(long, value_name = "F", value_parser = formats(), ignore_case = true)]
+    format: Option<Format>,
+    /// The core's commit width, which sets the layout of a binary TracerV trace [default: found from the trace]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    commit_width: Option<u16>,
+    /// The length of a cycle in a gem5 log [default: what divides its ticks]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    ticks_per_cycle: Option<u64>,
     /// The core's clock, by its path or the end of that
     #[arg(long, value_name = "SIGNAL", help_heading = "Waveforms")]
     clock: Option<String>,
@@ -62,6 +69,18 @@ pub struct Args {
     /// Its instruction word, for each slot, to check the ELFs against
     #[arg(long, value_name = "SIGNAL,...", value_delimiter = ',', help_heading = "Waveforms")]
     instruction: Vec<String>,
+}
+
+impl Reading {
+    pub fn options(self) -> read::Options {
+        read::Options {
+            format: self.format,
+            commit_width: self.commit_width.map(usize::from),
+            ticks_per_cycle: self.ticks_per_cycle,
+            signals: Signals { clock: self.clock, valid: self.valid, pc: self.pc, instruction: self.instruction },
+            ..read::Options::default()
+        }
+    }
 }
 
 fn formats() -> impl TypedValueParser<Value = Format> {
@@ -82,17 +101,8 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         }
     }
     ensure!(!traces.is_empty(), "all the files given are ELFs; name a trace too, or - for standard input");
-    let streams = || traces.iter().chain(&args.counters);
-    let from_stdin = streams().filter(|path| *path == Path::new("-")).count();
-    ensure!(from_stdin <= 1, "standard input can be read only once; use named pipes for the rest");
-    ensure!(from_stdin == 0 || !io::stdin().is_terminal(), "standard input is a terminal; pipe a trace into it");
-    let existing = args.output.canonicalize().ok();
-    for input in streams().chain(elfs.iter().map(|elf| &elf.path)) {
-        // A pipe may not speak for hours, so what is missing should be told now.
-        ensure!(input == Path::new("-") || input.exists(), "there is no file {}", input.display());
-        let is_output = existing.is_some() && existing == input.canonicalize().ok();
-        ensure!(!is_output, "the profile would replace {}; choose another file with -o", input.display());
-    }
+    let inputs = traces.iter().chain(&args.counters).chain(elfs.iter().map(|elf| &elf.path));
+    check_inputs(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), Some(&args.output), "profile")?;
     let output = check_output(&args.output, &traces[0], "profile", "-o")?;
 
     let (interrupt, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
@@ -103,12 +113,9 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let options = read::Options {
         traces,
         counters: args.counters,
-        format: args.format,
-        commit_width: args.commit_width.map(usize::from),
-        ticks_per_cycle: args.ticks_per_cycle,
-        signals: Signals { clock: args.clock, valid: args.valid, pc: args.pc, instruction: args.instruction },
         fold: fold::Options { elfs, start: args.start, stop: args.stop, pc_bits: args.pc_bits, ..Default::default() },
         interrupt,
+        ..args.reading.options()
     };
     let mut progress = Progress::new();
     let profile = read::profile(&options, &mut |instructions| progress.update(instructions));
@@ -123,7 +130,22 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn is_elf(path: &Path) -> bool {
+/// Checks that the files and streams are there, and that saving `what` as `output` would lose none.
+pub fn check_inputs(inputs: &[&Path], output: Option<&Path>, what: &str) -> anyhow::Result<()> {
+    let from_stdin = inputs.iter().filter(|&&path| path == Path::new("-")).count();
+    ensure!(from_stdin <= 1, "standard input can be read only once; use named pipes for the rest");
+    ensure!(from_stdin == 0 || !io::stdin().is_terminal(), "standard input is a terminal; pipe a trace into it");
+    let existing = output.and_then(|output| output.canonicalize().ok());
+    for &input in inputs {
+        // A pipe may not speak for hours, so what is missing should be told now.
+        ensure!(input == Path::new("-") || input.exists(), "there is no file {}", input.display());
+        let is_output = existing.is_some() && existing == input.canonicalize().ok();
+        ensure!(!is_output, "the {what} would replace {}; choose another file with -o", input.display());
+    }
+    Ok(())
+}
+
+pub fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
     path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"\x7fELF"
 }

@@ -15,6 +15,7 @@ mod outside;
 mod patterns;
 mod probe_choice;
 mod processor;
+pub mod replay;
 mod scratchpads;
 mod semantics;
 mod spin;

@@ -224,7 +224,10 @@ impl Side {
         let cache = cache.map(|cache| CacheState::new(cache, &map));
         let recent = vec![map.nowhere(); tlb.and_then(|tlb| tlb.ways).map_or(0, |_| recent_lines(machine) as usize)];
         let tlb = tlb.filter(|tlb| tlb.ways.is_none()).map(|tlb| TlbState::new(tlb, &map));
-        let dirty = if tracks_writes(machine) { DIRTY } else { 0 };
+        // A store that hits and goes through to memory changes no more than a load does.
+        let ends_in_memory =
+            machine.outer.is_empty() && machine.l1d.is_some_and(|l1d| l1d.write == WritePolicy::Through);
+        let dirty = if tracks_writes(machine) && !ends_in_memory { DIRTY } else { 0 };
         Ok(Some(Self { map, cache, tlb, recent: recent.into(), dirty }))
     }
 

@@ -16,8 +16,7 @@ pub(crate) use identity::MAX_BRAND;
 use crate::settings::{HERTZ, Settings};
 use crate::{Compiler, Direction, Error, Machine, Predictor};
 
-pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Error> {
-    let s = &mut settings;
+pub(crate) fn machine(name: &str, s: &mut Settings) -> Result<Machine, Error> {
     let isa = isa(s)?;
     let xlen = isa.xlen();
     let is_out_of_order = is_out_of_order(s, isa)?;
@@ -58,7 +57,7 @@ pub(crate) fn machine(name: &str, mut settings: Settings) -> Result<Machine, Err
         pipeline,
         fused,
         identity: if isa == Isa::X86_64 { identity::identity(s) } else { Default::default() },
-        text: settings.finish()?,
+        text: s.finish()?,
     })
 }
 

@@ -53,6 +53,7 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, fused: &[Fused]) -> Pipelin
     };
     let timings = TIMING_NAMES.map(|name| read(format!("ops.{name}"), &default));
     let fused = fused.iter().map(|it| read(format!("fused.{}", it.name), &timings[it.like as usize])).collect();
+    let branches = branches(s);
     Pipeline {
         issue_width: s.number_or("pipeline.issue_width", 1..=8, 1),
         writeback,
@@ -63,10 +64,11 @@ pub(super) fn pipeline(s: &mut Settings, xlen: Xlen, fused: &[Fused]) -> Pipelin
         fetch_bytes: s.optional("fetch.bytes", |s, key| s.power_of_two(key, 2..=64)).unwrap_or(64),
         queues_fetches: s.flag_or("fetch.runs_ahead", false),
         branches: Branches {
+            wrongly_taken: s.number_or("predictor.wrongly_taken_penalty", 0..=MAX_PENALTY, branches.mispredict),
             stalled_redirect: s.number_or("predictor.stalled_redirect_penalty", 0..=MAX_PENALTY, 0),
             redirect_distance: s.number_or("predictor.wrong_path_words", 0..=64, 0),
             fetches_past_indirect: s.flag_or("predictor.fetches_past_indirect", false),
-            ..branches(s)
+            ..branches
         },
         units,
         timings,
@@ -107,7 +109,7 @@ fn branches(s: &mut Settings) -> Branches {
     let mispredict = s.number("predictor.mispredict_penalty", 0..=MAX_PENALTY);
     Branches {
         mispredict,
-        wrongly_taken: s.number_or("predictor.wrongly_taken_penalty", 0..=MAX_PENALTY, mispredict),
+        wrongly_taken: mispredict,
         indirect_mispredict: s.number_or("predictor.indirect_penalty", 0..=MAX_PENALTY, mispredict),
         target_miss: s.number_or("predictor.target_miss_penalty", 0..=MAX_PENALTY, mispredict),
         taken: s.number_or("predictor.taken_penalty", 0..=MAX_PENALTY, 0),

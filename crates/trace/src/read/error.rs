@@ -47,6 +47,8 @@ pub enum Problem {
     ElfNeeded(&'static str),
     #[error("it is {0}, which has no cycles to line counters up with; leave out --counters")]
     CountersNeedCycles(&'static str),
+    #[error("it is {format}, which has no {what}; use a format with both PCs and cycles, such as `cycle pc` columns")]
+    Lacks { format: &'static str, what: &'static str },
     #[error("a waveform needs {flag} SIGNAL{suggestion}")]
     SignalNeeded { flag: &'static str, suggestion: String },
     #[error("it has no signal {name} for {flag}{suggestion}")]

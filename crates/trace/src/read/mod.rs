@@ -13,6 +13,7 @@ mod merge;
 mod output;
 mod probe;
 mod scan;
+mod timed;
 mod tracerv;
 mod vector;
 mod wave;
@@ -24,6 +25,7 @@ use std::sync::atomic::AtomicBool;
 pub use self::error::{Error, Problem};
 pub use self::format::Format;
 pub use self::merge::profile;
+pub use self::timed::timed_commits;
 pub use self::wave::Signals;
 use crate::fold;
 

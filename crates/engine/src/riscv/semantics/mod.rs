@@ -16,7 +16,7 @@ use whyslow_isa::riscv::{Insn, Kind};
 
 pub use integer::holds;
 pub use outside::{complete_access, written_value};
-pub use system::execute_in_world;
+pub use system::{csr_update, execute_in_world};
 
 /// Why [`execute`] did not run an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

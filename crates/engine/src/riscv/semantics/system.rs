@@ -53,7 +53,7 @@ fn complete(insn: &Insn, thread: ThreadId, now: Clock, world: &mut dyn World) ->
 }
 
 /// What a CSR instruction writes over `old`, or `None` if it only reads.
-pub(super) fn csr_update(insn: &Insn, op: CsrOp, immediate: bool, hart: &Hart, old: u64) -> Option<u64> {
+pub fn csr_update(insn: &Insn, op: CsrOp, immediate: bool, hart: &Hart, old: u64) -> Option<u64> {
     let operand = if immediate { insn.rs1.into() } else { hart.x[usize::from(insn.rs1)] };
     match op {
         CsrOp::Write => Some(operand),
