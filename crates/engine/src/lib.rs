@@ -114,6 +114,11 @@ pub enum Error {
     Attach(String),
 }
 
+/// The metrics that a run may have.
+pub fn metric_names() -> impl Iterator<Item = &'static str> {
+    costs::METRICS.iter().map(|&(name, ..)| name)
+}
+
 /// Runs a program to its end. `progress` hears now and then how many instructions have retired.
 pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, Error> {
     let Analysis { detail, ideal, stitch, save_windows, .. } = &options.analysis;

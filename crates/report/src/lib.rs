@@ -30,6 +30,7 @@ mod names;
 mod page;
 mod source;
 mod summary;
+mod sweep;
 mod table;
 mod text;
 mod views;
@@ -43,6 +44,7 @@ pub use json::write_json;
 pub use lookup::{Error, find_functions, find_metric};
 pub use page::{Page, PageOptions};
 pub use summary::summary;
+pub use sweep::SweepReport;
 pub use views::write_text;
 use whyslow_profile::FunctionId;
 
