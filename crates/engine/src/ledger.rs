@@ -61,6 +61,12 @@ impl Ledger {
         self.sampled.0 + self.spacing
     }
 
+    /// Leaves the timeline alone.
+    #[inline]
+    pub fn add(&mut self, spot: Spot, charge: &Charge) {
+        self.charges.entry(spot).or_default().add(charge);
+    }
+
     /// For a stall that begins at these cycles and instructions.
     #[inline]
     pub fn charge(&mut self, spot: Spot, charge: &Charge, (cycles, instructions): (u64, u64)) {
@@ -68,7 +74,7 @@ impl Ledger {
         if is_long {
             self.sample(Some(spot), (cycles, instructions));
         }
-        self.charges.entry(spot).or_default().add(charge);
+        self.add(spot, charge);
         self.unsampled.add(charge);
         if self.largest.is_none_or(|(_, cycles)| charge.cycles > cycles) {
             self.largest = Some((spot, charge.cycles));

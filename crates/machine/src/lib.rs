@@ -27,7 +27,7 @@ pub mod runtime;
 mod schedule;
 mod schema;
 mod scratchpad;
-mod settings;
+pub mod settings;
 mod steady;
 mod vliw;
 

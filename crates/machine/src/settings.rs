@@ -15,15 +15,15 @@ use crate::{Domain, Parameter};
 const REMOVE: &str = "absent";
 
 /// Suffixes of byte counts, in lower case.
-pub(crate) const BYTES: &Units =
+pub const BYTES: &Units =
     &[(&["", "b"], 1), (&["k", "kb", "kib"], 1 << 10), (&["m", "mb", "mib"], 1 << 20), (&["g", "gb", "gib"], 1 << 30)];
 /// Suffixes of frequencies, in lower case.
-pub(crate) const HERTZ: &Units =
+pub const HERTZ: &Units =
     &[(&["", "hz"], 1), (&["k", "khz"], 1_000), (&["m", "mhz"], 1_000_000), (&["g", "ghz"], 1_000_000_000)];
 
-type Units = [(&'static [&'static str], u64)];
+pub type Units = [(&'static [&'static str], u64)];
 
-pub(crate) struct Settings {
+pub struct Settings {
     file: String,
     document: DocumentMut,
     values: BTreeMap<String, (Value, Origin)>,

@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 use crate::children::NodeIndex;
 use crate::explanation::Renumbering;
 use crate::gpu::Gpu;
+use crate::system::System;
 use crate::{
     Call, Error, Explanation, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile,
     RunDetails, StringId, Timeline, Variances,
@@ -66,6 +67,7 @@ impl ProfileBuilder {
                 explanation: None,
                 timeline: None,
                 gpu: None,
+                system: None,
                 sweep: None,
                 custom: None,
             },
@@ -168,6 +170,11 @@ impl ProfileBuilder {
     /// Records the costs over time, whose nodes must come from this builder.
     pub fn timeline(&mut self, timeline: Timeline) {
         self.profile.timeline = Some(timeline);
+    }
+
+    /// Records what a system's cores, links and channels did. Merging leaves that out.
+    pub fn system(&mut self, system: System) {
+        self.profile.system = Some(system);
     }
 
     /// Records the findings of a GPU study, whose ids must come from this builder.

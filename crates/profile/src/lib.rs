@@ -38,6 +38,7 @@ mod packets;
 mod schema;
 mod stitching;
 pub mod sweep;
+pub mod system;
 mod timeline;
 mod tree;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::custom::Custom;
 use crate::gpu::Gpu;
 use crate::sweep::Sweep;
+use crate::system::System;
 use crate::{Estimate, Explanation, Timeline, Variances};
 
 macro_rules! table_index {
@@ -242,6 +243,7 @@ pub struct Profile {
     pub(crate) explanation: Option<Explanation>,
     pub(crate) timeline: Option<Timeline>,
     pub(crate) gpu: Option<Gpu>,
+    pub(crate) system: Option<System>,
     pub(crate) sweep: Option<Sweep>,
     pub(crate) custom: Option<Custom>,
 }
@@ -377,6 +379,11 @@ impl Profile {
     /// The costs over time, if the source knew when they arose.
     pub fn timeline(&self) -> Option<&Timeline> {
         self.timeline.as_ref()
+    }
+
+    /// The cores, links and channels, if a system ran.
+    pub fn system(&self) -> Option<&System> {
+        self.system.as_ref()
     }
 
     /// What a GPU study found beyond its metrics.

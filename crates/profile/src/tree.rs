@@ -138,6 +138,7 @@ impl Profile {
             explanation: None,
             timeline: None,
             gpu: None,
+            system: None,
             sweep: None,
             custom: None,
         }

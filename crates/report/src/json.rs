@@ -9,7 +9,7 @@ use whyslow_profile::{Exit, FunctionId, Profile, RunDetails, StringId, Unit};
 use crate::costs::{self, Entries};
 use crate::criticality::{self, Means};
 use crate::views::split_at_limit;
-use crate::{Options, View, custom, gpu};
+use crate::{Options, View, custom, gpu, system};
 
 /// An object whose keys keep their order.
 pub(crate) struct Object<K, V>(Vec<(K, V)>);
@@ -53,6 +53,8 @@ struct Report<'a> {
     view: Option<Extra<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu: Option<gpu::Json<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     custom: Option<custom::Json<'a>>,
 }
@@ -198,6 +200,7 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
             View::Annotated(functions) => Some(Extra::Instructions(instructions(profile, functions))),
         },
         custom: custom::Json::of(profile),
+        system: system::for_report(profile),
         gpu: gpu::Study::of(profile, options.is_metric_chosen.then_some(options.metric))
             .map(|study| study.json(options.limit.unwrap_or(usize::MAX))),
     };

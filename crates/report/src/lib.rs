@@ -31,6 +31,7 @@ mod page;
 mod source;
 mod summary;
 mod sweep;
+mod system;
 mod table;
 mod text;
 mod views;

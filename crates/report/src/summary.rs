@@ -10,7 +10,7 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{counters, custom, explain, gpu, hot_lines, names};
+use crate::{counters, custom, explain, gpu, hot_lines, names, system};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -47,7 +47,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
         table.push(numbers, vec![Cell::plain(name), Cell(mark.to_owned(), DIM)]);
     }
 
-    let mut summary = overview(profile, WARNINGS, colour);
+    let mut summary = overview(profile, WARNINGS, colour) + &system::text(profile, colour);
     let saved = path.to_string_lossy();
     let Some(hottest) = rows.first() else {
         return summary + &format!("Nothing was counted. Saved {}.\n", paint(&saved, PLAIN, colour));

@@ -10,7 +10,7 @@ use crate::costs::{self, Entries, INLINED, Row};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
-use crate::{Options, View, annotate, counters, custom, gpu, summary};
+use crate::{Options, View, annotate, counters, custom, gpu, summary, system};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
@@ -24,7 +24,7 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         return write!(out, "{report}");
     }
     let body = match &options.view {
-        View::Functions => functions(profile, options),
+        View::Functions => system::text(profile, options.colour) + &functions(profile, options),
         View::Lines => lines(profile, options),
         View::Stacks => stacks(&profile.without_lines(), options),
         View::Annotated(functions) => return annotate::write(profile, functions, options, out),

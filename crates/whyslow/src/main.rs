@@ -16,6 +16,7 @@ mod report;
 mod rtl;
 mod run;
 mod subject;
+mod system;
 mod trace;
 mod view;
 
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Profile a program, or C and C++ sources, on a described machine
     Run(run::Args),
+    /// Profile several cores at once, with their bus, caches and FIFOs
+    System(system::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
     /// Say why the run took so long, and what each fix would buy
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
     });
     let outcome = match cli.command {
         Command::Run(args) => run::main(args),
+        Command::System(args) => system::main(args),
         Command::Report(args) => report::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Diff(args) => diff::main(args),

@@ -149,6 +149,13 @@ impl Core {
     /// Takes the place of an attached core's data probe. Returns whether the core must pause before the access.
     #[inline]
     pub fn gate(&mut self, site: &Site, address: u64) -> bool {
+        if !self.scratchpads.regions.is_empty()
+            && let Some(served) =
+                self.scratchpads.serve(address, site.probe.write, misses(self.stacks.counters(), site.probe.slot))
+        {
+            self.cycles += u64::from(served.stall);
+            return false;
+        }
         let Some(region) = self.outside().region_at(address) else {
             // A device of the board may share its line with one of the caller's, whose probes must never pass.
             if self.outside().ram.iter().any(|ram| ram.contains(&address)) {

@@ -114,9 +114,6 @@ impl Core {
     fn within(world: Box<dyn World>, options: Options, setup: Setup) -> Result<Self, Error> {
         assert!(setup.metrics.len() <= MOST_METRICS, "a core has room for the caller's metrics");
         let (machine, triggers) = (&setup.machine, Triggers::new(None, None));
-        if let Some(refusal) = machine.refusal_by("a core in a system") {
-            return Err(Error::Hardware(refusal));
-        }
         let mut riscv =
             RiscV::new(machine, &*world, options.is_paged(), triggers, None, true).map_err(Error::HostMemory)?;
         riscv.attach(machine, setup.regions, setup.interpret).map_err(Error::HostMemory)?;
@@ -346,10 +343,20 @@ impl Core {
         });
     }
 
-    /// Lets time pass after [`Pause::Idle`], or before the first run. It is charged to the `wfi` or the system call.
+    /// Lets time pass after [`Pause::Idle`], or before the first run. It is charged to [`Self::spot`].
     pub fn idle_until(&mut self, cycle: u64, counts: Counts) {
         let now = self.cycles();
-        self.stall(self.resting, now, cycle.saturating_sub(now), counts);
+        self.stall(self.spot(), now, cycle.saturating_sub(now), counts);
+    }
+
+    /// Charges what has come to light only afterwards to one of this core's spots.
+    pub fn count(&mut self, spot: Spot, counts: Counts) {
+        self.ledger.add(spot, &Charge { cycles: 0, counts });
+    }
+
+    /// Whether the last [`Pause::Time`] was for a system call or a call to the host.
+    pub fn is_calling(&self) -> bool {
+        matches!(self.state, State::Stopped { has_paused: true })
     }
 
     #[inline]

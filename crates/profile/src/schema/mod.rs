@@ -19,6 +19,7 @@ use self::graph::{Explanation, Variances};
 use self::run::Run;
 use self::timeline::Timeline;
 use crate::sweep::Sweep;
+use crate::system::System;
 use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, Unit, model};
 
 const RUN: &str = "run";
@@ -28,6 +29,7 @@ const VARIANCES: &str = "variances";
 const TIMELINE: &str = "timeline";
 const CUSTOM: &str = "custom";
 const GPU: &str = "gpu";
+const SYSTEM: &str = "system";
 const SWEEP: &str = "sweep";
 const EXPLANATION: &str = "explanation";
 
@@ -232,6 +234,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (TIMELINE, profile.timeline.as_ref().map(|timeline| Timeline::pack(timeline).encode_to_vec())),
         (CUSTOM, profile.custom.as_ref().map(|custom| Custom::pack(custom).encode_to_vec())),
         (SWEEP, profile.sweep.as_ref().map(Sweep::encode_to_vec)),
+        (SYSTEM, profile.system.as_ref().map(System::encode_to_vec)),
         (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
@@ -274,6 +277,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         explanation: None,
         timeline: None,
         gpu: None,
+        system: None,
         sweep: None,
         custom: None,
     };
@@ -288,6 +292,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             TIMELINE => profile.timeline = Some(Timeline::decode(body)?.unpack(&profile)?),
             CUSTOM => profile.custom = Some(Custom::decode(body)?.unpack()),
             SWEEP => profile.sweep = Some(Sweep::decode(body)?.checked()?),
+            SYSTEM => profile.system = Some(System::unpack(body)?),
             GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }

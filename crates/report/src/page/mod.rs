@@ -74,6 +74,7 @@ struct Data<'a> {
 #[derive(Serialize)]
 struct Sections<'a> {
     gpu: Option<gpu::Gpu<'a>>,
+    system: Option<serde_json::Value>,
     custom: Option<custom::Panel<'a>>,
 }
 
@@ -137,7 +138,11 @@ impl<'a> Data<'a> {
                 timeline,
                 findings,
                 sources,
-                sections: Sections { gpu: gpu::Gpu::new(profile), custom: custom::Panel::of(profile) },
+                sections: Sections {
+                    gpu: gpu::Gpu::new(profile),
+                    system: crate::system::for_page(profile),
+                    custom: custom::Panel::of(profile),
+                },
             }
         })
     }

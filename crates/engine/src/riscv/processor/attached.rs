@@ -113,6 +113,7 @@ impl RiscV {
                 flow => flow,
             },
         };
+        core.start_offload(thread);
         self.stopped = if let Flow::Stopped(stopped) = flow { Some(stopped) } else { None };
         if core.outside().held.is_none() {
             world.hart(thread).clone_from(&core.hart);
