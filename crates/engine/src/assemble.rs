@@ -210,7 +210,11 @@ impl<'a, E: Executed> Assembler<'a, E> {
         let mut places = Vec::with_capacity(insns.len());
         for (&(pc, insn), frames) in listing.insns.iter().zip(insns) {
             let (module, address) = self.in_file(function, pc);
-            self.builder.instruction(module, address, &E::disassemble(&insn, address));
+            let mut text = E::disassemble(&insn, address);
+            if let Some(remark) = self.blocks.remark(function, pc) {
+                text = format!("{text:24} # {remark}");
+            }
+            self.builder.instruction(module, address, &text);
             places.push((pc, self.locate(function, pc, frames)));
         }
         self.code.insert(function, places.into());

@@ -124,4 +124,9 @@ pub trait Executed {
     fn call_sites(&self, function: FunctionId, functions: &FunctionMap) -> Vec<CallSite>;
 
     fn disassemble(insn: &Self::Insn, address: u64) -> String;
+
+    /// What a listing says beside the instruction at `pc`.
+    fn remark(&self, _function: FunctionId, _pc: u64) -> Option<String> {
+        None
+    }
 }

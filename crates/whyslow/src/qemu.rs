@@ -61,6 +61,12 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     if let Some(refusal) = machine.refusal_by("`whyslow qemu`") {
         bail!(refusal);
     }
+    if machine.vliw.is_some() {
+        bail!(
+            "`whyslow qemu` cannot schedule whole functions, as the VLIW machine {} needs; use `whyslow run`",
+            machine.name
+        );
+    }
     let options = Options { emulator, machine, elfs: args.elf, start: args.start, stop: args.stop };
 
     whyslow_guest::install_signal_handlers();

@@ -1,5 +1,8 @@
 //! Decodes and plans straight-line blocks, and hands out the tally slots that count them.
 
+mod packets;
+mod schedules;
+
 use std::hash::BuildHasher;
 use std::ops::{Index, Range};
 
@@ -11,6 +14,7 @@ use whyslow_machine::runtime::{FrontEnd, Misses};
 use whyslow_machine::{Beyond, Carry, Edge, Machine, Plan};
 use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, INDIRECT_LINK_SLOTS, Stacks};
 
+pub use self::schedules::Schedules;
 use super::code_pages::CodePages;
 use super::front_end::{EntryMisses, WrongPathMisses};
 use super::offload::Replaced;
@@ -194,6 +198,7 @@ pub struct Blocks {
     /// Any access of an attached core may have to pause, and any may go to a scratchpad.
     pub probes_every_access: bool,
     replaced: Replaced,
+    schedules: Schedules,
     blocks: Vec<Block>,
     versions: FxHashMap<u64, Vec<BlockId>>,
     /// The hazards that edges may bring to each address.
@@ -221,6 +226,7 @@ impl Blocks {
             fetch_line_shift,
             probes_every_access: false,
             replaced: Replaced::default(),
+            schedules: Schedules::default(),
             blocks: Vec::new(),
             versions: FxHashMap::default(),
             admitted: FxHashMap::default(),
@@ -361,9 +367,20 @@ impl Blocks {
         let control = ops[ops.len() - 1].control;
         let target = direct_target(&insns[insns.len() - 1], end, self.xlen);
         let op_at = &|address| decode_at(address, self.xlen, memory).ok().map(|insn| insn.op());
-        let fused_ops = self.machine.fuse(pc, &insns, &|address| decode_at(address, self.xlen, memory).ok());
-        let plan = self.machine.plan_within(pc, &fused_ops, &entry, Beyond { target, op_at });
-        let front_end = FrontEnd::of(pc, &insns, &self.machine, &|address| decode_at(address, self.xlen, memory).ok());
+        let insn_at = &|address| decode_at(address, self.xlen, memory).ok();
+        let (plan, fused_ops, transfers) =
+            match self.schedules.plan(&self.machine, pc, &insns, (function, &function_range), memory) {
+                Some(scheduled) => (scheduled.plan, scheduled.ops, scheduled.transfers),
+                None => {
+                    let ops = self.machine.fuse(pc, &insns, insn_at);
+                    (self.machine.plan_within(pc, &ops, &entry, Beyond { target, op_at }), ops, true)
+                }
+            };
+        let front_end = if transfers {
+            FrontEnd::of(pc, &insns, &self.machine, insn_at)
+        } else {
+            FrontEnd::plain(Control::None, end)
+        };
         let probed = if self.probes_every_access {
             insns.iter().enumerate().filter_map(|(op, insn)| Some((op, insn.op().memory?.writes))).collect()
         } else {

@@ -75,6 +75,10 @@ impl Executed for Blocks {
     fn disassemble(insn: &Insn, address: u64) -> String {
         riscv::disassemble(insn, address)
     }
+
+    fn remark(&self, function: FunctionId, pc: u64) -> Option<String> {
+        self.fate(function, pc)
+    }
 }
 
 impl Block {

@@ -177,8 +177,9 @@ impl Processor for RiscV {
         sampler.read(&self.core.blocks, &self.core.stacks);
     }
 
-    fn profile(&mut self, sampler: &Sampler, details: RunDetails) -> Profile {
+    fn profile(&mut self, sampler: &Sampler, mut details: RunDetails) -> Profile {
         let Core { blocks, stacks, functions, .. } = &mut *self.core;
+        blocks.describe_packets(stacks, functions, &mut details);
         let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
         assemble::profile(blocks, stacks, functions, self.paged, windows, sampler, details)
     }

@@ -128,9 +128,10 @@ pub struct Windows {
 }
 
 impl Windows {
-    /// `None` at `--detail fast`.
+    /// `None` at `--detail fast`, and on a VLIW machine, whose order of operations is not the program's.
     pub fn new(machine: &Machine, analysis: &Analysis) -> Option<Box<Self>> {
         let first = match analysis.detail {
+            _ if machine.vliw.is_some() => return None,
             Detail::Fast => return None,
             Detail::Shotgun => SHORT_RUN,
             Detail::Full => u64::MAX,

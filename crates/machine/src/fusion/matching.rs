@@ -15,13 +15,13 @@ pub struct Match {
     pub(super) inputs: Vec<Value>,
 }
 
-/// Matches that share no instruction. Larger patterns choose first.
+/// Matches that share no instruction. Larger patterns choose first, and among those of a size, earlier results.
 pub fn cover(flow: &Dataflow, fused: &[Fused]) -> Vec<Match> {
     let mut order: Vec<usize> = (0..fused.len()).collect();
     order.sort_by_key(|&instruction| Reverse(fused[instruction].pattern.operations));
     let (mut is_taken, mut matches) = (vec![false; flow.insns.len()], Vec::new());
-    for instruction in order {
-        for root in 0..flow.insns.len() {
+    for alike in order.chunk_by(|&a, &b| fused[a].pattern.operations == fused[b].pattern.operations) {
+        for (root, &instruction) in (0..flow.insns.len()).flat_map(|root| alike.iter().map(move |it| (root, it))) {
             let Some(found) = find(flow, &fused[instruction].pattern, root, &is_taken) else { continue };
             found.members.iter().for_each(|&member| is_taken[member] = true);
             let (absorbed, inputs) = (found.members[1..].to_vec(), found.inputs.into_iter().flatten().collect());

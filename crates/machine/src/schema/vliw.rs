@@ -10,8 +10,8 @@ use crate::{Error, Fused, Pipeline, Vliw};
 const MAX_SLOTS: u32 = 8;
 /// They describe hazards that a compiler would have scheduled around.
 const INTERLOCK_TABLES: [&str; 4] = ["pipeline", "fetch", "multiplier", "divider"];
-const INTERLOCK_KEYS: [&str; 5] =
-    ["late_operands", "borrows_write_port", "write_slot", "needs_idle_port", "zero_latency"];
+const INTERLOCK_KEYS: [&str; 6] =
+    ["late_operands", "late_result", "borrows_write_port", "write_slot", "needs_idle_port", "zero_latency"];
 const UNUSED: &str = "absent from a machine that has the table `vliw`";
 
 /// A mixture with another kind of core is told at once, or all the keys of one kind would be reported as unknown.

@@ -31,14 +31,14 @@ type Sum = Option<(Option<Reg>, i64)>;
 
 /// Inner loops come first.
 pub fn find(flow: &Flow, target: Target) -> Vec<Loop> {
-    let mut loops: Vec<Loop> = (0..flow.blocks.len()).filter_map(|head| headed_by(flow, head)).collect();
+    let mut loops: Vec<Loop> = (0..flow.blocks.len()).flat_map(|head| headed_by(flow, head)).collect();
     loops.sort_by_key(|found| found.blocks.len());
     let mut is_nested = vec![false; flow.blocks.len()];
     // By block, the depth of the hardware loops within the outermost loop so far.
     let mut depths = vec![0; flow.blocks.len()];
     for found in &mut loops {
         found.is_innermost = found.blocks.iter().all(|&block| !is_nested[block]);
-        found.counted = count(flow, found, &is_nested);
+        found.counted = count(flow, found, |block| is_nested[block]);
         let depth = found.blocks.iter().map(|&block| depths[block]).max().unwrap_or(0);
         found.is_hardware = found.counted.is_ok() && depth < target.vliw.hardware_loops;
         for &block in &found.blocks {
@@ -48,9 +48,17 @@ pub fn find(flow: &Flow, target: Target) -> Vec<Loop> {
     loops
 }
 
-fn headed_by(flow: &Flow, head: usize) -> Option<Loop> {
+/// Compilers let a loop share its head with the one around it, so the shortest way back may be a loop of its own.
+fn headed_by(flow: &Flow, head: usize) -> impl Iterator<Item = Loop> {
     let mut latches = flow.blocks[head].predecessors.clone();
     latches.retain(|&block| flow.dominates(head, block));
+    let first = latches.iter().copied().min_by_key(|&latch| flow.blocks[latch].rank).filter(|_| latches.len() > 1);
+    let inner = first.and_then(|latch| closed_by(flow, head, vec![latch]));
+    let inner = inner.filter(|inner| count(flow, inner, |_| false).is_ok());
+    inner.into_iter().chain(closed_by(flow, head, latches))
+}
+
+fn closed_by(flow: &Flow, head: usize, latches: Vec<usize>) -> Option<Loop> {
     if latches.is_empty() {
         return None;
     }
@@ -68,11 +76,11 @@ fn headed_by(flow: &Flow, head: usize) -> Option<Loop> {
     Some(Loop { blocks, latches, is_innermost: true, counted: Err(Obstacle::UnknownCount), is_hardware: false })
 }
 
-fn count(flow: &Flow, found: &Loop, is_nested: &[bool]) -> Result<Counted, Obstacle> {
+fn count(flow: &Flow, found: &Loop, is_nested: impl Fn(usize) -> bool) -> Result<Counted, Obstacle> {
     let rank = |block: &usize| flow.blocks[*block].rank;
     let is_inside =
         |block: Option<usize>| block.is_some_and(|it| found.blocks.binary_search_by_key(&rank(&it), rank).is_ok());
-    let runs_once = |block: usize| !is_nested[block] && found.latches.iter().all(|&latch| flow.dominates(block, latch));
+    let runs_once = |block: usize| !is_nested(block) && found.latches.iter().all(|&latch| flow.dominates(block, latch));
     if found.blocks.iter().any(|&block| matches!(flow.control(block), Control::Call | Control::IndirectCall)) {
         return Err(Obstacle::Call);
     }

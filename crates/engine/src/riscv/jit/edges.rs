@@ -126,13 +126,14 @@ impl Emitter<'_> {
         }
         self.spend(taken, calls || taken && target.pc <= block.last_pc());
         let leaves_line = calls || ((block.end - 1) ^ target.pc) >> self.core.memory_model.line_shift() != 0;
-        match block.control {
+        // The front end never sees a transfer that a VLIW machine's schedule has done away with.
+        match block.front_end.control {
             Control::Branch => self.predict_branch(taken, leaves_line),
-            Control::Jump | Control::Call => {
-                self.predict_jump(leaves_line);
-                self.set_constant(block.last().rd, block.end);
-            }
-            _ => self.count_foreseen(false, leaves_line),
+            Control::Jump | Control::Call => self.predict_jump(leaves_line),
+            _ => self.count_foreseen(taken, leaves_line),
+        }
+        if matches!(block.control, Control::Jump | Control::Call) {
+            self.set_constant(block.last().rd, block.end);
         }
         if calls {
             self.begin_call();
@@ -160,7 +161,7 @@ impl Emitter<'_> {
     /// Takes the block from the budget. This is the edge's last chance to give up, if it `checks_budget`.
     fn spend(&mut self, taken: bool, checks_budget: bool) {
         // The budget shares its register with the history, so one subtraction also shifts in a taken branch.
-        let learns = taken && self.block.control == Control::Branch && self.has_counters();
+        let learns = taken && self.block.front_end.control == Control::Branch && self.has_counters();
         if learns {
             self.shift_history();
         }

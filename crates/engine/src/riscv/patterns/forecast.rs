@@ -8,6 +8,7 @@ use whyslow_isa::Op;
 use whyslow_machine::{Beyond, Carry, Machine, Plan};
 
 use super::hot::{HotCode, Node};
+use crate::riscv::block::Schedules;
 
 /// The states flow so many times, and the last few of those are averaged, since a loop may alternate between them.
 const ROUNDS: usize = 10;
@@ -88,17 +89,28 @@ struct Planner<'a> {
     /// By node.
     ops: Vec<Vec<Op>>,
     plans: FxHashMap<(usize, Carry), Plan>,
+    schedules: Schedules,
 }
 
 impl<'a> Planner<'a> {
     fn new(hot: &'a HotCode<'a>, machine: &'a Machine) -> Self {
         let fuse = |node: &Node| machine.fuse(node.block.pc, &node.block.insns, &|address| hot.insn_at(address));
-        Self { hot, machine, ops: hot.nodes.iter().map(fuse).collect(), plans: FxHashMap::default() }
+        Self {
+            hot,
+            machine,
+            ops: hot.nodes.iter().map(fuse).collect(),
+            plans: FxHashMap::default(),
+            schedules: Schedules::default(),
+        }
     }
 
     fn plan(&mut self, node: usize, entry: Carry) -> &Plan {
         let (hot, block) = (self.hot, self.hot.nodes[node].block);
         self.plans.entry((node, entry)).or_insert_with_key(|(_, entry)| {
+            let function = (block.function, &block.function_range);
+            if let Some(scheduled) = self.schedules.plan(self.machine, block.pc, &block.insns, function, hot.memory) {
+                return scheduled.plan;
+            }
             let op_at = &|address| hot.insn_at(address).map(|insn| insn.op());
             let beyond = Beyond { target: block.direct_target(hot.core.xlen), op_at };
             self.machine.plan_within(block.pc, &self.ops[node], entry, beyond)
