@@ -42,6 +42,8 @@ export interface Panel {
   Summary?: FunctionComponent;
   /** The timeline's strip is left out above it. */
   withoutStrip?: boolean;
+  /** So is the choice of a metric. */
+  withoutMetric?: boolean;
 }
 
 export const PageContext = createContext<Page | null>(null);

@@ -83,7 +83,7 @@ export function Header({ panels, current, theme }: { panels: Panel[]; current: P
         {hasSides && (
           <Choice label="Profile" options={{ 0: "Old", 1: "New" }} value={String(side)} onChange={switchSide} />
         )}
-        {profile.metrics.length > 1 && (
+        {profile.metrics.length > 1 && !current.withoutMetric && (
           <label class="field">
             Metric
             <select

@@ -54,6 +54,8 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu: Option<gpu::Json<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    sweep: Option<crate::sweep::Json<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     custom: Option<custom::Json<'a>>,
@@ -201,6 +203,7 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         },
         custom: custom::Json::of(profile),
         system: system::for_report(profile),
+        sweep: crate::SweepReport::of(profile, options).map(|report| report.json()),
         gpu: gpu::Study::of(profile, options.is_metric_chosen.then_some(options.metric))
             .map(|study| study.json(options.limit.unwrap_or(usize::MAX))),
     };

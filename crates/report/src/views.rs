@@ -23,6 +23,9 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     if let Some(report) = study.and_then(|study| gpu::report(&study, options)) {
         return write!(out, "{report}");
     }
+    if let (Some(report), View::Functions) = (crate::SweepReport::of(profile, options), &options.view) {
+        writeln!(out, "{}\n{}\n", report.text(options.limit, options.colour), report.profiled(options.colour))?;
+    }
     let body = match &options.view {
         View::Functions => system::text(profile, options.colour) + &functions(profile, options),
         View::Lines => lines(profile, options),

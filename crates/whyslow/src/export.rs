@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use whyslow_profile::DEFAULT_PATH;
-use whyslow_report::Page;
+use whyslow_report::{Page, SweepReport};
 
 use crate::output::{is_terminal, to_file_or_stdout};
 use crate::page;
@@ -43,6 +43,8 @@ enum Format {
     Firefox,
     /// For the Perfetto UI and its trace processor
     Perfetto,
+    /// The points of a sweep, one per row
+    Csv,
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
@@ -52,6 +54,11 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Format::Html => {
             let page = Page::of(&profile, metric, &args.page.options()?);
             return page::export(&page, args.output.as_deref(), &[&args.file]);
+        }
+        Format::Csv => {
+            let sweep = profile.sweep().context("CSV is for the results of `whyslow sweep`; choose another format")?;
+            let report = SweepReport::new(sweep, args.metric.as_ref().map(|_| &*profile.metrics()[metric].name));
+            return to_file_or_stdout(args.output.as_deref(), &[&args.file], |out| report.write_csv(out));
         }
         Format::Svg => whyslow_report::write_flame_graph,
         Format::Folded => whyslow_formats::write_folded,

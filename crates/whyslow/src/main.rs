@@ -16,6 +16,7 @@ mod report;
 mod rtl;
 mod run;
 mod subject;
+mod sweep;
 mod system;
 mod trace;
 mod view;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Profile a program, or C and C++ sources, on a described machine
     Run(run::Args),
+    /// Run a program on a grid or a random sample of machines, and find the best for its cost
+    Sweep(sweep::Args),
     /// Profile several cores at once, with their bus, caches and FIFOs
     System(system::Args),
     /// Show a profile by function, line or stack, or annotate a function
@@ -67,10 +70,12 @@ enum Command {
 fn main() -> ExitCode {
     let cli = subject::parse(|cli: &mut Cli| match &mut cli.command {
         Command::Run(args) => Some(&mut args.subject),
+        Command::Sweep(args) => Some(&mut args.subject),
         _ => None,
     });
     let outcome = match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Sweep(args) => sweep::main(args),
         Command::System(args) => system::main(args),
         Command::Report(args) => report::main(args),
         Command::Explain(args) => explain::main(args),

@@ -1,6 +1,7 @@
 // What crates/report/src/page writes, and how it is unpacked. The Rust side documents each field.
 
 import type { Gpu } from "../panels/gpu/data";
+import type { Sweep } from "../panels/sweep/data";
 import type { Custom } from "../panels/hardware";
 
 export interface Column {
@@ -36,6 +37,7 @@ export interface Data {
 /** The data of panels that only some sources fill. */
 export interface Sections {
   gpu: Gpu | null;
+  sweep: Sweep | null;
   custom: Custom | null;
 }
 

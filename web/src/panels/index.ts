@@ -7,6 +7,7 @@ import { functions } from "./functions";
 import { gpu } from "./gpu";
 import { hardware } from "./hardware";
 import { source } from "./source";
+import { sweep } from "./sweep";
 import { timeline } from "./timeline";
 import { verdict } from "./verdict";
 
@@ -14,4 +15,4 @@ import { verdict } from "./verdict";
 const EVIDENCE: Panel[] = [gpu, flame, functions, source, causes, hardware, timeline, details];
 
 /** In the order of their tabs. The page opens on the first that appears. */
-export const PANELS: Panel[] = [changes, verdict(EVIDENCE), ...EVIDENCE];
+export const PANELS: Panel[] = [changes, sweep, verdict(EVIDENCE), ...EVIDENCE];

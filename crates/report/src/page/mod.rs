@@ -74,6 +74,7 @@ struct Data<'a> {
 #[derive(Serialize)]
 struct Sections<'a> {
     gpu: Option<gpu::Gpu<'a>>,
+    sweep: Option<crate::sweep::PageData<'a>>,
     system: Option<serde_json::Value>,
     custom: Option<custom::Panel<'a>>,
 }
@@ -140,6 +141,7 @@ impl<'a> Data<'a> {
                 sources,
                 sections: Sections {
                     gpu: gpu::Gpu::new(profile),
+                    sweep: profile.sweep().map(crate::sweep::PageData::new),
                     system: crate::system::for_page(profile),
                     custom: custom::Panel::of(profile),
                 },

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::profiled::{Folder, Run, assert_says};
-use crate::{assert_fails, folder_with, whyslow};
+use crate::{EMPTY, assert_fails, folder_with, whyslow};
 
 const MAIN: &str = r#"#include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,6 @@ int main(int argc, char **argv) {
 const WORK: &str = "\u{feff}template <class T> T mix(T x) {\r\n    return x / (x % 7 + 1) + 12345 * x;\r\n}\r\n\
                     extern \"C\" unsigned work(unsigned n) {\r\n    unsigned x = n;\r\n    while (n--) x = mix(x);\r\n\
                     return x;\r\n}\r\n";
-const EMPTY: &str = "int main(void) { return 0; }\n";
 
 fn run(folder: &Folder, arguments: &str) -> Run {
     folder.read_run(whyslow(folder, &format!("run --detail fast {arguments}")).output().unwrap())
