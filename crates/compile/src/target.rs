@@ -61,7 +61,7 @@ impl Target {
                 link_flags.extend(["--oslib=semihost", "--crt0=semihost"].map(String::from));
                 if given("-T").is_none() {
                     let is_free = |name: &str| !added.iter().any(|flag| flag.contains(&format!("{name}=")));
-                    let symbols = layout(&machine.board.ram)?.into_iter().filter(|(name, _)| is_free(name));
+                    let symbols = layout(machine.main_memories())?.into_iter().filter(|(name, _)| is_free(name));
                     link_flags.extend(symbols.map(|(name, value)| format!("-Wl,--defsym={name}={value:#x}")));
                 }
             }

@@ -1,6 +1,8 @@
 //! A memory beside the caches, which answers in a fixed time.
 
-use crate::Origin;
+use std::ops::Range;
+
+use crate::{Machine, Origin};
 
 /// One table under `scratchpads`.
 #[derive(Clone, Debug)]
@@ -15,4 +17,13 @@ pub struct Scratchpad {
     pub base: Option<u64>,
     pub symbols: Vec<String>,
     pub sections: Vec<String>,
+    /// It lies outside the described RAM, and so has added a region to the end of the board's.
+    pub(crate) adds_ram: bool,
+}
+
+impl Machine {
+    /// The RAM that a linker may fill unasked, which leaves out what only scratchpads add.
+    pub fn main_memories(&self) -> &[Range<u64>] {
+        &self.board.ram[..self.board.ram.len() - self.scratchpads.iter().filter(|it| it.adds_ram).count()]
+    }
 }

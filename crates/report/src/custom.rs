@@ -1,5 +1,7 @@
 //! What a machine's added hardware did, and the instructions that would be worth adding.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 use whyslow_profile::Profile;
 use whyslow_profile::custom::{Accelerator, Custom, Pattern, Patterns, Scratchpad, Site};
@@ -10,6 +12,8 @@ use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, base_name, compact, counted, grouped, heat, paint, paragraph, percent};
 
 const WIDTH: usize = 80;
+/// A machine can have dozens of fused instructions, which only the JSON lists in full.
+const NAMED: usize = 3;
 const SITES_IN_TEXT: usize = 3;
 
 fn cycles(profile: &Profile) -> u64 {
@@ -20,14 +24,24 @@ fn cycles(profile: &Profile) -> u64 {
 pub(crate) fn lines(profile: &Profile) -> Vec<String> {
     let Some(Custom { fused, scratchpads, accelerators, .. }) = profile.custom() else { return Vec::new() };
     let list = |label: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("{label}: {}", items.join("; ")));
-    let ran = |(name, uses): &(String, u64)| format!("{name} ran {}", counted(*uses, "time"));
+    let (mut used, unused): (Vec<_>, Vec<_>) = fused.iter().partition(|(_, uses)| *uses > 0);
+    used.sort_by_key(|(_, uses)| Reverse(*uses));
+    let mut ran: Vec<_> = used.iter().map(|(name, uses)| format!("{name} ran {}", counted(*uses, "time"))).collect();
+    if ran.len() > NAMED + 1 {
+        let others = ran.drain(NAMED..).count();
+        ran.push(format!("{others} others ran less"));
+    }
+    match unused.len() {
+        0..=NAMED => ran.extend(unused.iter().map(|(name, _)| format!("{name} never ran"))),
+        count => ran.push(format!("{count} never ran")),
+    }
     let filling = |Scratchpad { name, size, used }: &Scratchpad| match used {
         Some(used) => format!("{name} holds {} of {} bytes", grouped(*used), grouped(*size)),
         None => format!("{name} has {} bytes", grouped(*size)),
     };
     let work = |it: &Accelerator| {
         format!(
-            "Accelerator {}: {} in {} cycles ({}, counted as core bound), in place of {}",
+            "Accelerator {}: {} in {} cycles ({}), in place of {}",
             it.name,
             counted(it.calls, "call"),
             grouped(it.cycles),
@@ -35,10 +49,7 @@ pub(crate) fn lines(profile: &Profile) -> Vec<String> {
             counted(it.instructions, "instruction")
         )
     };
-    let lists = [
-        list("Fused instructions", fused.iter().map(ran).collect()),
-        list("Scratchpads", scratchpads.iter().map(filling).collect()),
-    ];
+    let lists = [list("Fused instructions", ran), list("Scratchpads", scratchpads.iter().map(filling).collect())];
     lists.into_iter().flatten().chain(accelerators.iter().map(work)).collect()
 }
 

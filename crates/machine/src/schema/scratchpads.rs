@@ -15,7 +15,7 @@ const PAGE: u64 = 4096;
 pub(super) fn scratchpads(s: &mut Settings, isa: Isa, board: &mut Board) -> Vec<Scratchpad> {
     let (mut all, mut taken) = (Vec::new(), Vec::<Range<u64>>::new());
     for name in super::riscv_tables(s, "scratchpads", isa, MAX_SCRATCHPADS) {
-        let scratchpad = scratchpad(s, name, 1 << isa.xlen().bits().min(38));
+        let mut scratchpad = scratchpad(s, name, 1 << isa.xlen().bits().min(38));
         if let Some(range) = scratchpad.base.map(|base| base..base + scratchpad.size) {
             let pages = range.start - range.start % PAGE..range.end.next_multiple_of(PAGE);
             let hides_device = [board.clint, board.uart].iter().flatten().any(|device| pages.contains(device));
@@ -25,6 +25,7 @@ pub(super) fn scratchpads(s: &mut Settings, isa: Isa, board: &mut Board) -> Vec<
             }
             if !board.ram.iter().any(|ram| ram.start <= pages.start && pages.end <= ram.end) {
                 board.ram.push(pages);
+                scratchpad.adds_ram = true;
             }
             taken.push(range);
         }
@@ -50,5 +51,5 @@ fn scratchpad(s: &mut Settings, name: String, limit: u64) -> Scratchpad {
     }
     let latency = s.number_or(&key("latency"), 1..=MAX_LATENCY, 1);
     let origin = s.latest_origin(&[&table, &key("size"), &key("symbols"), &key("sections")]);
-    Scratchpad { name, origin, size, latency, base, symbols, sections }
+    Scratchpad { name, origin, size, latency, base, symbols, sections, adds_ram: false }
 }

@@ -19,6 +19,8 @@ pub struct LoopExplainer<'a> {
     run: &'a RunDetails,
     packets: &'a Packets,
     loops: Vec<&'a Loop>,
+    /// What the machine's added hardware did.
+    hardware: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -56,7 +58,8 @@ impl<'a> LoopExplainer<'a> {
             let mut locations = profile.locations().map(|(_, location)| location);
             functions.is_empty() || locations.any(|it| it.address == found.address && functions.contains(&it.function))
         };
-        Some(Self { run, packets, loops: packets.loops.iter().filter(is_in_scope).collect() })
+        let loops = packets.loops.iter().filter(is_in_scope).collect();
+        Some(Self { run, packets, loops, hardware: crate::custom::lines(profile) })
     }
 
     /// Writes the explanation for people. Source files are looked for under `source_directory` first.
@@ -73,6 +76,7 @@ impl<'a> LoopExplainer<'a> {
             self.packets.usage().trim_end_matches(" filled"),
         );
         text += &styled("", &opening, PLAIN);
+        text.extend(self.hardware.iter().map(|line| styled("", &format!("{line}."), PLAIN)));
         text.extend(self.run.warnings.iter().map(|warning| styled("", &format!("warning: {warning}"), WARM)));
         let is_notable = |(at, found): &(usize, &&Loop)| *at == 0 || found.cycles as f64 >= NOTABLE * *cycles as f64;
         for (at, found) in self.loops.iter().take(SHOWN_LOOPS).enumerate().filter(is_notable) {

@@ -124,3 +124,26 @@ fn one_that_cannot_do_its_work_says_so() {
     let absent = "latency = 1\n[accelerators.absent]\nlatency = 1";
     folder.on(&with(PAPER, absent)).assert_ends(0, &["where work was inlined", "there is no function `absent`"]);
 }
+
+#[test]
+fn a_vliw_machine_explains_the_same_cycles() {
+    let (folder, machine) = (program(), with(&shipped("dsp").replace("\"rv32\"", "\"rv64\""), "latency = 100"));
+    let run = folder.on(&machine);
+    assert_eq!(run.function("work")["self"]["cycles"], 100 * LAPS);
+    assert_eq!(folder.json_after(&machine, "", "explain")["cycles"], run.total("cycles"));
+    assert!(folder.tool(crate::tools::WHYSLOW, "explain").contains("Accelerator work: 1,000 calls"));
+}
+
+#[test]
+fn a_child_process_adds_its_own_calls() {
+    let folder = Folder::new();
+    let source = "int fork(void), wait(int *); __attribute__((noipa)) int work(void) { return 0; }
+        int main(void) { work(); if (fork()) wait(0); else work(); return work(); }";
+    std::fs::write(folder.path("a.c"), source).unwrap();
+    folder.tool(LINUX_GCC, "-O2 -static -o program a.c");
+    let run = folder.describe(&with(PAPER, "latency = 7")).profile_once("-m m.toml ./program");
+    assert_eq!(
+        [&run.report["custom"]["accelerators"]["work"]["calls"], &run.function("work")["self"]["cycles"]],
+        [4, 28]
+    );
+}

@@ -83,3 +83,13 @@ fn what_does_not_fit_is_refused_before_the_run() {
         folder.assert_refuses(&with(PAPER, keys), &[phrase]);
     }
 }
+
+#[test]
+fn the_linker_keeps_out_of_one_that_adds_memory() {
+    let folder = Folder::new();
+    std::fs::write(folder.path("a.c"), "char big[8192]; int main(void) { return big[*(volatile char *)0x4000]; }")
+        .unwrap();
+    let small = shipped("ibex").replace("\"256M\"", "\"256K\"");
+    let mut run = folder.describe(&with(&small, "base = 0x4000")).whyslow("run -m m.toml a.c");
+    crate::tools::succeed(run.env("XDG_CACHE_HOME", folder.path("cache")));
+}

@@ -56,6 +56,8 @@ impl Blocks {
                 }
             }
         }
+        // The core also spends cycles asleep, and waiting for accelerators.
+        packets.cycles += stacks.charges().map(|(_, _, cycles)| cycles).sum::<u64>();
         loops.sort_by_key(|(_, found, cycles, _)| (Reverse(*cycles), found.closing));
         for (function, found, cycles, laps) in loops.into_iter().take(MAX_LOOPS) {
             packets.loops.push(Loop { cycles, laps, ..described(&found, function, functions) });
