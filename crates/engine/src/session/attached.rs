@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use whyslow_guest::board::{Board, Layout, Wiring};
 use whyslow_guest::elf::ProgramKind;
-use whyslow_guest::{Clock, ExitStatus, Hart, Step, ThreadId, World, linux};
+use whyslow_guest::{Clock, ExitStatus, Hart, Memory, Step, ThreadId, World, linux};
 use whyslow_isa::Isa;
 use whyslow_isa::riscv::Kind;
 use whyslow_machine::runtime::Holding;
@@ -159,6 +159,11 @@ impl Core {
             State::BetweenQuanta | State::Exited(_) => 0,
         };
         riscv.core().cycles + in_block
+    }
+
+    /// The RAM of a core from [`Self::new`].
+    pub fn memory(&mut self) -> &Memory {
+        self.session.world.memory()
     }
 
     /// Instructions retired, up to the start of the present block.

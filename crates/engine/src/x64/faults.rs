@@ -5,12 +5,16 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::{mem, ptr};
 
 /// A trap costs microseconds, so a program that keeps raising new flags is not watched for long.
 const MAX_FLOAT_TRAPS: u32 = 1000;
 const EXCEPTION_MASKS: u32 = 0x1f80;
+const SIGNALS: [i32; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE];
+
+/// What those did before. A program that has loaded the C API may have a crash handler.
+static EARLIER: OnceLock<[libc::sigaction; 3]> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 struct Catcher {
@@ -28,9 +32,21 @@ thread_local! {
 /// From now on, a fault of this thread inside `code` resumes at `recovery` with the faulting address in `rax`.
 /// `flags_watched` is the address of a byte that outlives the code.
 pub(crate) fn catch(code: Range<u32>, recovery: u32, flags_watched: u32) {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| install(&[libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE], on_fault));
+    EARLIER.get_or_init(|| {
+        let earlier = SIGNALS.map(action_of);
+        install(&SIGNALS, on_fault);
+        earlier
+    });
     CATCHER.set(Catcher { start: code.start, end: code.end, recovery, flags_watched });
+}
+
+fn action_of(signal: i32) -> libc::sigaction {
+    // SAFETY: all zeroes is a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut action = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action
+    }
 }
 
 /// `handler` must be async-signal-safe.
@@ -76,7 +92,9 @@ extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, context: *mut li
         registers[libc::REG_RAX as usize] = address;
         registers[libc::REG_RIP as usize] = catcher.recovery.into();
     } else {
-        // SAFETY: async-signal-safe. The fault is not the guest's, so it recurs and ends the process.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        let earlier = EARLIER.get().zip(SIGNALS.iter().position(|&known| known == signal));
+        // SAFETY: async-signal-safe, and all zeroes is the default action. The fault is not the guest's, so it recurs
+        // and goes where it would have gone without us.
+        unsafe { libc::sigaction(signal, &earlier.map_or(mem::zeroed(), |(all, at)| all[at]), ptr::null_mut()) };
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 use std::sync::Arc;
 
 use super::{Backing, Memory, PAGE, Protection, Region, mapped};
@@ -31,6 +31,13 @@ impl SharedRam {
 
     pub fn size(&self) -> u64 {
         self.size
+    }
+}
+
+/// For mapping it elsewhere.
+impl AsFd for SharedRam {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 
