@@ -1,6 +1,7 @@
 // What crates/report/src/page writes, and how it is unpacked. The Rust side documents each field.
 
 import type { Gpu } from "../panels/gpu/data";
+import type { System } from "../panels/system/data";
 import type { Sweep } from "../panels/sweep/data";
 import type { Custom } from "../panels/hardware";
 
@@ -37,6 +38,7 @@ export interface Data {
 /** The data of panels that only some sources fill. */
 export interface Sections {
   gpu: Gpu | null;
+  system: System | null;
   sweep: Sweep | null;
   custom: Custom | null;
 }

@@ -8,11 +8,12 @@ import { gpu } from "./gpu";
 import { hardware } from "./hardware";
 import { source } from "./source";
 import { sweep } from "./sweep";
+import { system } from "./system";
 import { timeline } from "./timeline";
 import { verdict } from "./verdict";
 
 /** The panels that each add to the verdict whatever `Summary` they have. */
-const EVIDENCE: Panel[] = [gpu, flame, functions, source, causes, hardware, timeline, details];
+const EVIDENCE: Panel[] = [system, gpu, flame, functions, source, causes, hardware, timeline, details];
 
 /** In the order of their tabs. The page opens on the first that appears. */
 export const PANELS: Panel[] = [changes, sweep, verdict(EVIDENCE), ...EVIDENCE];
