@@ -103,6 +103,8 @@ pub enum Error {
     NoInterpreter,
     #[error("{0} needs the dependence graph; leave out --detail fast")]
     NoGraph(&'static str),
+    #[error("{0} needs the dependence graph, which does not apply to {1}, a VLIW machine; price a change with --set")]
+    Scheduled(&'static str, String),
     #[error("cannot make a temporary folder for child processes' profiles: {0}; set TMPDIR to a writable folder")]
     Parts(io::Error),
     /// The machine's scratchpads or accelerators do not fit the program.
@@ -124,6 +126,10 @@ pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, E
     let Analysis { detail, ideal, stitch, save_windows, .. } = &options.analysis;
     let flags =
         [("--ideal", !ideal.is_empty()), ("--stitch", stitch.is_some()), ("--save-windows", save_windows.is_some())];
+    let mut for_graph = flags.into_iter().chain([("--all-subsets", options.analysis.all_subsets)]);
+    if let Some((flag, _)) = for_graph.find(|&(_, is_given)| is_given && options.machine.vliw.is_some()) {
+        return Err(Error::Scheduled(flag, options.machine.name));
+    }
     if let Some((flag, _)) = flags.into_iter().find(|&(_, is_given)| is_given && *detail == Detail::Fast) {
         return Err(Error::NoGraph(flag));
     }
@@ -185,12 +191,17 @@ impl Options {
     fn details(&self) -> RunDetails {
         let path = &self.program.path;
         let words = [path.as_os_str()].into_iter().chain(self.args.iter().map(OsString::as_os_str));
+        let detail = if self.machine.vliw.is_some() { Detail::Fast } else { self.analysis.detail };
+        let in_vain = (self.analysis.detail == Detail::Full && detail == Detail::Fast).then(|| {
+            format!("--detail full changes nothing on {}: a VLIW machine has no dependence graph", self.machine.name)
+        });
         RunDetails {
             command: words.map(|word| word.to_string_lossy().into_owned()).collect(),
             machine: self.machine.name.clone(),
             machine_fingerprint: FxBuildHasher.hash_one(&self.machine.text),
             clock_hz: self.machine.clock_hz,
-            detail: self.analysis.detail.name().into(),
+            detail: detail.name().into(),
+            warnings: in_vain.into_iter().collect(),
             idealised: self.analysis.ideal.iter().map(Ideal::to_string).collect(),
             repeatable: true,
             inputs_fingerprint: self.fingerprint(),

@@ -8,7 +8,8 @@ use super::graph::{Graph, Value};
 use super::packets::units_of;
 use super::placement::Placement;
 
-const STACK_POINTER: Reg = Reg(2);
+/// The link and the stack pointer, which are not among the registers to allocate.
+const RESERVED: [Reg; 2] = [Reg(1), Reg(2)];
 
 impl Graph<'_> {
     /// The cycles in which to store and load each value too many.
@@ -39,7 +40,8 @@ impl Graph<'_> {
                 let Value::Entry(register) = value else { continue };
                 let number = usize::from(register.0);
                 let is_kept = self.is_lap || self.last[number] == value && self.live_out & bit(register) != 0;
-                let death = Some(if is_kept { rows - 1 } else { times[node] }).filter(|_| register != STACK_POINTER);
+                let death =
+                    Some(if is_kept { rows - 1 } else { times[node] }).filter(|_| !RESERVED.contains(&register));
                 given[number] = given[number].max(death);
             }
         }
