@@ -138,6 +138,7 @@ fn advice(found: &Loop) -> Option<String> {
         ("barrier", _) => "Move the division, atomic access or control register out of the loop.",
         ("branches", _) => "Shorten the conditional, move it out of the loop, or raise vliw.if_conversion.",
         ("off", _) => "Set vliw.software_pipelining.",
+        _ if found.lap_cycles == Some(1) => "Unroll it, or do more in each lap: a lap takes at least a cycle.",
         (_, "recurrence") => "Shorten the chain: keep several partial results, or fuse its operations.",
         (_, "registers") => "Split the loop, unroll it less, or raise vliw.registers.",
         (_, "slots") => "Use fewer operations, fuse some, or raise vliw.slots.",
