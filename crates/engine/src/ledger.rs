@@ -8,7 +8,8 @@ use whyslow_profile::{Metric, Slices};
 use crate::attached::{Counts, MOST_METRICS, Spot};
 
 const NANOS: u128 = 1_000_000_000;
-const SAMPLES_PER_SLICE: u64 = 4;
+/// A sample covers this part of the run so far, so their number grows only with the logarithm of its length.
+const SPACINGS_IN_RUN: u64 = 1024;
 const SHORTEST_SPACING: u64 = 256;
 /// Cycles, instructions, and the caller's metrics.
 const WEIGHTS: usize = 2 + MOST_METRICS;
@@ -27,11 +28,17 @@ impl Charge {
     }
 }
 
+/// What was spent at a spot during some cycles.
+struct Sample {
+    spot: Spot,
+    during: Range<u64>,
+    weights: [u64; WEIGHTS],
+}
+
 pub struct Ledger {
     pub metrics: Vec<Metric>,
     pub charges: FxHashMap<Spot, Charge>,
-    /// In nanoseconds. The weights are cycles, instructions and then `metrics`.
-    pub slices: Slices<Spot>,
+    samples: Vec<Sample>,
     clock_hz: u64,
     /// The cycles and instructions at the last sample.
     sampled: (u64, u64),
@@ -43,11 +50,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(metrics: Vec<Metric>, clock_hz: u64) -> Self {
-        let shortest_slice = (u128::from(SHORTEST_SPACING) * NANOS / u128::from(clock_hz)) as u64;
         Self {
             metrics,
             charges: FxHashMap::default(),
-            slices: Slices::of_at_least(shortest_slice),
+            samples: Vec::new(),
             clock_hz,
             sampled: (0, 0),
             unsampled: Charge::default(),
@@ -88,34 +94,42 @@ impl Ledger {
     pub fn sample(&mut self, spot: Option<Spot>, now: (u64, u64)) {
         let now = (now.0.max(self.sampled.0), now.1);
         let before = std::mem::replace(&mut self.sampled, now);
-        let during = self.nanos(before.0)..self.nanos(now.0).max(self.nanos(before.0) + 1);
+        let during = before.0..now.0;
         let stalls = std::mem::take(&mut self.unsampled);
         let mut weights = [0; WEIGHTS];
         (weights[0], weights[1]) = ((now.0 - before.0).saturating_sub(stalls.cycles), now.1 - before.1);
         if let Some(spot) = spot {
-            self.spread(spot, during.clone(), weights);
+            self.samples.push(Sample { spot, during: during.clone(), weights });
         }
         if let Some((spot, _)) = self.largest.take() {
             (weights[0], weights[1]) = (stalls.cycles, 0);
             weights[2..].copy_from_slice(&stalls.counts);
-            self.spread(spot, during, weights);
+            self.samples.push(Sample { spot, during, weights });
         }
-        let slice = (u128::from(self.slices.length()) * u128::from(self.clock_hz) / NANOS) as u64;
-        self.spacing = (slice / SAMPLES_PER_SLICE).max(SHORTEST_SPACING);
+        self.spacing = (now.0 / SPACINGS_IN_RUN).max(SHORTEST_SPACING);
+    }
+
+    /// In nanoseconds. The weights are cycles, instructions and then `metrics`.
+    pub fn slices(&self) -> Slices<Spot> {
+        let mut slices = Slices::of_at_least(self.nanos(SHORTEST_SPACING));
+        slices.cover(0..self.nanos(self.sampled.0));
+        self.samples.iter().for_each(|sample| self.spread(sample, &mut slices));
+        slices
     }
 
     fn nanos(&self, cycles: u64) -> u64 {
         (u128::from(cycles) * NANOS / u128::from(self.clock_hz)).min(1 << 62) as u64
     }
 
-    fn spread(&mut self, spot: Spot, Range { mut start, end }: Range<u64>, mut left: [u64; WEIGHTS]) {
-        self.slices.cover(start..end);
+    fn spread(&self, sample: &Sample, slices: &mut Slices<Spot>) {
+        let (mut start, mut left) = (self.nanos(sample.during.start), sample.weights);
+        let end = self.nanos(sample.during.end).max(start + 1);
         while start < end && left != [0; WEIGHTS] {
-            let next = end.min((start + 1).next_multiple_of(self.slices.length()));
+            let next = end.min((start + 1).next_multiple_of(slices.length()));
             let share = |weight: u64| (u128::from(weight) * u128::from(next - start) / u128::from(end - start)) as u64;
             let weights = if next == end { left } else { left.map(share) };
             left.iter_mut().zip(weights).for_each(|(left, weight)| *left -= weight);
-            self.slices.add(0, start..next, spot, &weights[..2 + self.metrics.len()]);
+            slices.add(0, start..next, sample.spot, &weights[..2 + self.metrics.len()]);
             start = next;
         }
     }

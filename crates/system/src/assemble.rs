@@ -10,7 +10,7 @@ use whyslow_profile::{
     Axis, Exit, Location, Metric, NodeId, Profile, ProfileBuilder, Resolution, RunDetails, StringId, Timeline, Track,
 };
 
-use crate::description::Description;
+use crate::description::{Description, Sharing};
 use crate::simulation::Results;
 use crate::{Outcome, remapping};
 
@@ -126,6 +126,7 @@ fn details(description: &Description, system: &System, parts: &[&Profile], mut w
         warnings.push(format!("{name} is out of order, but here it waits out every transfer, so its cycles are rough"));
     }
     let machines: Vec<_> = description.used_cores().map(|(_, core)| &core.machine.text).collect();
+    let has_threads = description.programs.iter().any(|program| program.sharing == Sharing::Threads);
     let count = system.cores.len();
     RunDetails {
         command: vec![description.path.to_string_lossy().into_owned()],
@@ -135,7 +136,7 @@ fn details(description: &Description, system: &System, parts: &[&Profile], mut w
         detail: "fast".into(),
         warnings,
         repeatable: runs().all(|run| run.repeatable),
-        threads: runs().map(|run| run.threads).sum(),
+        threads: if has_threads { runs().map(|run| run.threads).sum() } else { 1 },
         processes: 1,
         source: "system".into(),
         ..RunDetails::default()

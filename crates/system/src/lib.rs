@@ -45,8 +45,17 @@ pub enum News<'a> {
     Progress(u64),
 }
 
+/// Each core touches a little of several large mappings. Huge pages would make that 10 MB, and buy no speed.
+fn decline_huge_pages() {
+    // SAFETY: this only changes how the kernel backs memory from now on.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize) };
+}
+
 /// Compiles what is given as source, and runs the system until its programs end, fail or deadlock.
 pub fn run(description: &Description, options: Options, news: &mut dyn FnMut(News)) -> anyhow::Result<Outcome> {
+    if description.used_cores().count() > 1 {
+        decline_huge_pages();
+    }
     let loaded = programs::load(description, options.interpret, &mut |text| news(News::Warnings(text)))?;
     let started = Instant::now();
     let mut simulation = simulation::Simulation::new(description, loaded.seats);

@@ -1,10 +1,13 @@
 //! Builds the programs, and loads each into its cores with the addresses that they share.
 
 use std::ffi::OsString;
+use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use whyslow_compile::{Executable, Recipe};
+use whyslow_compile_cache::{Built, Product, find_or_build};
 use whyslow_engine::attached::{Core, Region, Setup, Target};
 use whyslow_guest::elf::{self, ProgramKind};
 use whyslow_guest::{Memory, SharedRam};
@@ -127,6 +130,12 @@ impl Loader<'_> {
         let folder = self.description.path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut flags = vec![format!("-I{}", folder.display()), format!("-L{}", folder.display())];
         flags.extend(if is_for_linux { vec!["-pthread".into()] } else { self.address_flags() });
+        let has_own_script =
+            own_flags.iter().any(|flag| ["-T", "-Wl,-T", "-Wl,--script"].iter().any(|it| flag.starts_with(it)));
+        let script = if is_for_linux || has_own_script { None } else { self.section_script()? };
+        flags.extend(
+            script.iter().flat_map(|script| ["-Xlinker".into(), format!("--script={}", script.path().display())]),
+        );
         flags.extend(own_flags.iter().cloned());
         let recipe = Recipe { sources, flags, bare_metal: !is_for_linux, ..Recipe::default() };
         let executable = whyslow_compile::compile(&recipe, &self.description.cores[core].machine)?;
@@ -136,6 +145,23 @@ impl Loader<'_> {
         Ok(built)
     }
 
+    /// An addition to picolibc's linker script, which gives each addressed memory a section and a segment.
+    fn section_script(&self) -> Result<Option<Product>> {
+        let (mut segments, mut sections) = (String::new(), String::new());
+        for (index, memory) in self.description.memories.iter().enumerate() {
+            let (name, Some(Range { start, .. })) = (&memory.name, &memory.range) else { continue };
+            segments += &format!("memory{index} PT_LOAD;\n");
+            sections += &format!("\".{name}\" {start:#x} : AT({start:#x}) {{ KEEP(*(\".{name}\")) }} :memory{index}\n");
+        }
+        let text = format!("PHDRS {{\n{segments}}}\nSECTIONS {{\n{sections}}}\n");
+        let write = |scratch: &Path| {
+            let file = scratch.join("memories.ld");
+            fs::write(&file, &text)?;
+            Ok(Built { file, inputs: Vec::new() })
+        };
+        (!sections.is_empty()).then(|| find_or_build("linker-scripts", &text, write)).transpose()
+    }
+
     /// Tell a source where the memories and channels are.
     fn address_flags(&self) -> Vec<String> {
         let define = |name: &str, what: &str, value: u64| format!("-D{}_{what}={value:#x}", macro_name(name));
@@ -143,7 +169,6 @@ impl Loader<'_> {
         for memory in &self.description.memories {
             let (name, Some(range)) = (&memory.name, &memory.range) else { continue };
             flags.extend([define(name, "BASE", range.start), define(name, "SIZE", range.end - range.start)]);
-            flags.push(format!("-Wl,--section-start=.{name}={:#x}", range.start));
         }
         for channel in &self.description.channels {
             flags.push(define(&channel.name, "BASE", channel.address));

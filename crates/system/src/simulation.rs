@@ -29,7 +29,6 @@ use crate::time::{NEVER, Ticks};
 
 /// Where no core can affect another without a pause, the quantum only decides how often they change places.
 const UNOBSERVABLE_QUANTUM: u64 = 1 << 16;
-const SIGINT: i32 = 2;
 const EVENTS_BETWEEN_LOOKS: u32 = 1 << 10;
 /// A line stays watched for this many quanta after cores last fought over it.
 const WATCHED_QUANTA: u64 = 16;
@@ -124,7 +123,7 @@ impl<'a> Simulation<'a> {
                 }
             }
             if interrupted() {
-                self.status = Some(ExitStatus::Signal(SIGINT));
+                self.status = Some(ExitStatus::Signal(libc::SIGINT));
                 return Ending::Interrupted;
             }
             if self.now >= next_search {
@@ -182,7 +181,8 @@ impl<'a> Simulation<'a> {
     #[inline]
     fn advance(&mut self, index: usize) {
         let seat = &mut self.seats[index];
-        let until = seat.period.cycles(self.now) + seat.quantum;
+        let is_overdue = std::mem::take(&mut seat.has_stalled_long);
+        let until = if is_overdue { 0 } else { seat.period.cycles(self.now) + seat.quantum };
         let pause = seat.core.run(until);
         if let Pause::Access(access) = pause {
             (seat.access, seat.since) = (Some(access), seat.period.ticks(access.cycle));

@@ -18,7 +18,7 @@ impl<E: Executed> Assembler<'_, E> {
             self.add(node, &Costs { cycles: charge.cycles, ..Costs::default() });
             counts.push((node, charge.counts));
         }
-        let slices = ledger.slices.rekey(|spot| self.node(spot.context, spot.pc));
+        let slices = ledger.slices().rekey(|spot| self.node(spot.context, spot.pc));
         let mut metrics = vec![0, 1];
         for (index, metric) in ledger.metrics.iter().enumerate() {
             let costs = counts.iter().map(|(node, counts)| (*node, counts[index]));

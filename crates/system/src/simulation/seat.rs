@@ -16,6 +16,8 @@ pub(super) const COHERENCE_MISSES: usize = 3;
 pub(super) const FALSE_SHARING_MISSES: usize = 4;
 pub(super) const LLC_MISSES: usize = 5;
 
+const LONG_STALL: u64 = 1000;
+
 /// What the system charges to instructions.
 pub fn metrics(description: &Description) -> Vec<Metric> {
     let all = [
@@ -83,6 +85,8 @@ pub struct Seat {
     /// In its own cycles.
     pub(super) quantum: u64,
     pub(super) state: State,
+    /// Its timer may have fired meanwhile, which it notices only between quanta.
+    pub(super) has_stalled_long: bool,
     /// When it paused.
     pub(super) since: u64,
     pub(super) access: Option<Access>,
@@ -110,6 +114,7 @@ impl Seat {
             period: Period::default(),
             quantum: 1,
             state: State::Running,
+            has_stalled_long: false,
             since: 0,
             access: None,
             ready: 0,
@@ -145,6 +150,7 @@ impl Seat {
     #[inline]
     pub(super) fn answer(&mut self, timing: Timing, mut answer: Answer) {
         answer.delay = self.delay(&timing);
+        self.has_stalled_long = answer.delay > self.quantum.min(LONG_STALL);
         if answer.delay > 0 {
             let waiting = self.period.cycles(timing.ready - self.since).min(answer.delay);
             let contention = self.period.cycles(timing.contention).min(answer.delay - waiting);
