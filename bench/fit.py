@@ -36,8 +36,6 @@ START = {
     "ops.div.late_result": "0",
     "pipeline.store_queue": "1",
     "pipeline.store_interval": "1",
-    "pipeline.store_to_load": "0",
-    "pipeline.replay_penalty": "1",
     "predictor.direction": "not-taken",
     "predictor.taken_penalty": "0",
     "predictor.mispredict_penalty": "1",

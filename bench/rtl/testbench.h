@@ -3,8 +3,9 @@
 //     SIMULATOR PROGRAM.elf [TRACE]
 //
 // runs PROGRAM until it stores to `tohost`, and prints one JSON object of counts. TRACE gets a line
-// per committed instruction: `cycle pc insn`, then `@ADDRESS` for a load or store, then the events
-// since the previous line: `i=ADDRESS` and `d=ADDRESS` for refills, `b` for a misprediction.
+// per committed instruction: `cycle pc insn`, then `@ADDRESS` for a load or store and `-` for the rest,
+// then the events since the previous line: `i=ADDRESS` and `d=ADDRESS` for refills, `b` for a
+// misprediction. Without the `-`, whyslow would take the few longer lines for a program's output.
 #pragma once
 
 #include <elf.h>
@@ -163,6 +164,7 @@ class Monitor {
     void write_line(const Top& top) {
         std::fprintf(trace, "%" PRIu64 " %08x %08x", cycles, top.commit_pc, top.commit_insn);
         if (top.commit_loads || top.commit_stores) std::fprintf(trace, " @%08x", top.commit_address);
+        else std::fputs(" -", trace);
         std::fprintf(trace, "%s\n", events.c_str());
         events.clear();
     }

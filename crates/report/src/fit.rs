@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::table::{Cell, Table};
-use crate::text::{BOLD, PLAIN, WARM, base_name, counted, grouped, paint, paragraph, whole_number};
+use crate::text::{BOLD, WARM, base_name, counted, grouped, paint, paragraph, printable, whole_number};
 
 const WIDTH: usize = 100;
 /// Of functions, and of pairs. JSON has them all.
@@ -188,15 +188,15 @@ impl Fit {
 
     /// For a terminal. `saved` is where the fitted description went.
     pub fn text(&self, saved: Option<&Path>, colour: bool) -> String {
-        let words = |text: &str, style| paragraph("", text, WIDTH, style, colour);
+        let headline = |text: &str| paragraph("", text, WIDTH, BOLD, colour);
         let section = |title: &str, table: Table| format!("\n{}\n{}", paint(title, BOLD, colour), table.render(colour));
         let (machine, traces) = (&self.machine, counted(self.traces.len() as u64, "trace"));
         let [before, after] = [self.start_mean_error, self.mean_error].map(|error| format!("{:.1}%", 100.0 * error));
         let mut text;
         if self.parameters.is_empty() {
-            text = words(&format!("Against {traces}, the cycles of {machine} have a mean error of {after}."), BOLD);
+            text = headline(&format!("Against {traces}, the cycles of {machine} have a mean error of {after}."));
         } else {
-            text = words(&format!("Fitted {machine} to {traces}: the mean error was {before}, and is {after}."), BOLD);
+            text = headline(&format!("Fitted {machine} to {traces}: the mean error was {before}, and is {after}."));
             let row = |it: &Tuned| ([it.start.clone(), it.value.clone()], format!("{}{}", it.key, it.remark()));
             text += &section("Parameters", table(["Was", "Is"], "Key", self.parameters.iter().map(row)));
         }
@@ -215,8 +215,8 @@ impl Fit {
         }
         text.extend(self.warnings.iter().map(|warning| paragraph("Warning: ", warning, WIDTH, WARM, colour)));
         if let Some(path) = saved.map(Path::display) {
-            let advice = "To check it, compare it with traces of other programs: the same command, without --vary.";
-            text += &format!("\n{}", words(&format!("Saved in {path}, for `whyslow run -m {path}`. {advice}"), PLAIN));
+            text += &format!("\n{}\n", printable(&format!("Saved in {path}. Use it with `whyslow run -m {path}`.")));
+            text += "To judge it, compare it with traces of other programs: `whyslow machine fit` without --vary.\n";
         }
         text
     }

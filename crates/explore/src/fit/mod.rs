@@ -49,6 +49,11 @@ pub enum Error {
         given.trace.display(), given.elf.display()
     )]
     Mismatch { given: Source, mismatch: Mismatch },
+    #[error(
+        "{}: {holes}{}; log every commit, in lines of one shape and apart from other output",
+        trace.display(), notes.iter().map(|note| format!(" ({note})")).collect::<String>()
+    )]
+    Incomplete { trace: PathBuf, holes: Mismatch, notes: Vec<String> },
     #[error("{}: no time passes between its commits; check which column is the cycle", .0.display())]
     Timeless(PathBuf),
     #[error(transparent)]

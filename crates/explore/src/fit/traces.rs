@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::thread;
 
-use whyslow_engine::replay::{Recorder, Recording, Step};
+use whyslow_engine::replay::{Mismatch, Recorder, Recording, Step};
 use whyslow_guest::elf::{self, ProgramKind};
 use whyslow_machine::Machine;
 use whyslow_trace::fold::Commit;
@@ -103,6 +103,9 @@ impl Trace {
         let warnings = read::timed_commits(&source.trace, &program.path, reading, &mut visit)?;
         let mut recording = match verdict.and_then(|()| recorder.finish()) {
             Ok(recording) => recording,
+            Err(holes @ Mismatch::Holes { .. }) => {
+                return Err(Error::Incomplete { trace: source.trace, holes, notes: warnings });
+            }
             Err(mismatch) => return Err(Error::Mismatch { given: source, mismatch }),
         };
         recording.warnings.extend(warnings);

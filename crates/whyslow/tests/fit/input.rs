@@ -65,6 +65,22 @@ fn a_part_of_a_run_will_do() {
 }
 
 #[test]
+fn a_few_spoilt_lines_are_borne_and_many_are_blamed_on_the_trace() {
+    let (folder, commits) = traced();
+    let spoil = |every: u64| {
+        let line =
+            |it: &Commit| if it.cycle.is_multiple_of(every) { format!("hello{}", columns(it)) } else { columns(it) };
+        write(&folder, "spoilt.trace", &commits, line);
+        folder.whyslow("machine fit -m vexriscv --elf program spoilt.trace").output().unwrap()
+    };
+    assert_says(&String::from_utf8_lossy(&spoil(997).stdout), &["mean error", "commits are missing in", "skipped"]);
+    assert_says(
+        &String::from_utf8_lossy(&spoil(11).stderr),
+        &["commits are missing in", "skipped", "log every commit"],
+    );
+}
+
+#[test]
 fn bad_input_is_refused_and_nothing_is_written() {
     let (folder, commits) = traced();
     simulate(&folder, "other", "-O1");

@@ -30,6 +30,9 @@ pub enum Mismatch {
     Word { pc: u64, traced: u32, own: u32 },
     #[error("{count} of its commits cannot follow the instruction before them, the first at {first:#x}")]
     Path { count: usize, first: u64 },
+    /// Its instruction words are the program's, so the fault is the trace's own.
+    #[error("commits are missing in {count} places, the first before {first:#x}")]
+    Holes { count: usize, first: u64 },
     #[error("{outside} of its {commits} commits are outside the program's code, the first at {first:#x}")]
     Outside { outside: usize, commits: usize, first: u64 },
 }
@@ -60,6 +63,7 @@ pub struct Recorder {
     step_ids: FxHashMap<(Option<u64>, u64), u32>,
     /// The latest commit and its cycle, if the next can be timed from it.
     previous: Option<(Placed, u64)>,
+    has_words: bool,
     outside: Occurrences,
     /// Branches and indirect jumps that the program would have taken another way.
     steered: Occurrences,
@@ -92,6 +96,7 @@ impl Recorder {
             csrs: vec![0; CSRS],
             step_ids: FxHashMap::default(),
             previous: None,
+            has_words: false,
             outside: Occurrences::default(),
             steered: Occurrences::default(),
             unexplained: Occurrences::default(),
@@ -117,6 +122,7 @@ impl Recorder {
             self.previous = None;
             return Ok(());
         };
+        self.has_words |= word != 0;
         let to = Placed { pc, insn };
         // A wait for an interrupt says nothing about the core.
         let previous =
@@ -154,10 +160,14 @@ impl Recorder {
     }
 
     pub fn finish(self) -> Result<Recording, Mismatch> {
-        let Self { mut recording, outside, steered, unexplained, unexplained_targets, .. } = self;
+        let Self { mut recording, has_words, outside, steered, unexplained, unexplained_targets, .. } = self;
         let inside = recording.path.len();
-        if unexplained_targets.len() > MOST_HANDLERS || unexplained.count * COMMITS_PER_TRAP > inside {
-            return Err(Mismatch::Path { count: unexplained.count, first: unexplained.first });
+        let Occurrences { count, first } = unexplained;
+        match (has_words, count * COMMITS_PER_TRAP > inside, unexplained_targets.len() > MOST_HANDLERS) {
+            (_, false, false) => {}
+            (true, false, true) => recording.warnings.push(Mismatch::Holes { count, first }.to_string()),
+            (true, true, _) => return Err(Mismatch::Holes { count, first }),
+            (false, ..) => return Err(Mismatch::Path { count, first }),
         }
         if outside.count >= inside {
             return Err(Mismatch::Outside {
