@@ -79,6 +79,8 @@ pub struct Verdict {
     pub displaced: usize,
     /// How many instructions in the changed sections can be reached, yet are still in their slots.
     pub in_place: usize,
+    /// The most that any handler uses below the stack pointer.
+    pub stack_bytes: u32,
 }
 
 /// The faults that a cubin shows by itself. The assembler's own output has none.
@@ -119,8 +121,10 @@ impl Original {
         let mut verdict = Verdict::default();
         let changes = matching::compare(&self.program, &self.liveness, &rewritten, may_overwrite, &mut verdict);
         for change in &changes {
+            verdict.stack_bytes = verdict.stack_bytes.max(change.stack_bytes);
             tables::compare(&self.program, &rewritten, change, &mut verdict.faults);
         }
+        limits::forget_untouched_kernels(&mut rewritten, &changes);
         limits::compare_stacks(&self.program, &rewritten, &changes, &mut verdict.faults);
         rewritten.link(changes.iter().flat_map(|change| change.returns.iter().copied()));
         verdict.faults.extend(hazards_of(&rewritten));

@@ -46,10 +46,21 @@ fn check_registers(program: &Program, kernel: &Section, declared: u32, faults: &
     }
 }
 
+/// A cubin that was rewritten for some kernels is not used for the others, though they may share its functions.
+pub fn forget_untouched_kernels(rewritten: &mut Program, changes: &[Change]) {
+    let is_touched =
+        |kernel: &Section| changes.iter().any(|each| each.name == kernel.tables.name && !each.moved.is_empty());
+    if rewritten.sections.iter().any(|section| section.tables.is_kernel && is_touched(section)) {
+        rewritten.sections.iter_mut().for_each(|section| section.tables.is_kernel &= is_touched(section));
+    }
+}
+
 /// A handler may run where the program's stack is deepest, so its bytes come on top.
 pub fn compare_stacks(original: &Program, rewritten: &Program, changes: &[Change], faults: &mut Vec<Fault>) {
     for (kernel, sections) in original.kernels() {
-        let Some(now) = rewritten.section_named(&kernel.tables.name) else { continue };
+        let Some(now) = rewritten.section_named(&kernel.tables.name).filter(|now| now.tables.is_kernel) else {
+            continue;
+        };
         let is_used = |change: &&Change| sections.iter().any(|section| section.tables.name == change.name);
         let added = changes.iter().filter(is_used).map(|change| change.stack_bytes).max().unwrap_or(0);
         let [before, declared] = [kernel, now].map(|section| section.tables.stack_bytes.unwrap_or(0));

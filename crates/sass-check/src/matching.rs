@@ -144,8 +144,11 @@ impl Pair<'_> {
             (displaced, trampoline.check())
         };
         // A handler may hold a twin of the instruction. Whichever makes the trampoline right is the one.
-        let badness = |(_, outcome): &(usize, Outcome)| {
-            (outcome.faults.iter().any(|fault| fault.kind == Kind::Order), outcome.faults.len())
+        let badness = |(new, outcome): &(usize, Outcome)| {
+            let twin = &self.rewritten.code[*new];
+            let is_listed = self.after.tables.attributes.iter().any(|(_, words)| words.contains(&twin.address));
+            let is_misplaced = outcome.faults.iter().any(|fault| fault.kind == Kind::Order);
+            (is_misplaced, outcome.faults.len(), weakening(instruction, twin).is_some(), !is_listed)
         };
         let (new, outcome) = body.into_iter().filter(|&new| self.is_same(old, new)).map(attempt).min_by_key(badness)?;
         faults.extend(outcome.faults);

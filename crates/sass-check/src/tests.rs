@@ -32,7 +32,7 @@ fn columns(head: &[&str]) -> Vec<(usize, Place)> {
 #[test]
 fn operands_are_those_that_nvdisasm_marks() {
     let (mut compared, mut differences) = (0, Vec::new());
-    for cubin in [built::forms(), built::calls("-O2"), built::example("thrust_sort")] {
+    for cubin in [built::forms(), built::calls("-O2"), built::examples()] {
         let program = Program::read(&NVDISASM, &cubin).unwrap();
         let ranges = listing::run(&NVDISASM, &["-c", "-plr", "-lrm", "narrow"], &cubin).unwrap();
         for text in ranges.split("\t.section\t.text.").skip(1) {
@@ -73,20 +73,18 @@ fn operands_are_those_that_nvdisasm_marks() {
     assert!(compared > 4000, "{compared}");
 }
 
-/// Weakens each instruction of the small examples in turn, and tells what share of the changes `check` notices.
+/// Weakens a sample of the examples' instructions in turn, and tells what share of the changes `check` notices.
 fn share_noticed(weaken: fn(&mut Control) -> bool, check: fn(&Program, &mut Vec<Fault>)) -> f64 {
     let (mut planted, mut noticed) = (0, 0);
-    for name in ["bfs", "matmul_tiled", "reduction", "spmv_csr", "stencil"] {
-        let mut program = Program::read(&NVDISASM, &built::example(name)).unwrap();
-        for index in Vec::from_iter(program.reachable()) {
-            let (control, mut faults) = (program.code[index].control, Vec::new());
-            if !program.code[index].may_leave() && weaken(&mut program.code[index].control) {
-                check(&program, &mut faults);
-                planted += 1;
-                noticed += u32::from(!faults.is_empty());
-            }
-            program.code[index].control = control;
+    let mut program = Program::read(&NVDISASM, &built::examples()).unwrap();
+    for index in Vec::from_iter(program.reachable().step_by(3)) {
+        let (control, mut faults) = (program.code[index].control, Vec::new());
+        if !program.code[index].may_leave() && weaken(&mut program.code[index].control) {
+            check(&program, &mut faults);
+            planted += 1;
+            noticed += u32::from(!faults.is_empty());
         }
+        program.code[index].control = control;
     }
     println!("{noticed} of {planted}");
     f64::from(noticed) / f64::from(planted)

@@ -1,10 +1,11 @@
 //! Where the program's values are at one point of a trampoline. Only copies are followed: nothing is computed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::instruction::{Guard, Instruction};
 use crate::operands::{Syntax, number, packed_predicates};
-use crate::place::{File, Place, Places};
+use crate::place::{Place, Places};
 
 /// Where a kernel finds the top of its stack.
 const STACK_TOP: &str = "c[0x0][0x28]";
@@ -24,6 +25,8 @@ enum Value {
     Unknown,
     /// A source plus a constant.
     Copy(Source, i32),
+    /// An address in the handler's own frame.
+    InFrame,
     /// A register that is zero exactly when a predicate has the given value.
     Flag(Source, bool),
     /// A register with a predicate in each low bit.
@@ -37,6 +40,8 @@ pub struct State {
     places: BTreeMap<Place, Value>,
     /// Words of local memory, by address.
     stack: BTreeMap<(Source, i32), Value>,
+    /// The bytes that the handler last took by lowering a copy of the stack pointer.
+    frame: Range<i32>,
     results: Places,
     has_stack_pointer: bool,
 }
@@ -45,7 +50,7 @@ impl State {
     pub fn new(live: Places) -> Self {
         let has_stack_pointer = live.has(Place::STACK_POINTER);
         let (places, stack) = Default::default();
-        Self { has_run: false, places, stack, results: Places::default(), has_stack_pointer }
+        Self { has_run: false, places, stack, frame: 0..0, results: Places::default(), has_stack_pointer }
     }
 
     fn get(&self, place: Place) -> Value {
@@ -57,6 +62,16 @@ impl State {
         if self.results.has(place) { Source::Result(place) } else { Source::Entry(place) }
     }
 
+    /// The stack pointer of the program, or what will become it.
+    fn bottom(&self) -> Source {
+        if self.has_stack_pointer { self.proper(Place::STACK_POINTER) } else { Source::StackTop }
+    }
+
+    fn is_in_frame(&self, value: Value) -> bool {
+        value == Value::InFrame
+            || matches!(value, Value::Copy(base, at) if base == self.bottom() && self.frame.contains(&at))
+    }
+
     /// The places that may not hold what the program would have there.
     pub fn changed(&self) -> impl Iterator<Item = Place> {
         self.places.keys().copied().filter(|&place| self.get(place) != Value::Copy(self.proper(place), 0))
@@ -64,9 +79,14 @@ impl State {
 
     /// Keeps what both agree on. Tells whether `self` changed.
     pub fn merge(&mut self, other: &Self) -> bool {
-        let differs = |place: &Place| ![other.get(*place), Value::Unknown].contains(&self.get(*place));
-        let differing: Vec<_> = self.places.keys().chain(other.places.keys()).copied().filter(differs).collect();
-        self.places.extend(differing.iter().map(|&place| (place, Value::Unknown)));
+        let common = |place: Place| match [self.get(place), other.get(place)] {
+            [ours, theirs] if ours == theirs => ours,
+            [ours, theirs] if self.is_in_frame(ours) && other.is_in_frame(theirs) => Value::InFrame,
+            _ => Value::Unknown,
+        };
+        let merged = self.places.keys().chain(other.places.keys()).map(|&place| (place, common(place)));
+        let differing = Vec::from_iter(merged.filter(|&(place, value)| value != self.get(place)));
+        self.places.extend(differing.iter().copied());
         let words = self.stack.len();
         self.stack.retain(|address, value| other.stack.get(address) == Some(value));
         !differing.is_empty() || self.stack.len() < words
@@ -88,8 +108,18 @@ impl State {
             "STL" => (Vec::new(), self.store(&syntax, is_certain)),
             "LDL" => (self.load(&syntax), Ok(0)),
             "R2P" | "UR2UP" => (self.unpack(&syntax), Ok(0)),
-            _ => (Vec::from_iter(self.copied(&syntax)), Ok(0)),
+            _ => (Vec::from_iter(self.copied(&syntax).or_else(|| self.indexed(instruction))), Ok(0)),
         };
+        if let ("IADD3" | "VIADD", [to, from, ..], [Value::Copy(base, low)]) =
+            (syntax.opcode, &syntax.operands[..], &values[..])
+            && let Value::Copy(_, high) = self.operand(from)
+            && to == from
+            && *base == self.bottom()
+            && *low < high
+            && !self.frame.contains(low)
+        {
+            self.frame = *low..high;
+        }
         for (position, place) in instruction.writes.iter().map(|access| access.place).enumerate() {
             let value = values.get(position).copied().filter(|&value| is_certain || value == self.get(place));
             self.places.insert(place, value.unwrap_or(Value::Unknown));
@@ -141,6 +171,13 @@ impl State {
         }
     }
 
+    /// A handler is trusted to keep its indices within its own arrays.
+    fn indexed(&self, instruction: &Instruction) -> Option<Value> {
+        let is_sum = matches!(instruction.opcode(), "IADD3" | "IMAD" | "LEA" | "LOP3" | "SEL" | "VIADD");
+        (is_sum && instruction.reads.iter().any(|read| self.is_in_frame(self.get(read.place))))
+            .then_some(Value::InFrame)
+    }
+
     fn predicate(&self, name: &str) -> Option<Source> {
         match self.operand(name) {
             Value::Copy(source, 0) => Some(source),
@@ -170,24 +207,26 @@ impl State {
     }
 
     fn store(&mut self, syntax: &Syntax, is_certain: bool) -> Result<u32, &'static str> {
-        let bottom = if self.has_stack_pointer { self.proper(Place::STACK_POINTER) } else { Source::StackTop };
-        let address = self.address(syntax.operands[0]).filter(|&(base, _)| base == bottom);
-        let (base, offset) = address.ok_or("stores to local memory other than by the program's stack pointer")?;
-        let (size, data) =
-            (bytes(syntax), Place::named(syntax.operands[1]).filter(|data| data.file() == File::Register));
+        let (bottom, size) = (self.bottom(), bytes(syntax));
+        let exact = self.address(syntax.operands[0]).filter(|&(base, _)| base == bottom).map(|(_, offset)| offset);
+        let pointer = self.operand(syntax.operands[0].split(['[', '+', ']']).nth(1).unwrap_or_default());
+        let touched = match exact {
+            Some(offset) => offset..offset + size,
+            None if pointer == Value::InFrame => self.frame.clone(),
+            None => return Err("stores to local memory other than by the program's stack pointer"),
+        };
         // Words under another stack pointer may be anywhere.
-        self.stack.retain(|&(other, at), _| other == base && (at + 4 <= offset || at >= offset + size));
-        for (place, at) in data.iter().flat_map(|data| data.run(syntax.words())).zip((offset..).step_by(4)) {
-            if is_certain && size >= 4 {
-                self.stack.insert((base, at), self.get(place));
-            }
+        self.stack.retain(|&(base, at), _| base == bottom && (at + 4 <= touched.start || at >= touched.end));
+        let data = Place::named(syntax.operands[1]).filter(|_| exact.is_some() && is_certain && size >= 4);
+        for (place, at) in data.iter().flat_map(|data| data.run(syntax.words())).zip(touched.clone().step_by(4)) {
+            self.stack.insert((bottom, at), self.get(place));
         }
-        if offset + size > 0 {
+        if touched.end > 0 {
             Err("stores into the program's frame")
-        } else if offset % size != 0 {
+        } else if touched.start % size != 0 {
             Err("stores to a misaligned address")
         } else {
-            Ok(offset.unsigned_abs())
+            Ok(touched.start.unsigned_abs())
         }
     }
 }

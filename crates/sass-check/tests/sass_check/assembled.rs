@@ -3,8 +3,8 @@
 use whyslow_sass_check::{Kind, Original, check, hazards};
 
 use crate::built::{self, NVDISASM};
-use crate::mutant::{self, Mutant, *};
-use crate::{assert_caught, assert_clean};
+use crate::mutant::*;
+use crate::verdicts::{assert_caught, assert_clean};
 
 #[test]
 fn rare_forms_and_calls_pass() {
@@ -17,9 +17,7 @@ fn rare_forms_and_calls_pass() {
 
 #[test]
 fn examples_pass() {
-    for name in built::example_names() {
-        assert_clean(&name, &hazards(&NVDISASM, &built::example(&name)));
-    }
+    assert_clean("examples", &hazards(&NVDISASM, &built::examples()));
 }
 
 #[test]
@@ -58,13 +56,14 @@ fn scoreboard_hazards_are_caught() {
 #[test]
 fn hazards_are_followed_round_loops_and_through_jumps_and_returns() {
     let mut looping = Mutant::new(&built::forms(), "warp_groups");
-    // The loop's second load now goes, never awaited, to the counter that the next round reads.
-    let (counter, load) = (looping.find(0, "VIADD R0, R0"), looping.find(0, "LDC.64 R4"));
-    let last = looping.find(counter, "UIADD3.X");
+    // A load that nothing awaits now goes to a register that the next round writes.
+    let (last, load) = (looping.find(0, "WARPGROUP.DEPBAR"), looping.find(0, "LDC.64 R4"));
     looping.replace(last, looping.bits(load));
     looping.set(last, RESULT, 6);
     looping.set(last, WRITE_SCOREBOARD, 5);
-    assert_caught(&hazards(&NVDISASM, &looping.bytes), Kind::Scoreboard, &["writes R6, which \"LDC.64 R6"]);
+    // It has also taken the place of the wait for the matrix product.
+    let phrases = ["writes R6, which \"LDC.64 R6", "reads R24, which \"HGMMA"];
+    assert_caught(&hazards(&NVDISASM, &looping.bytes), Kind::Scoreboard, &phrases);
 
     let mut jumping = Mutant::new(&built::forms(), "jumps");
     jumping.set(jumping.find(0, "POPC"), WRITE_SCOREBOARD, NO_SCOREBOARD);
@@ -135,9 +134,9 @@ fn changes_to_code_and_tables_are_caught() {
     misplaced.change_list(EXITS, |offset| offset - 16);
     caught(&misplaced, Kind::Attribute, "is no EXIT");
 
-    for (kernel, code, name) in &mutant::LISTS[..3] {
+    for (kernel, code, name) in LISTS {
         let mut misplaced = Mutant::new(&cubin, kernel);
-        misplaced.change_list(*code, |offset| offset + 16);
+        misplaced.change_list(code, |offset| offset + 16);
         caught(&misplaced, Kind::Attribute, name);
     }
 }

@@ -1,14 +1,16 @@
 //! The assembler's output, and the disassembler.
-#![allow(dead_code, reason = "the library's own tests use a part")]
+#![allow(dead_code, reason = "each test program uses a part")]
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 pub static NVDISASM: LazyLock<PathBuf> = LazyLock::new(|| script("fetch-cuda", &[]).join("bin/nvdisasm"));
 
-pub fn repository() -> &'static Path {
+fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
@@ -20,20 +22,22 @@ fn script(name: &str, arguments: &[&str]) -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim_end().into()
 }
 
-fn cubin(source: &str, options: &[&str]) -> Vec<u8> {
+pub fn cubin(source: &str, options: &[&str]) -> Vec<u8> {
     fs::read(script("build-cuda", &[&[source, "-cubin"], options].concat())).unwrap()
 }
 
-pub fn example(name: &str) -> Vec<u8> {
-    cubin(&format!("examples/gpu/{name}.cu"), &["-arch=sm_90", "-O2", "-lineinfo"])
-}
-
-pub fn example_names() -> Vec<String> {
+/// All the examples in one cubin, because each run of `nvdisasm` takes half a second to start.
+pub fn examples() -> Vec<u8> {
+    const SOURCE: &str = "crates/sass-check/tests/programs/examples.cu";
+    let gathered = fs::read_to_string(repository().join(SOURCE)).unwrap();
     let paths = fs::read_dir(repository().join("examples/gpu")).unwrap().map(|entry| entry.unwrap().path());
-    let name = |path: PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(".cu")?.to_owned());
-    let mut names: Vec<_> = paths.filter_map(name).collect();
-    names.sort();
-    names
+    // The cache of builds would not see the examples change.
+    let mut contents = DefaultHasher::new();
+    for path in BTreeSet::from_iter(paths) {
+        assert!(gathered.contains(path.file_name().unwrap().to_str().unwrap()), "{SOURCE} lacks {}", path.display());
+        fs::read(path).unwrap().hash(&mut contents);
+    }
+    cubin(SOURCE, &["-arch=sm_90", "-O2", "-lineinfo", "-Iexamples/gpu", &format!("-DCONTENTS={}", contents.finish())])
 }
 
 pub fn forms() -> Vec<u8> {

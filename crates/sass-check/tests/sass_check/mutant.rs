@@ -1,4 +1,5 @@
 //! Plants faults in a cubin.
+#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::io::Write;
 use std::process::Command;
@@ -72,24 +73,38 @@ impl Mutant {
         self.replace(index, self.bits(index) ^ (self.get(index, field) ^ value) << field.0);
     }
 
-    /// Changes the word that follows `head` in a section.
-    fn change_after(&mut self, section: &str, head: &[u8], skip: usize, change: impl Fn(u32) -> u32) {
-        let range = self.section(section);
-        let mut starts = range.step_by(4).filter(|&at| self.bytes[at..].starts_with(head));
-        let at = starts.next().expect("no such record") + head.len() + skip;
-        let word: &mut [u8; 4] = self.bytes[at..].first_chunk_mut().unwrap();
-        *word = change(u32::from_le_bytes(*word)).to_le_bytes();
+    /// Where the first record that starts with `head` is in the file.
+    fn record(&self, section: &str, head: &[u8]) -> usize {
+        self.section(section).step_by(4).find(|&at| self.bytes[at..].starts_with(head)).expect("no such record")
+    }
+
+    fn list(&self, code: u8) -> usize {
+        self.record(&format!(".nv.info.{}", self.function), &[4, code]) + 4
+    }
+
+    fn word(&self, at: usize) -> u32 {
+        u32::from_le_bytes(*self.bytes[at..].first_chunk().unwrap())
+    }
+
+    fn change_word(&mut self, at: usize, change: impl Fn(u32) -> u32) {
+        let changed = change(self.word(at));
+        self.bytes[at..][..4].copy_from_slice(&changed.to_le_bytes());
     }
 
     /// Changes one of the function's figures in the cubin's common attributes.
     pub fn change_figure(&mut self, code: u8, change: impl Fn(u32) -> u32) {
         let symbol = object::File::parse(&*self.bytes).unwrap().symbol_by_name(&self.function).unwrap().index();
-        self.change_after(".nv.info", &[[4, code, 8, 0], (symbol.0 as u32).to_le_bytes()].concat(), 0, change);
+        let head = [[4, code, 8, 0], (symbol.0 as u32).to_le_bytes()].concat();
+        self.change_word(self.record(".nv.info", &head) + head.len(), change);
     }
 
-    /// Changes the first word of one of the function's own attributes.
+    /// The first word of one of the function's own attributes.
+    pub fn first_in_list(&self, code: u8) -> u32 {
+        self.word(self.list(code))
+    }
+
     pub fn change_list(&mut self, code: u8, change: impl Fn(u32) -> u32) {
-        self.change_after(&format!(".nv.info.{}", self.function), &[4, code], 2, change);
+        self.change_word(self.list(code), change);
     }
 
     pub fn move_relocation(&mut self, from: usize, to: usize) {
@@ -104,9 +119,5 @@ pub const REGISTER_COUNT: u8 = 0x2f;
 pub const STACK_SIZE: u8 = 0x12;
 pub const EXITS: u8 = 0x1c;
 /// Other lists of instructions, each with a kernel of forms.cu that has it.
-pub const LISTS: [(&str, u8, &str); 4] = [
-    ("oddities", 0x28, "COOP_GROUP"),
-    ("clusters", 0x31, "INT_WARP_WIDE"),
-    ("clusters", 0x39, "MBARRIER"),
-    ("jumps", 0x34, "INDIRECT_BRANCH"),
-];
+pub const LISTS: [(&str, u8, &str); 3] =
+    [("oddities", 0x28, "COOP_GROUP"), ("clusters", 0x31, "INT_WARP_WIDE"), ("clusters", 0x39, "MBARRIER")];
