@@ -116,7 +116,7 @@ impl Instruction {
 
     /// Whether some thread may go straight on to the next instruction.
     pub fn may_continue(&self) -> bool {
-        if !self.may_leave() || self.guard != Guard::Always || self.opcode() == "WARPSYNC" {
+        if !self.may_leave() || self.guard != Guard::Always {
             return true;
         }
         // A branch's condition may also be an operand.

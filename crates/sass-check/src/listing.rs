@@ -55,7 +55,8 @@ fn resolve(address: u32, bits: u128, text: &str, labels: &HashMap<&str, u32>) ->
     let table = note.strip_prefix("\"BRANCH_TARGETS ").unwrap_or_default().split([',', '"']);
     let mut targets: Vec<u32> = table.filter_map(|label| labels.get(label).copied()).collect();
     let mnemonic = text.split_whitespace().find(|word| !word.starts_with('@')).unwrap_or_default();
-    let jumps = ["BRA", "CALL.REL", "WARPSYNC"].iter().any(|prefix| mnemonic.starts_with(prefix));
+    // The labels of BSSY and WARPSYNC mark where threads meet again: nothing is skipped to get there.
+    let jumps = mnemonic.starts_with("BRA") || mnemonic.starts_with("CALL.REL");
     let is_indirect = text.contains(" R") && mnemonic.starts_with("CALL");
 
     let mut resolved = String::with_capacity(text.len());

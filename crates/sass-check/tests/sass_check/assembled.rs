@@ -134,6 +134,10 @@ fn changes_to_code_and_tables_are_caught() {
     misplaced.change_list(EXITS, |offset| offset - 16);
     caught(&misplaced, Kind::Attribute, "is no EXIT");
 
+    let mut short = Mutant::new(&cubin, "jumps");
+    short.change_word_of_list(INDIRECT_BRANCHES, 3, |target| target + 16);
+    caught(&short, Kind::Attribute, "INDIRECT_BRANCH");
+
     for (kernel, code, name) in LISTS {
         let mut misplaced = Mutant::new(&cubin, kernel);
         misplaced.change_list(code, |offset| offset + 16);

@@ -104,7 +104,11 @@ impl Mutant {
     }
 
     pub fn change_list(&mut self, code: u8, change: impl Fn(u32) -> u32) {
-        self.change_word(self.list(code), change);
+        self.change_word_of_list(code, 0, change);
+    }
+
+    pub fn change_word_of_list(&mut self, code: u8, position: usize, change: impl Fn(u32) -> u32) {
+        self.change_word(self.list(code) + 4 * position, change);
     }
 
     pub fn move_relocation(&mut self, from: usize, to: usize) {
@@ -118,6 +122,7 @@ impl Mutant {
 pub const REGISTER_COUNT: u8 = 0x2f;
 pub const STACK_SIZE: u8 = 0x12;
 pub const EXITS: u8 = 0x1c;
+pub const INDIRECT_BRANCHES: u8 = 0x34;
 /// Other lists of instructions, each with a kernel of forms.cu that has it.
 pub const LISTS: [(&str, u8, &str); 3] =
     [("oddities", 0x28, "COOP_GROUP"), ("clusters", 0x31, "INT_WARP_WIDE"), ("clusters", 0x39, "MBARRIER")];

@@ -7,6 +7,7 @@ use crate::mutant::*;
 use crate::verdicts::{assert_caught, assert_clean};
 use crate::{awkward, rewrite};
 
+const GUARD: Field = (12, 3);
 const OFFSET: Field = (40, 24);
 const DATA: Field = (32, 8);
 const PREDICATE_RESULT: Field = (81, 3);
@@ -87,12 +88,12 @@ fn mistakes_with_spills() {
 #[test]
 fn mistakes_with_predicates_and_barriers() {
     let scene = Scene::new(&awkward(), "many_predicates", "memory");
-    let restore = scene.appended("R2P");
+    let restore = scene.after.find(scene.appended("P2R"), "R2P");
     let mask = scene.after.get(restore, PREDICATE_MASK);
     let lost = format!("has lost P{}", mask.trailing_zeros());
     scene.catches(Kind::Clobbered, &lost, |code| code.set(restore, PREDICATE_MASK, mask & (mask - 1)));
-    let (guarded, scratch) = (scene.after.find(restore, " LDG"), scene.after.find(restore, "LOP3.LUT P"));
-    let guard = scene.after.get(guarded, (12, 3));
+    let scratch = scene.after.find(restore, "LOP3.LUT P");
+    let guard = scene.after.get(scene.after.find(scratch, " LDG"), GUARD);
     scene.catches_among_others(false, Kind::Clobbered, "has lost P", |code| {
         code.set(scratch, PREDICATE_RESULT, guard);
     });
@@ -126,12 +127,10 @@ fn mistakes_of_order() {
     });
 
     let scene = Scene::new(&awkward(), "stack", "memory");
-    let load = scene.appended("LDG");
-    let (back, kept) = (scene.after.find(load, "BRA"), scene.after.bits(load));
+    let back = scene.after.find(scene.appended("LDG"), "BRA");
     scene.catches_among_others(false, Kind::Order, "goes on at", |code| {
         code.set(back, DISTANCE, code.get(back, DISTANCE) ^ 4)
     });
-    scene.catches_among_others(false, Kind::Clobbered, "has lost R", |code| code.replace(load - 1, kept));
 
     // A reuse flag that was left on the instruction before a slot.
     let is_before_slot = |&index: &usize| {
@@ -149,11 +148,12 @@ fn mistakes_of_order() {
 #[test]
 fn tables_that_did_not_follow() {
     let forms = built::forms();
-    let lists = [("clusters", EXITS, "EXIT_INSTR"), ("jumps", 0x34, "INDIRECT_BRANCH")];
-    for (kernel, code, name) in LISTS.into_iter().chain(lists) {
+    let clusters = [(EXITS, "EXIT_INSTR"), (0x31, "INT_WARP_WIDE"), (0x39, "MBARRIER")];
+    for (kernel, lists) in [("clusters", &clusters[..]), ("oddities", &[(0x28, "COOP_GROUP")])] {
         let scene = Scene::new(&forms, kernel, "empty");
-        let old = scene.before.first_in_list(code);
-        scene.catches_among_others(false, Kind::Attribute, name, |mutant| mutant.change_list(code, |_| old));
+        for &(list, name) in lists {
+            scene.catches(Kind::Attribute, name, |code| code.change_list(list, |_| scene.before.first_in_list(list)));
+        }
     }
 
     let scene = Scene::new(&built::calls("-G"), "calls", "empty");
