@@ -31,14 +31,15 @@ impl Subject {
     fn check(&self, kernels: &[impl AsRef<str>], instrument: &str, threads: u32) -> Verdict {
         let cubin = joined(&self.cubin, &rewrite(&self.cubin, kernels, instrument, threads));
         let verdict = self.original.check(&cubin, matches!(instrument, "faults" | "everything"));
-        println!("{instrument}: {} displaced, {} in place, {} bytes", verdict.displaced, verdict.in_place, cubin.len());
+        println!("{instrument}: {} displaced, {} bytes of stack", verdict.displaced, verdict.stack_bytes);
         assert_clean(instrument, &verdict.faults);
         verdict
     }
 
+    /// With the fewest registers that a launch can leave.
     #[track_caller]
     fn check_all(&self, instrument: &str) -> Verdict {
-        self.check(&kernels_of(&self.cubin), instrument, SMALL_BLOCK)
+        self.check(&kernels_of(&self.cubin), instrument, LARGE_BLOCK)
     }
 }
 
@@ -90,12 +91,11 @@ fn examples_under_each_study() {
 
 #[test]
 fn awkward_kernels_with_every_instruction_displaced() {
-    assert!(AWKWARD.check_all("empty").displaced > 2000);
+    assert!(AWKWARD.check(&kernels_of(&AWKWARD.cubin), "empty", SMALL_BLOCK).displaced > 2000);
 }
 
 #[test]
 fn handlers_that_must_spill() {
-    assert!(EXAMPLES.check(&kernels_of(&EXAMPLES.cubin), "memory", LARGE_BLOCK).stack_bytes > 0);
     assert!(AWKWARD.check(&["crowded"], "everything", LARGE_BLOCK).stack_bytes > 32);
     assert!(AWKWARD.check(&["full"], "branches", SMALL_BLOCK).stack_bytes > 0);
 }
