@@ -96,7 +96,7 @@ fn remapping(system: &System) -> Option<String> {
     let core = |index: usize| system.cores.iter().find(|core| Some(&core.name) == remapping.cores.get(index));
     let (slowest, other) = (core(0)?, core(1)?);
     Some(format!(
-        "Try {} on {}, and {} on {}. If each core kept its instructions per second, the run would take about {}; only a \
+        "Try {} on {}, and {} on {}. At the rates that such cores showed, the run would take about {}; only a \
          rerun can tell.",
         slowest.program,
         other.name,
