@@ -108,6 +108,10 @@ pub fn profile(
 
     sampler.ledger.iter().for_each(|ledger| assembler.add_ledger(ledger));
 
+    if let Some(cases) = stacks.stopwatch.as_ref().and_then(|it| it.results(&[], |pc| functions.source_of(pc))) {
+        assembler.builder.worst_cases(cases);
+    }
+
     if stacks.lost_callers() {
         details.warnings.push(
             "the program has more calling contexts than fit in memory, so some functions appear without their callers; \

@@ -47,6 +47,7 @@ pub struct FunctionMap {
     perf_map: PerfMap,
     /// By entry and name, since generated code reuses addresses.
     generated: FxHashMap<(u64, String), FunctionId>,
+    markers: FxHashMap<String, FunctionId>,
     debuginfod: Option<Debuginfod>,
     /// Owned by functions. It only saves asking the images again.
     known: BTreeMap<u64, Span>,
@@ -171,6 +172,24 @@ impl FunctionMap {
     pub fn describe(&mut self, pc: u64) -> String {
         let function = self.locate(pc).1;
         self.function(function).name.clone()
+    }
+
+    /// The name of `pc`'s function, and its line if that is known.
+    pub fn source_of(&self, pc: u64) -> (String, Option<String>) {
+        match span_at(&self.mappings, pc).map(|(_, index)| &self.modules[index]) {
+            Some(Module { image, bias, .. }) => whyslow_stacks::describe(image, pc.wrapping_sub(*bias)),
+            None => (self.in_no_module(pc).1.name, None),
+        }
+    }
+
+    /// A frame that is no code, such as `[idle]`.
+    pub fn marker(&mut self, name: &str) -> FunctionId {
+        self.markers.get(name).copied().unwrap_or_else(|| {
+            let id = FunctionId(self.functions.len() as u32);
+            self.functions.push(Function { name: name.to_owned(), entry: 0, module: None });
+            self.markers.insert(name.to_owned(), id);
+            id
+        })
     }
 
     /// Where a direct transfer from `from` to `pc` led, even if `from` has since been unmapped. `None` if nothing there

@@ -67,6 +67,10 @@ pub struct Options {
     pub analysis: Analysis,
     pub start: Option<Trigger>,
     pub stop: Option<Trigger>,
+    /// Ends the program.
+    pub until: Option<Trigger>,
+    /// The functions whose calls are timed one by one.
+    pub worst: Vec<String>,
     /// Give a Linux program the true clock.
     pub real_time: bool,
     /// Hide from a Linux program which signals its caller ignores.
@@ -101,6 +105,8 @@ pub enum Error {
     UnfitHost,
     #[error("x86-64 programs are always translated; leave out --interpret")]
     NoInterpreter,
+    #[error("--worst needs a RISC-V program, since x86-64 cycles are only estimated; build it for RISC-V")]
+    NoStopwatch,
     #[error("{0} needs the dependence graph; leave out --detail fast")]
     NoGraph(&'static str),
     #[error("{0} needs the dependence graph, which does not apply to {1}, a VLIW machine; price a change with --set")]
@@ -171,13 +177,15 @@ impl Options {
     }
 
     fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {
-        let triggers = Triggers::new(self.start.clone(), self.stop.clone());
+        let triggers =
+            Triggers::new(self.start.clone(), self.stop.clone()).until(self.until.clone()).timing(&self.worst);
         let windows = Windows::new(&self.machine, &self.analysis);
         Ok(match world.isa() {
             Isa::Rv32 | Isa::Rv64 => {
                 let core = riscv::RiscV::new(&self.machine, world, self.is_paged(), triggers, windows, self.interpret);
                 Box::new(core.map_err(Error::HostMemory)?)
             }
+            Isa::X86_64 if !self.worst.is_empty() => return Err(Error::NoStopwatch),
             Isa::X86_64 if self.interpret => return Err(Error::NoInterpreter),
             #[cfg(target_arch = "x86_64")]
             Isa::X86_64 if is_x86_feature_detected!("xsave") => {
@@ -218,7 +226,7 @@ impl Options {
             (&self.env, &self.sysroot).hash(&mut hasher);
         }
         // These count only when given, so that profiles saved without them still compare.
-        for (name, trigger) in [("start", &self.start), ("stop", &self.stop)] {
+        for (name, trigger) in [("start", &self.start), ("stop", &self.stop), ("until", &self.until)] {
             trigger.iter().for_each(|trigger| (name, trigger.to_string()).hash(&mut hasher));
         }
         if self.real_time {
@@ -232,6 +240,9 @@ impl Options {
 }
 
 fn board_layout(machine: &Machine) -> board::Layout {
-    let whyslow_machine::Board { ram, clint, uart, cycles_per_tick } = machine.board.clone();
-    board::Layout { ram, clint, uart, cycles_per_tick, clock_hz: machine.clock_hz, wiring: None }
+    let whyslow_machine::Board { ram, clint, plic, uart, uart_stride, uart_irq, uart_baud, cycles_per_tick, stubs } =
+        machine.board.clone();
+    let stubs = stubs.into_iter().map(|stub| board::Stub { range: stub.range, value: stub.value }).collect();
+    let (clock_hz, wiring) = (machine.clock_hz, None);
+    board::Layout { ram, clint, plic, uart, uart_stride, uart_irq, uart_baud, stubs, cycles_per_tick, clock_hz, wiring }
 }

@@ -1,6 +1,7 @@
 //! The loop around the core: asks the world what to run, and follows what happens to threads, code and processes.
 
 pub mod attached;
+mod firmware;
 mod lent;
 
 use std::io::{self, Write};
@@ -56,7 +57,9 @@ pub struct Session {
 impl Session {
     pub fn new(options: Options, world: Box<dyn World>) -> Result<Self, Error> {
         let processor = options.processor(&*world)?;
-        Self::around(options, world, processor)
+        let mut session = Self::around(options, world, processor)?;
+        session.start_stopwatch();
+        Ok(session)
     }
 
     fn around(options: Options, world: Box<dyn World>, processor: Box<dyn Processor>) -> Result<Self, Error> {
@@ -75,6 +78,7 @@ impl Session {
             started,
         };
         session.follow_events();
+        session.number_tasks();
         let Books { functions, triggers, .. } = session.processor.books();
         functions.totals_only = session.options.analysis.totals_only;
         triggers.check(functions, session.world.isa())?;
@@ -86,6 +90,9 @@ impl Session {
     pub fn run(mut self, progress: &mut dyn FnMut(u64)) -> Outcome {
         let mut next_progress = PROGRESS_INSTRUCTIONS;
         let status = loop {
+            if self.has_reached_its_end() {
+                break ExitStatus::Code(0);
+            }
             let now = self.clock();
             let step = self.world.schedule(now);
             self.follow_events();
@@ -130,7 +137,11 @@ impl Session {
         let cycles = self.processor.cycles();
         let Books { stacks, triggers, .. } = self.processor.books();
         stacks.select_thread(thread.0);
+        stacks.reach(cycles);
         triggers.reach_cycle(cycles, stacks);
+        if triggers.is_over() {
+            return;
+        }
         if let Some(to_trigger) = triggers.next_cycle().map(|cycle| cycle.saturating_sub(cycles)) {
             let is_near = to_trigger <= NEAR_TRIGGER_CYCLES;
             instructions = if is_near { 0 } else { instructions.min(to_trigger / WORST_CYCLES_PER_INSTRUCTION) };
@@ -140,6 +151,9 @@ impl Session {
         let start = self.processor.instructions() - before.instructions;
         let stopped = self.processor.run(&mut *self.world, thread, instructions.min(self.sampler.allowance(thread)));
         self.observe(thread);
+        // A call to an accelerator ends with its quantum.
+        let cycles = self.processor.cycles();
+        self.processor.books().stacks.reach(cycles);
         let after = self.offloaded();
         let end = self.processor.instructions() - after.instructions;
         if after.cycles > before.cycles {
@@ -152,7 +166,7 @@ impl Session {
                 self.processor.show_tallies(&mut self.sampler);
             }
         }
-        if stopped {
+        if stopped && !self.processor.books().triggers.is_over() {
             let now = self.clock();
             self.processor.complete(&mut *self.world, thread, now);
             self.follow_events();
@@ -222,15 +236,18 @@ impl Session {
                 stacks.enter_handler(interrupted.pc, interrupted.sp, functions.target(pc), sp);
             }
             Event::HandlerReturned(thread) => {
-                let Position { pc, sp } = self.observe(thread);
+                let (Position { pc, sp }, now) = (self.observe(thread), self.processor.cycles());
                 let Books { stacks, functions, .. } = self.processor.books();
                 stacks.select_thread(thread.0);
+                stacks.time_handler_return(now);
                 stacks.leave_handler(functions.target(pc), sp);
+                stacks.reach(now);
             }
             Event::ForkedChild => {
                 let forking = self.last_thread;
                 self.end_threads(|id| id != forking);
                 self.processor.enter_child();
+                self.processor.books().triggers.enter_child();
                 self.sampler = Sampler::new();
                 self.parts.enter_child();
                 self.is_forked_child = true;
@@ -250,10 +267,8 @@ impl Session {
                     self.warn(warning);
                 }
             }
-            Event::Idle { cycles } => {
-                self.processor.idle(cycles);
-                self.processor.books().stacks.charge(self.threads[&self.last_thread].pc, cycles);
-            }
+            Event::Board(incident) => self.follow_incident(incident),
+            Event::Idle { cycles } => self.sleep(cycles),
             Event::Warning(warning) => self.warn(warning),
             Event::NotRepeatable(reason) => {
                 self.details.repeatable = false;
@@ -318,7 +333,9 @@ impl Session {
     }
 
     fn profile(&mut self) -> Profile {
-        let Books { functions, triggers, .. } = self.processor.books();
+        let now = self.processor.cycles();
+        let Books { stacks, functions, triggers } = self.processor.books();
+        stacks.reach(now);
         let mut details = self.details.clone();
         details.host_seconds = self.started.elapsed().as_secs_f64();
         if !self.is_forked_child {

@@ -1,4 +1,4 @@
-//! `--start` and `--stop`: which instructions, or cycles, turn counting on and off.
+//! Which instructions, or cycles, turn counting on and off, end the run, or start a call that is timed.
 
 use whyslow_isa::Isa;
 use whyslow_stacks::{Stacks, Trigger, TriggerError};
@@ -11,6 +11,7 @@ use crate::functions::FunctionMap;
 pub struct Mark {
     start: bool,
     stop: bool,
+    until: bool,
 }
 
 struct Watch {
@@ -70,19 +71,48 @@ impl Watch {
     }
 }
 
-/// The two triggers of a run. They act on all of a process's threads.
+/// The triggers of a run. They act on all of a process's threads.
 pub struct Triggers {
     start: Option<Watch>,
     stop: Option<Watch>,
+    until: Option<Watch>,
+    timed: Vec<Watch>,
 }
 
 impl Triggers {
     pub fn new(start: Option<Trigger>, stop: Option<Trigger>) -> Self {
-        Self { start: start.map(Watch::new), stop: stop.map(Watch::new) }
+        Self { start: start.map(Watch::new), stop: stop.map(Watch::new), until: None, timed: Vec::new() }
+    }
+
+    pub fn until(self, until: Option<Trigger>) -> Self {
+        Self { until: until.map(Watch::new), ..self }
+    }
+
+    pub fn timing(self, functions: &[String]) -> Self {
+        Self { timed: functions.iter().map(|name| Watch::new(Trigger::Function(name.clone()))).collect(), ..self }
+    }
+
+    /// Only the first process ends at `--until`.
+    pub fn enter_child(&mut self) {
+        self.until = None;
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.until.as_ref().is_some_and(|watch| watch.fired)
+    }
+
+    /// Whether they need the running total of cycles.
+    pub fn need_cycles(&self) -> bool {
+        self.next_cycle().is_some() || !self.timed.is_empty()
+    }
+
+    /// The timed functions that start at `pc`, by their indices.
+    pub fn timed_at(&self, pc: u64) -> impl Iterator<Item = usize> {
+        self.timed.iter().enumerate().filter_map(move |(index, watch)| watch.matches(pc, 0).then_some(index))
     }
 
     fn watches(&self) -> impl Iterator<Item = &Watch> {
-        self.start.iter().chain(&self.stop)
+        self.start.iter().chain(&self.stop).chain(&self.until)
     }
 
     pub fn counts_from_entry(&self) -> bool {
@@ -91,7 +121,8 @@ impl Triggers {
 
     /// Finds the triggers' addresses again, after the mapped images have changed.
     pub fn resolve(&mut self, functions: &FunctionMap) {
-        self.start.iter_mut().chain(&mut self.stop).for_each(|watch| watch.resolve(functions));
+        let watches = self.start.iter_mut().chain(&mut self.stop).chain(&mut self.until).chain(&mut self.timed);
+        watches.for_each(|watch| watch.resolve(functions));
     }
 
     /// Refuses what can never fire. An unknown function passes if a dynamic loader may yet bring it in.
@@ -107,18 +138,23 @@ impl Triggers {
         if functions.modules().len() > 1 {
             return Ok(());
         }
+        self.timed.iter().try_for_each(|watch| watch.check(functions)).map_err(TriggerError::for_timing)?;
         self.watches().try_for_each(|watch| watch.check(functions))
     }
 
     #[inline]
     pub fn mark(&self, pc: u64, bits: u32) -> Option<Mark> {
         let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, bits));
-        let mark = Mark { start: matches(&self.start), stop: matches(&self.stop) };
-        (mark.start || mark.stop).then_some(mark)
+        let mark = Mark { start: matches(&self.start), stop: matches(&self.stop), until: matches(&self.until) };
+        (mark.start || mark.stop || mark.until).then_some(mark)
     }
 
     /// Acts just before a marked instruction runs. One that both triggers watch toggles counting.
     pub fn fire(&mut self, mark: Mark, stacks: &mut Stacks) {
+        self.until.iter_mut().for_each(|watch| watch.fired |= mark.until);
+        if self.is_over() {
+            return stacks.set_counting(false);
+        }
         let counting = stacks.is_counting();
         let (marked, watch) = if counting { (mark.stop, &mut self.stop) } else { (mark.start, &mut self.start) };
         if marked && let Some(watch) = watch {
@@ -134,8 +170,8 @@ impl Triggers {
 
     /// Fires the triggers that wait for a cycle up to `now`.
     pub fn reach_cycle(&mut self, now: u64, stacks: &mut Stacks) {
-        while let Some(cycle) = self.next_cycle().filter(|&cycle| cycle <= now) {
-            for (watch, counting) in [(&mut self.start, true), (&mut self.stop, false)] {
+        while let Some(cycle) = self.next_cycle().filter(|&cycle| cycle <= now && !self.is_over()) {
+            for (watch, counting) in [(&mut self.start, true), (&mut self.stop, false), (&mut self.until, false)] {
                 if let Some(watch) = watch.as_mut().filter(|watch| watch.pending_cycle() == Some(cycle)) {
                     watch.fired = true;
                     stacks.set_counting(counting);
@@ -151,6 +187,7 @@ impl Triggers {
         for (flag, watch, effect) in [
             ("--start", &self.start, "so nothing in the first process was counted"),
             ("--stop", &self.stop, "so counting went on to the end"),
+            ("--until", &self.until, "so the program ran to its own end"),
         ] {
             let Some(watch) = watch.as_ref().filter(|watch| !watch.fired) else { continue };
             let trigger = &watch.trigger;
@@ -162,6 +199,8 @@ impl Triggers {
                 )),
             }
         }
+        let unknown = self.timed.iter().filter_map(|watch| watch.check(functions).err());
+        warnings.extend(unknown.map(|error| error.for_timing().to_string()));
         warnings
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use whyslow_isa::Isa;
 
+use crate::board::Incident;
 use crate::x86::Registers;
 use crate::{Exception, Hart, Memory, host_signals};
 
@@ -71,7 +72,7 @@ pub enum Event {
     ThreadStarted(ThreadId),
     /// A thread will not run again.
     ThreadExited(ThreadId),
-    /// A signal or trap was taken. The hart already points at the handler.
+    /// A signal or exception was taken. The hart already points at the handler.
     HandlerEntered(ThreadId),
     /// A handler ended with `sigreturn` or `mret`.
     HandlerReturned(ThreadId),
@@ -86,6 +87,8 @@ pub enum Event {
     LeavingForHostProgram { program: PathBuf, reason: &'static str },
     /// The guest is writing the names of its generated code to this file, in perf's format.
     PerfMap(PathBuf),
+    /// Something that happens only on a board.
+    Board(Incident),
     /// `wfi` skipped this many cycles.
     Idle { cycles: u64 },
     /// Something the user should hear about.

@@ -187,8 +187,41 @@ pub struct Board {
     pub ram: Vec<Range<u64>>,
     /// Address of the core-local timer.
     pub clint: Option<u64>,
+    /// Address of the interrupt controller.
+    pub plic: Option<u64>,
     /// Address of a 16550 console.
     pub uart: Option<u64>,
+    /// Bytes from one of its registers to the next.
+    pub uart_stride: u64,
+    /// Its source at the interrupt controller.
+    pub uart_irq: u32,
+    /// The speed at which its input arrives.
+    pub uart_baud: u64,
     /// Core cycles per tick of the timer.
     pub cycles_per_tick: u64,
+    pub stubs: Vec<Stub>,
+}
+
+impl Board {
+    pub(crate) const CLINT_BYTES: u64 = 0xc000;
+    pub(crate) const PLIC_BYTES: u64 = 4 << 20;
+    pub(crate) const UART_REGISTERS: u64 = 8;
+
+    /// What each device or stub is, and its addresses.
+    pub fn devices(&self) -> impl Iterator<Item = (&'static str, Range<u64>)> {
+        let placed = [
+            ("CLINT", self.clint, Self::CLINT_BYTES),
+            ("PLIC", self.plic, Self::PLIC_BYTES),
+            ("UART", self.uart, Self::UART_REGISTERS * self.uart_stride),
+        ];
+        let placed = placed.into_iter().filter_map(|(what, base, bytes)| Some((what, base?..base? + bytes)));
+        placed.chain(self.stubs.iter().map(|stub| ("stub", stub.range.clone())))
+    }
+}
+
+/// Registers that read as one value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stub {
+    pub range: Range<u64>,
+    pub value: u64,
 }

@@ -34,7 +34,7 @@ mod vliw;
 pub use accelerator::Accelerator;
 pub use compiler::Compiler;
 pub use cpuid::{Cpuid, host_has};
-pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Tlb, WritePolicy};
+pub use description::{Board, Cache, Direction, Machine, Predictor, Prefetcher, Replacement, Stub, Tlb, WritePolicy};
 pub use error::{Error, Origin};
 pub use fusion::{Candidate, Fused, Match};
 pub use out_of_order::{Execution, MacroFusion, OutOfOrder, PortTiming, Tage};

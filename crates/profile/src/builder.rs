@@ -11,6 +11,7 @@ use crate::children::NodeIndex;
 use crate::explanation::Renumbering;
 use crate::gpu::Gpu;
 use crate::system::System;
+use crate::worst::WorstCases;
 use crate::{
     Call, Error, Explanation, Function, FunctionId, Location, LocationId, Metric, MetricKind, Node, NodeId, Profile,
     RunDetails, StringId, Timeline, Variances,
@@ -70,6 +71,7 @@ impl ProfileBuilder {
                 system: None,
                 sweep: None,
                 custom: None,
+                worst_cases: None,
             },
             strings: Ids::new(),
             functions: Ids::new(),
@@ -177,6 +179,11 @@ impl ProfileBuilder {
         self.profile.system = Some(system);
     }
 
+    /// Records the times of single calls, interrupts and masked stretches.
+    pub fn worst_cases(&mut self, cases: WorstCases) {
+        self.profile.worst_cases = Some(cases);
+    }
+
     /// Records the findings of a GPU study, whose ids must come from this builder.
     pub fn gpu(&mut self, gpu: Gpu) {
         self.profile.gpu = Some(gpu);
@@ -230,6 +237,9 @@ impl ProfileBuilder {
         if let Some(timeline) = &part.timeline {
             let empty = || Timeline::new(timeline.axis, timeline.resolution, timeline.metrics.clone());
             self.profile.timeline.get_or_insert_with(empty).absorb(timeline, &nodes);
+        }
+        if let Some(cases) = &part.worst_cases {
+            self.profile.worst_cases.get_or_insert_default().absorb(cases);
         }
         if let Some(gpu) = &part.gpu {
             self.profile.gpu.get_or_insert_default().absorb(gpu, &functions, &nodes);

@@ -41,6 +41,7 @@ pub mod sweep;
 pub mod system;
 mod timeline;
 mod tree;
+pub mod worst;
 
 pub use builder::ProfileBuilder;
 pub use category::{Categories, Category, TopDown, UnknownCategory};

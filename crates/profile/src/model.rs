@@ -6,6 +6,7 @@ use crate::custom::Custom;
 use crate::gpu::Gpu;
 use crate::sweep::Sweep;
 use crate::system::System;
+use crate::worst::WorstCases;
 use crate::{Estimate, Explanation, Timeline, Variances};
 
 macro_rules! table_index {
@@ -246,6 +247,7 @@ pub struct Profile {
     pub(crate) system: Option<System>,
     pub(crate) sweep: Option<Sweep>,
     pub(crate) custom: Option<Custom>,
+    pub(crate) worst_cases: Option<WorstCases>,
 }
 
 impl Profile {
@@ -384,6 +386,11 @@ impl Profile {
     /// The cores, links and channels, if a system ran.
     pub fn system(&self) -> Option<&System> {
         self.system.as_ref()
+    }
+
+    /// The times of single calls, interrupts and masked stretches, if any were taken.
+    pub fn worst_cases(&self) -> Option<&WorstCases> {
+        self.worst_cases.as_ref()
     }
 
     /// What a GPU study found beyond its metrics.

@@ -141,6 +141,7 @@ impl Profile {
             system: None,
             sweep: None,
             custom: None,
+            worst_cases: None,
         }
     }
 }

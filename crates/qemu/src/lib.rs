@@ -97,8 +97,17 @@ pub fn profile(options: Options, watch: &mut dyn FnMut(u64) -> bool) -> Result<O
     let (isa, events) = (machine.isa, metrics::of(&machine).0);
     let cycles = Some(MetricKind::Modelled);
     let (pc_bits, cycle_fractions) = (Some(isa.xlen().bits()), decode::cycle_fractions(isa));
-    let folder =
-        Folding::start(fold::Options { elfs, isa: Some(isa), start, stop, pc_bits, cycles, events, cycle_fractions })?;
+    let folder = Folding::start(fold::Options {
+        elfs,
+        isa: Some(isa),
+        start,
+        stop,
+        worst: None,
+        pc_bits,
+        cycles,
+        events,
+        cycle_fractions,
+    })?;
     let system = System {
         blocks: Blocks::new(machine, emulator.shares_translations(isa)),
         folder,

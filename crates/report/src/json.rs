@@ -59,6 +59,8 @@ struct Report<'a> {
     system: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     custom: Option<custom::Json<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    worst_cases: Option<crate::worst::Json<'a>>,
 }
 
 #[derive(Serialize)]
@@ -204,6 +206,7 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         custom: custom::Json::of(profile),
         system: system::for_report(profile),
         sweep: crate::SweepReport::of(profile, options).map(|report| report.json()),
+        worst_cases: crate::worst::Json::new(profile, false),
         gpu: gpu::Study::of(profile, options.is_metric_chosen.then_some(options.metric))
             .map(|study| study.json(options.limit.unwrap_or(usize::MAX))),
     };

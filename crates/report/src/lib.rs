@@ -35,6 +35,7 @@ mod system;
 mod table;
 mod text;
 mod views;
+mod worst;
 
 use std::path::PathBuf;
 

@@ -49,12 +49,14 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
 
     let mut summary = overview(profile, WARNINGS, colour) + &system::text(profile, colour);
     let saved = path.to_string_lossy();
-    let Some(hottest) = rows.first() else {
+    let awake = rows.iter().find(|row| profile.function_name(row.key) != "[idle]");
+    let Some(hottest) = awake.or(rows.first()) else {
         return summary + &format!("Nothing was counted. Saved {}.\n", paint(&saved, PLAIN, colour));
     };
     let file = if saved == DEFAULT_PATH { String::new() } else { format!(" {}", quote(&saved)) };
     let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
     summary += &table.render(colour);
+    summary += &crate::worst::text(profile, crate::worst::IN_A_SUMMARY, colour);
     if profile.run().is_some_and(|run| run.facts.iter().any(|(label, _)| label == RunDetails::COMPILED_WITH)) {
         summary += &hot_lines::table(profile, metric, colour);
     }

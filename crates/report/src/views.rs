@@ -34,6 +34,7 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     };
     write!(out, "{}{body}", summary::overview(profile, usize::MAX, options.colour))?;
     write!(out, "{}", custom::patterns(profile, options.colour))?;
+    write!(out, "{}", crate::worst::text(profile, options.limit.unwrap_or(usize::MAX), options.colour))?;
     let pointer = paint("`whyslow explain` says what to fix, and what each fix would buy.", DIM, options.colour);
     if profile.explanation().is_some() { writeln!(out, "{pointer}") } else { Ok(()) }
 }

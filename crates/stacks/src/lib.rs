@@ -3,7 +3,7 @@
 //! The caller partitions code into functions, reports each transfer of control between them, and
 //! counts whatever it likes in the current *tally*: an array of counters that belongs to one
 //! function in one calling context. What the counters mean is the caller's job.
-//! A [`Namer`] then gives each instruction its locations in a profile.
+//! A [`Namer`] then gives each instruction its locations in a profile, and a [`Stopwatch`] times single calls.
 //!
 //! It is fast because translated code can do the common cases itself. A call site caches the tally
 //! it leads to in a *link slot* of the caller's tally, so a call is a load and a push onto
@@ -16,6 +16,8 @@
 
 mod naming;
 mod shadow;
+mod stopwatch;
+mod timing;
 mod transfers;
 mod tree;
 mod trigger;
@@ -23,6 +25,7 @@ mod unwind;
 
 pub use naming::{Compiled, Namer};
 pub use shadow::{Frame, Thread};
+pub use stopwatch::{Moment, Stopwatch, describe};
 pub use transfers::Stacks;
 pub use tree::{Caller, ContextId, Tally};
 pub use trigger::{Trigger, TriggerError};

@@ -52,6 +52,8 @@ pub struct Thread {
     pub limit: *mut Frame,
     pub tally: *mut u64,
     end: *mut Frame,
+    /// Names the stack that it is on.
+    pub(crate) task: u64,
     _memory: Option<MmapMut>,
 }
 
@@ -59,10 +61,10 @@ impl Thread {
     /// The placeholder for when no thread is selected.
     pub(crate) fn none() -> Self {
         let nowhere = ptr::dangling_mut();
-        Self { top: nowhere, limit: nowhere, tally: ptr::null_mut(), end: nowhere, _memory: None }
+        Self { top: nowhere, limit: nowhere, tally: ptr::null_mut(), end: nowhere, task: 0, _memory: None }
     }
 
-    pub(crate) fn new(tally: *mut u64) -> Self {
+    pub(crate) fn new(tally: *mut u64, task: u64) -> Self {
         let mut memory = MmapOptions::new()
             .len(HOST_BYTES + CAPACITY * size_of::<Frame>())
             .no_reserve_swap()
@@ -70,7 +72,7 @@ impl Thread {
             .expect("out of address space for a shadow stack");
         let limit = memory.as_mut_ptr().wrapping_add(HOST_BYTES).cast::<Frame>();
         let end = limit.wrapping_add(CAPACITY);
-        Self { top: end, limit, tally, end, _memory: Some(memory) }
+        Self { top: end, limit, tally, end, task, _memory: Some(memory) }
     }
 
     /// Innermost first.

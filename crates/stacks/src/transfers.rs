@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::shadow::{DETOUR, SENTINEL};
 use crate::tree::{TallyId, Tree};
-use crate::unwind::Parked;
-use crate::{Caller, ContextId, Frame, FunctionId, Site, Tally, Target, Thread};
+use crate::unwind::{Parked, Tasks};
+use crate::{Caller, ContextId, Frame, FunctionId, Site, Stopwatch, Tally, Target, Thread};
 
 const DEFAULT_BUDGET: usize = 96 << 20;
 
@@ -22,7 +22,10 @@ pub struct Stacks {
     waiting: FxHashMap<u32, Thread>,
     pub(crate) tree: Tree,
     pub(crate) parked: Parked,
+    pub(crate) tasks: Tasks,
     pub(crate) counting: bool,
+    /// Absent unless something is to be timed.
+    pub stopwatch: Option<Box<Stopwatch>>,
     foreign_resume: usize,
     charges: FxHashMap<(ContextId, u64), u64>,
 }
@@ -48,7 +51,9 @@ impl Stacks {
             waiting: FxHashMap::default(),
             tree,
             parked: Parked::default(),
+            tasks: Tasks::default(),
             counting: true,
+            stopwatch: None,
             foreign_resume: 0,
             charges: FxHashMap::default(),
         }
@@ -101,7 +106,7 @@ impl Stacks {
     pub fn start_thread(&mut self, id: u32, entry: Target, sp: u64) {
         self.end_thread(id);
         let root = self.tree.enter(None, entry.function, self.counting);
-        let mut thread = Thread::new(self.tree.pointer(root));
+        let mut thread = Thread::new(self.tree.pointer(root), self.tasks.another());
         thread.push(Frame { resume: self.foreign_resume, return_address: SENTINEL, sp, caller: thread.tally });
         self.waiting.insert(id, thread);
         if self.selected.is_none() {
@@ -190,8 +195,12 @@ impl Stacks {
     /// Adds a rare cost, which has no slot, to the instruction at `pc` in the current context.
     pub fn charge(&mut self, pc: u64, amount: u64) {
         if self.counting && amount > 0 {
-            *self.charges.entry((self.tree.context_of(self.current()), pc)).or_default() += amount;
+            self.charge_in(self.current_context(), pc, amount);
         }
+    }
+
+    pub(crate) fn charge_in(&mut self, context: ContextId, pc: u64, amount: u64) {
+        *self.charges.entry((context, pc)).or_default() += amount;
     }
 
     #[inline]
@@ -290,6 +299,7 @@ impl Stacks {
     pub fn clear_counts(&mut self) {
         self.tree.clear_counts();
         self.charges.clear();
+        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.clear());
     }
 
     /// A context's caller, unless it is a root, and its function.

@@ -29,11 +29,26 @@ pub enum TriggerError {
     OddAddress(u64),
     #[error("there is no function called {name}{}", advice(nearest))]
     UnknownFunction { name: String, nearest: Vec<String> },
+    #[error("--worst: there is no function called {name}{}; if it was inlined, mark it noinline", hint(nearest))]
+    UnknownTimed { name: String, nearest: Vec<String> },
+}
+
+impl TriggerError {
+    /// The same complaint about a function that is to be timed, for which no address will do.
+    pub fn for_timing(self) -> Self {
+        match self {
+            Self::UnknownFunction { name, nearest } => Self::UnknownTimed { name, nearest },
+            other => other,
+        }
+    }
+}
+
+fn hint(nearest: &[String]) -> String {
+    if nearest.is_empty() { String::new() } else { format!(" (nearest: {})", nearest.join(", ")) }
 }
 
 fn advice(nearest: &[String]) -> String {
-    let names = if nearest.is_empty() { String::new() } else { format!(" (nearest: {})", nearest.join(", ")) };
-    format!("{names}; if it was inlined or stripped, mark it noinline or use pc:ADDR")
+    format!("{}; if it was inlined or stripped, mark it noinline or use pc:ADDR", hint(nearest))
 }
 
 fn number<T: TryFrom<u64>>(text: &str) -> Result<T, TriggerError> {

@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use crate::shadow::{DETOUR, GAP, HANDLER, INTERRUPTED, SENTINEL};
 use crate::tree::{TallyId, Tree};
-use crate::{Caller, Site, Stacks, Suspended, Target};
+use crate::{Caller, FunctionId, Site, Stacks, Suspended, Target};
 
 /// A jump that lowers the stack pointer by no more than this is taken to stay on the same stack.
 const SAME_STACK_BYTES: u64 = 1024;
@@ -21,25 +23,62 @@ struct SavedFrame {
     caller: TallyId,
 }
 
-/// Suspended stacks, innermost frame first, by that frame's stack pointer.
+/// Tells stacks apart.
+#[derive(Default)]
+pub(crate) struct Tasks {
+    count: u64,
+    /// The roots of the second task to start in a function, the third, and so on.
+    markers: Vec<FunctionId>,
+    /// The stack pointers that tasks have started with.
+    started: FxHashMap<FunctionId, Vec<u64>>,
+}
+
+impl Tasks {
+    pub(crate) fn another(&mut self) -> u64 {
+        self.count += 1;
+        self.count
+    }
+
+    /// A task that gets the stack of an ended one takes its number too.
+    fn marker(&mut self, entry: Target, sp: u64) -> Option<FunctionId> {
+        if !entry.is_entry || self.markers.is_empty() {
+            return None;
+        }
+        let started = self.started.entry(entry.function).or_default();
+        let earlier = started.iter().position(|&old| old == sp).unwrap_or(started.len());
+        if earlier == started.len() && earlier <= self.markers.len() {
+            started.push(sp);
+        }
+        self.markers.get(earlier.checked_sub(1)?).copied()
+    }
+}
+
+#[derive(Default)]
+struct SavedStack {
+    task: u64,
+    /// Innermost first.
+    frames: Vec<SavedFrame>,
+}
+
+/// Suspended stacks, by the stack pointer of their innermost frame.
 #[derive(Default)]
 pub(crate) struct Parked {
-    stacks: BTreeMap<u64, Vec<SavedFrame>>,
+    stacks: BTreeMap<u64, SavedStack>,
     frames: usize,
 }
 
 impl Parked {
-    fn insert(&mut self, stack: Vec<SavedFrame>) {
-        if self.frames + stack.len() > MAX_PARKED_FRAMES {
+    fn insert(&mut self, stack: SavedStack) {
+        if self.frames + stack.frames.len() > MAX_PARKED_FRAMES {
             *self = Self::default();
         }
-        self.frames += stack.len();
-        self.frames -= self.stacks.insert(stack[0].sp, stack).map_or(0, |old| old.len());
+        self.frames += stack.frames.len();
+        self.frames -= self.stacks.insert(stack.frames[0].sp, stack).map_or(0, |old| old.frames.len());
     }
 
-    fn remove(&mut self, sp: u64) -> Vec<SavedFrame> {
+    fn remove(&mut self, sp: u64) -> SavedStack {
         let stack = self.stacks.remove(&sp).unwrap_or_default();
-        self.frames -= stack.len();
+        self.frames -= stack.frames.len();
         stack
     }
 }
@@ -87,21 +126,46 @@ impl Stacks {
 
     /// A signal or trap handler starts, as a callee of the instruction at `interrupted_pc`.
     pub fn enter_handler(&mut self, interrupted_pc: u64, interrupted_sp: u64, handler: Target, sp: u64) {
+        let caller = Caller { context: self.current_context(), pc: interrupted_pc };
+        self.push_handler(caller, interrupted_sp, handler, sp);
+    }
+
+    /// An interrupt's handler starts. It is no work of the code that it interrupted, so its caller is `root`.
+    pub fn enter_interrupt(&mut self, root: FunctionId, interrupted_sp: u64, handler: Target, sp: u64) {
+        let caller = self.root(root);
+        self.push_handler(caller, interrupted_sp, handler, sp);
+    }
+
+    /// Puts the second task that starts in some function beneath the first of `markers`, and so on.
+    pub fn number_tasks(&mut self, markers: Vec<FunctionId>) {
+        self.tasks.markers = markers;
+    }
+
+    fn root(&mut self, marker: FunctionId) -> Caller {
+        let tally = self.tree.enter(None, marker, self.counting);
+        Caller { context: self.tree.context_of(tally), pc: 0 }
+    }
+
+    fn push_handler(&mut self, caller: Caller, interrupted_sp: u64, handler: Target, sp: u64) {
         self.push(INTERRUPTED, interrupted_sp, self.thread.tally);
         self.push(HANDLER, sp, self.thread.tally);
-        let caller = Caller { context: self.tree.context_of(self.current()), pc: interrupted_pc };
         let tally = self.tree.enter(Some(caller), handler.function, self.counting);
         self.thread.tally = self.tree.pointer(tally);
     }
 
-    /// A handler ends, resuming the interrupted code or, in a scheduler, another task.
-    pub fn leave_handler(&mut self, target: Target, sp: u64) {
-        let frames = self.thread.frames();
+    /// How many frames lie above that of the innermost handler.
+    pub(crate) fn handler_frame(&mut self) -> Option<usize> {
         let is_handler =
             |pair: &[crate::Frame]| pair[0].return_address == HANDLER && pair[1].return_address == INTERRUPTED;
-        let Some(index) = frames.windows(2).position(is_handler) else {
+        self.thread.frames().windows(2).position(is_handler)
+    }
+
+    /// A handler ends, resuming the interrupted code or, in a scheduler, another task.
+    pub fn leave_handler(&mut self, target: Target, sp: u64) {
+        let Some(index) = self.handler_frame() else {
             return self.arrive(target, sp);
         };
+        let frames = self.thread.frames();
         if frames[index + 1].sp == sp {
             self.pop(index + 2);
             self.relocate(target);
@@ -174,7 +238,7 @@ impl Stacks {
     /// Resumes a stack at the very place where it was suspended.
     fn resume_parked(&mut self, target: Target, sp: u64) -> bool {
         let found = self.parked.stacks.get(&sp).is_some_and(|stack| {
-            let top = stack[0];
+            let top = stack.frames[0];
             (top.return_address == INTERRUPTED || top.return_address & !DETOUR == target.pc)
                 && self.tree.function_of(top.caller) == target.function
         });
@@ -187,14 +251,15 @@ impl Stacks {
     /// Resumes a stack in an outer frame, as coroutines made of longjmp do.
     fn unwind_parked(&mut self, target: Target, sp: u64) -> bool {
         let nearest = self.parked.stacks.range(..=sp).next_back();
-        let found =
-            nearest.and_then(|(&key, stack)| Some((key, landing(&self.tree, stack.iter().copied(), target, sp)?)));
+        let found = nearest
+            .and_then(|(&key, stack)| Some((key, landing(&self.tree, stack.frames.iter().copied(), target, sp)?)));
         found.inspect(|&(key, ended)| self.restore(key, ended)).is_some()
     }
 
     fn restore(&mut self, key: u64, ended: usize) {
-        let stack = self.parked.remove(key);
+        let SavedStack { task, frames: stack } = self.parked.remove(key);
         self.park();
+        self.thread.task = task;
         for frame in stack[ended..].iter().rev() {
             let caller = self.tree.twin(frame.caller, self.counting);
             let pointer = self.tree.pointer(caller);
@@ -205,7 +270,9 @@ impl Stacks {
 
     fn start_stack(&mut self, target: Target, sp: u64) {
         self.park();
-        let root = self.tree.enter(None, target.function, self.counting);
+        self.thread.task = self.tasks.another();
+        let caller = self.tasks.marker(target, sp).map(|marker| self.root(marker));
+        let root = self.tree.enter(caller, target.function, self.counting);
         self.thread.tally = self.tree.pointer(root);
         self.push(SENTINEL, sp, self.thread.tally);
     }
@@ -215,7 +282,7 @@ impl Stacks {
         let stack: Vec<_> = self.thread.frames().iter().map(save).collect();
         self.thread.discard(stack.len());
         if stack.len() > 1 {
-            self.parked.insert(stack);
+            self.parked.insert(SavedStack { task: self.thread.task, frames: stack });
         }
     }
 }

@@ -75,6 +75,12 @@ pub struct Conditions {
     /// Stop counting at this trigger, until --start fires again
     #[arg(long, value_name = "TRIGGER")]
     stop: Option<Trigger>,
+    /// End the program at this trigger, with status 0
+    #[arg(long, value_name = "TRIGGER")]
+    until: Option<Trigger>,
+    /// Time each call of these functions: minimum, median, 99th percentile and maximum
+    #[arg(long, value_name = "FUNCTION,...", value_delimiter = ',')]
+    worst: Vec<String>,
     /// Where a dynamic program's loader and libraries are [default: Debian's cross toolchain]
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
@@ -146,6 +152,8 @@ impl Conditions {
             },
             start: self.start.clone(),
             stop: self.stop.clone(),
+            until: self.until.clone(),
+            worst: self.worst.clone(),
             default_signals: self.clean_env,
             real_time: self.real_time,
             interpret: self.interpret,

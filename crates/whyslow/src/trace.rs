@@ -32,6 +32,9 @@ pub struct Args {
     /// Stop counting at this trigger, or at firesim-end-trigger, until --start fires again
     #[arg(long, value_name = "TRIGGER")]
     stop: Option<Trigger>,
+    /// Time each call of these functions: minimum, median, 99th percentile and maximum
+    #[arg(long, value_name = "FUNCTION,...", value_delimiter = ',')]
+    worst: Vec<String>,
     /// Sign-extend PCs from this width [default: found from the ELFs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=64))]
     pc_bits: Option<u32>,
@@ -113,7 +116,14 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let options = read::Options {
         traces,
         counters: args.counters,
-        fold: fold::Options { elfs, start: args.start, stop: args.stop, pc_bits: args.pc_bits, ..Default::default() },
+        fold: fold::Options {
+            elfs,
+            start: args.start,
+            stop: args.stop,
+            worst: Some(args.worst),
+            pc_bits: args.pc_bits,
+            ..Default::default()
+        },
         interrupt,
         ..args.reading.options()
     };

@@ -64,9 +64,9 @@ fn interrupts_come_on_time_and_wfi_skips_to_them() {
     for run in profile("interrupts.c", "--set board.cycles_per_tick=1") {
         run.assert_ends(0, &[]);
         let in_handlers: Vec<_> = run.stacks.keys().filter(|stack| stack.contains("on_")).collect();
-        assert_eq!(in_handlers, ["_start;main;busy;on_timer", "_start;main;idle;on_timer", "_start;main;on_request"]);
+        assert_eq!(in_handlers, ["[software interrupt];on_request", "[timer interrupt];on_timer"]);
         let idle = run.function("idle");
-        assert!((99_000..101_000).contains(&idle["total"]["cycles"].as_u64().unwrap()), "ten periods: {idle}");
+        assert!((98_000..100_000).contains(&idle["total"]["cycles"].as_u64().unwrap()), "ten periods: {idle}");
         assert!(idle["self"]["instructions"].as_u64().unwrap() < 100);
     }
 }

@@ -104,6 +104,8 @@ pub struct Block {
     pub mark: Option<Mark>,
     /// It starts a function that this accelerator replaces, so it is never run as a block.
     pub accelerator: Option<usize>,
+    /// A function that is timed starts here, which also needs the interpreter.
+    pub is_timed: bool,
     /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
     pub cut_short: Vec<(usize, u32)>,
 }
@@ -395,6 +397,7 @@ impl Blocks {
             Control::IndirectJump | Control::IndirectCall => INDIRECT_LINK_SLOTS,
             Control::None | Control::Return | Control::Trap => 0,
         };
+        let is_timed = around.triggers.timed_at(pc).next().is_some();
         // Laid out twice, to measure and then to place. Slots that most runs touch come first, to share a host line.
         let mut block = Block {
             pc,
@@ -415,9 +418,10 @@ impl Blocks {
             taken: ExitSlots::default(),
             link_slot: 0,
             fall_link_slot: 0,
-            needs_rust,
+            needs_rust: needs_rust || is_timed,
             mark,
             accelerator: None,
+            is_timed,
             cut_short: Vec::new(),
             function_range,
         };

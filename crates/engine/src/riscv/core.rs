@@ -72,7 +72,7 @@ impl Core {
             predictor: Predictor::new(machine.predictor)?,
             memory_model,
             carry: Carry::default(),
-            live_cycles: triggers.next_cycle().is_some() || machine.accelerators.iter().any(|it| it.interval > 0),
+            live_cycles: triggers.need_cycles() || machine.accelerators.iter().any(|it| it.interval > 0),
             watched_line: None,
             xlen,
             blocks,

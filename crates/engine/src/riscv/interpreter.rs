@@ -71,6 +71,14 @@ impl Core {
     pub fn fire_mark(&mut self, id: BlockId) {
         if let Some(mark) = self.blocks[id].mark {
             self.triggers.fire(mark, &mut self.stacks);
+            if self.triggers.is_over() {
+                self.end_quantum();
+            }
+        }
+        if self.blocks[id].is_timed {
+            for function in self.triggers.timed_at(self.blocks[id].pc) {
+                self.stacks.time_call(function, self.cycles);
+            }
         }
     }
 
@@ -160,7 +168,9 @@ impl Core {
     pub(super) fn leave_block(&mut self, id: BlockId, taken: bool) -> Flow {
         self.count_exit(id, taken);
         self.predict(id, taken);
-        if self.transfer(id, taken) && self.budget <= 0 { Flow::QuantumOver } else { Flow::Next }
+        let looks_at_budget = self.transfer(id, taken);
+        self.stacks.reach(self.cycles);
+        if looks_at_budget && self.budget <= 0 { Flow::QuantumOver } else { Flow::Next }
     }
 
     /// Counts a block that stopped at `op`, once the world has said whether that instruction `retired`.

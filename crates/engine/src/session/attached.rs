@@ -500,6 +500,8 @@ fn options(setup: &Setup, kind: ProgramKind) -> Result<Options, Error> {
         analysis: Analysis { detail: Detail::Fast, ..Analysis::default() },
         start: None,
         stop: None,
+        until: None,
+        worst: Vec::new(),
         real_time: false,
         default_signals: true,
         interpret: setup.interpret,

@@ -3,6 +3,7 @@
 /// The bits of `mip` and `mie` that it drives.
 pub(super) const SOFTWARE: u64 = 1 << 3;
 pub(super) const TIMER: u64 = 1 << 7;
+pub(super) const BYTES: u64 = 0xc000;
 
 const MSIP: u64 = 0;
 const MTIMECMP: u64 = 0x4000;

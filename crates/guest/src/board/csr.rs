@@ -23,7 +23,7 @@ const MSCRATCH: u16 = 0x340;
 const MEPC: u16 = 0x341;
 const MCAUSE: u16 = 0x342;
 const MTVAL: u16 = 0x343;
-const MIP: u16 = 0x344;
+pub(super) const MIP: u16 = 0x344;
 const PMPCFG0: u16 = 0x3a0;
 const PMPADDR63: u16 = 0x3ef;
 const TSELECT: u16 = 0x7a0;
@@ -53,9 +53,21 @@ pub(super) const EXTERNAL: u64 = 1 << 11;
 /// What goes into `mcause` and `mtval`.
 #[derive(Clone, Copy)]
 pub(super) struct Cause {
-    is_interrupt: bool,
+    pub is_interrupt: bool,
     code: u64,
     value: u64,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match (self.is_interrupt, self.code) {
+            (true, code) if 1 << code == SOFTWARE => "software interrupt",
+            (true, code) if 1 << code == TIMER => "timer interrupt",
+            (true, _) => "external interrupt",
+            (false, 8 | 11) => "system call",
+            (false, _) => "exception",
+        }
+    }
 }
 
 /// A counter that follows one of the engine's, and that the guest may set or stop.
@@ -86,8 +98,6 @@ pub(super) struct Csrs {
     xlen: Xlen,
     pub hart: u64,
     in_user_mode: bool,
-    /// Traps entered, less those returned from.
-    depth: u64,
     status: u64,
     interrupts_enabled: u64,
     /// `None` until written, so that a board with RAM at 0 does not take its first word for a handler.
@@ -109,7 +119,6 @@ impl Csrs {
             xlen,
             hart: 0,
             in_user_mode: false,
-            depth: 0,
             status: STATUS_MPP,
             interrupts_enabled: 0,
             vector: None,
@@ -220,6 +229,11 @@ impl Csrs {
         }
     }
 
+    /// The value of `mie`.
+    pub fn enabled(&self) -> u64 {
+        self.interrupts_enabled
+    }
+
     /// Whether `mie` has any of the bits in `interrupts`.
     pub fn enables(&self, interrupts: u64) -> bool {
         self.interrupts_enabled & interrupts != 0
@@ -269,14 +283,13 @@ impl Csrs {
         let previous_mode = if self.in_user_mode { 0 } else { STATUS_MPP };
         self.status = self.status & !(STATUS_MIE | STATUS_MPIE | STATUS_MPP) | previous_enable | previous_mode;
         self.in_user_mode = false;
-        self.depth += 1;
         self.exception_pc = pc;
         self.cause = cause.code | if cause.is_interrupt { self.top_bit() } else { 0 };
         self.trap_value = cause.value;
     }
 
-    /// Executes `mret`. Gives where it leads, and whether a trap was being handled.
-    pub fn leave_trap(&mut self) -> Option<(u64, bool)> {
+    /// Executes `mret`. Gives where it leads.
+    pub fn leave_trap(&mut self) -> Option<u64> {
         if self.in_user_mode {
             return None;
         }
@@ -284,9 +297,7 @@ impl Csrs {
         let enable = if self.status & STATUS_MPIE != 0 { STATUS_MIE } else { 0 };
         let cleared = STATUS_MIE | STATUS_MPP | if self.in_user_mode { STATUS_MPRV } else { 0 };
         self.status = self.status & !cleared | enable | STATUS_MPIE;
-        let was_handling = self.depth > 0;
-        self.depth -= u64::from(was_handling);
-        Some((self.exception_pc, was_handling))
+        Some(self.exception_pc)
     }
 
     fn mask(&self) -> u64 {

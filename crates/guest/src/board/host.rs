@@ -1,13 +1,25 @@
 //! What the board's devices can ask of the world outside: a console, warnings and the end of the run.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 
 use crate::{Event, ExitStatus, Memory, Protection};
 
 /// Keeps a program that goes wrong in ever new ways from filling memory with warnings.
 const MOST_WARNINGS: usize = 32;
 const LONGEST_LINE: usize = 4096;
+
+/// The most that one read of the console takes.
+const CHUNK: u64 = 1 << 16;
+
+/// What standard input has.
+pub(super) enum Typed {
+    Bytes(Vec<u8>),
+    Nothing,
+    End,
+}
 
 #[derive(Default)]
 pub(super) struct Host {
@@ -75,16 +87,42 @@ impl Host {
 
     /// Waits for input. Gives no bytes at its end, or on Ctrl-C.
     pub fn read_console(&mut self, most: u64) -> Vec<u8> {
-        const CHUNK: u64 = 1 << 16;
         self.flush();
+        self.note_reading();
+        read_input(most)
+    }
+
+    /// Waits for input only if it `blocks`, and then not past Ctrl-C.
+    pub fn read_typed(&mut self, blocks: bool) -> Typed {
+        self.flush();
+        let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one `pollfd`.
+        if unsafe { libc::poll(&mut input, 1, if blocks { -1 } else { 0 }) } <= 0 {
+            return Typed::Nothing;
+        }
+        let bytes = read_input(CHUNK);
+        if bytes.is_empty() {
+            return Typed::End;
+        }
+        let metadata = io::stdin().as_fd().try_clone_to_owned().and_then(|input| File::from(input).metadata());
+        if !metadata.is_ok_and(|metadata| metadata.is_file()) {
+            self.note_reading();
+        }
+        Typed::Bytes(bytes)
+    }
+
+    fn note_reading(&mut self) {
         if !std::mem::replace(&mut self.has_read_console, true) {
             self.events.push(Event::NotRepeatable("the program read its console".into()));
         }
-        let mut bytes = vec![0; most.min(CHUNK) as usize];
-        let count = io::stdin().read(&mut bytes).unwrap_or(0);
-        bytes.truncate(count);
-        bytes
     }
+}
+
+fn read_input(most: u64) -> Vec<u8> {
+    let mut bytes = vec![0; most.min(CHUNK) as usize];
+    let count = io::stdin().read(&mut bytes).unwrap_or(0);
+    bytes.truncate(count);
+    bytes
 }
 
 /// A copy of guest bytes, if all of them are in RAM.

@@ -1,13 +1,17 @@
-//! A bare-metal machine: one hart with machine and user mode, RAM, a timer, a serial port and ways to reach the host.
+//! A bare-metal machine: one hart with machine and user mode, RAM, a few devices and ways to reach the host.
 //!
 //! There is no supervisor mode and no address translation, and physical memory protection is not enforced.
 
 mod clint;
 mod csr;
+mod devices;
 mod host;
 mod htif;
+mod incidents;
 mod loader;
+mod plic;
 mod semihosting;
+mod serial_line;
 mod uart;
 mod wiring;
 
@@ -17,12 +21,13 @@ use std::path::Path;
 
 use whyslow_isa::{Isa, Xlen};
 
-use self::clint::Clint;
 use self::csr::{Cause, Csrs};
+use self::devices::Devices;
+pub use self::devices::Stub;
 use self::host::Host;
 use self::htif::Htif;
+pub use self::incidents::Incident;
 use self::semihosting::Semihosting;
-use self::uart::Uart;
 pub use self::wiring::Wiring;
 use crate::elf::Elf;
 use crate::{Clock, Event, Exception, ExitStatus, Hart, LoadError, Memory, Step, ThreadId, World, interrupted};
@@ -35,15 +40,24 @@ const SLOWEST_CYCLES_PER_INSTRUCTION: u64 = 32;
 /// How often one instruction may trap, with no `mret` to anywhere else, before that counts as a loop.
 const TRAP_LOOP_LIMIT: u32 = 1000;
 
-/// What a board has and where. RAM hides a device at the same address.
+/// What a board has and where. Nothing in it overlaps.
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// Zeroed memory that may also hold code, widened to whole pages.
     pub ram: Vec<Range<u64>>,
     /// The base of a SiFive CLINT: the timer and the software interrupt.
     pub clint: Option<u64>,
+    /// The base of a PLIC.
+    pub plic: Option<u64>,
     /// The base of a 16550 serial port.
     pub uart: Option<u64>,
+    /// Bytes from one of its registers to the next.
+    pub uart_stride: u64,
+    /// Its source at the PLIC, from 1 to 1,023.
+    pub uart_irq: u32,
+    /// The speed at which standard input reaches it.
+    pub uart_baud: u64,
+    pub stubs: Vec<Stub>,
     /// Core cycles for each increment of `mtime`.
     pub cycles_per_tick: u64,
     /// The core's frequency, for the semihosting clock.
@@ -66,12 +80,15 @@ pub struct Board {
     memory: Memory,
     hart: Hart,
     csrs: Csrs,
-    clint: Clint,
-    uart: Uart,
+    devices: Devices,
     htif: Option<Htif>,
     semihosting: Semihosting,
     host: Host,
     open_trap: Option<OpenTrap>,
+    /// As the engine last heard.
+    is_masked: bool,
+    /// The instructions whose access to nothing has been reported.
+    unserved: Vec<u64>,
     is_wired: bool,
 }
 
@@ -91,12 +108,13 @@ impl Board {
             memory,
             hart: Hart { pc: elf.entry, ..Hart::default() },
             csrs: Csrs::new(elf.isa.xlen()),
-            clint: Clint::new(layout.clint, layout.cycles_per_tick),
-            uart: Uart::new(layout.uart),
+            devices: Devices::new(&layout),
             htif: Htif::find(&elf),
             semihosting: Semihosting::new(elf.isa.xlen(), &command_line, layout.clock_hz),
             host,
             open_trap: None,
+            is_masked: true,
+            unserved: Vec::new(),
             is_wired: false,
         };
         layout.wiring.iter().for_each(|wiring| board.wire(wiring));
@@ -109,14 +127,15 @@ impl Board {
             return false;
         };
         self.csrs.enter_trap(cause, self.hart.pc);
-        self.hart.pc = handler;
+        let from = std::mem::replace(&mut self.hart.pc, handler);
         self.hart.reservation = Hart::NO_RESERVATION;
-        self.host.events.push(Event::HandlerEntered(THREAD));
+        self.report_trap(cause, from);
         true
     }
 
     fn take_interrupt(&mut self, now: Clock) {
-        if let Some(cause) = self.csrs.interrupt_to_take(self.clint.pending(now.cycles))
+        self.devices.advance(now.cycles, &mut self.host);
+        if let Some(cause) = self.csrs.interrupt_to_take(self.devices.pending(now.cycles))
             && !self.enter_handler(cause)
         {
             self.host
@@ -149,9 +168,32 @@ impl Board {
         self.memory.load(self.hart.pc, 2) == Some(COMPRESSED) || self.memory.load(self.hart.pc, 4) == Some(FULL)
     }
 
-    /// Cycles until the timer fires, if `mie` lets it through.
-    fn cycles_to_timer(&self, now: Clock) -> Option<u64> {
-        self.clint.cycles_to_timer(now.cycles).filter(|_| self.csrs.enables(clint::TIMER))
+    /// Cycles until an interrupt that `mie` lets through may become pending.
+    fn cycles_to_change(&self, now: u64) -> Option<u64> {
+        self.devices.cycles_to_change(now, self.csrs.enabled())
+    }
+
+    /// Blocks for input that could interrupt, and says whether it did. A board among others must not hold them up.
+    fn await_input(&mut self, now: u64) -> bool {
+        !self.is_wired && self.devices.await_input(now, self.csrs.enabled(), &mut self.host)
+    }
+
+    /// When a `wfi` at `time` ends, with the devices brought up to then.
+    fn sleep(&mut self, mut time: u64) -> u64 {
+        loop {
+            self.devices.advance(time, &mut self.host);
+            if self.csrs.enables(self.devices.pending(time)) || interrupted() {
+                return time;
+            }
+            if let Some(cycles) = self.cycles_to_change(time) {
+                time += cycles;
+            } else if self.htif.as_ref().is_some_and(|htif| htif.has_request(&self.memory)) {
+                return time;
+            } else if !self.await_input(time) {
+                self.halt("a wfi");
+                return time;
+            }
+        }
     }
 }
 
@@ -186,10 +228,14 @@ impl World for Board {
         if self.host.exit.is_none() {
             self.take_interrupt(now);
         }
-        let deadline = self.cycles_to_timer(now).filter(|_| self.csrs.takes_interrupts());
+        let mut deadline = self.cycles_to_change(now.cycles).filter(|_| self.csrs.takes_interrupts());
         if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() && !self.takes_outside_interrupts()
         {
-            self.halt("a loop");
+            if self.csrs.takes_interrupts() && self.await_input(now.cycles) {
+                deadline = Some(0);
+            } else {
+                self.halt("a loop");
+            }
         }
         if let Some(status) = self.host.exit {
             self.host.flush();
@@ -208,6 +254,7 @@ impl World for Board {
         if exception == Exception::Breakpoint && semihosting::is_call(&self.memory, pc) {
             return self.semihosting.call(&mut self.hart, &mut self.memory, &mut self.host, now);
         }
+        self.report_unserved(exception);
         let times = self.open_trap.filter(|trap| trap.pc == pc).map_or(1, |trap| trap.times + 1);
         self.open_trap = Some(OpenTrap { pc, exception, times });
         if times > TRAP_LOOP_LIMIT {
@@ -223,21 +270,27 @@ impl World for Board {
     }
 
     fn csr_read(&mut self, csr: u16, now: Clock) -> Option<u64> {
-        self.csrs.read(csr, now, &self.clint)
+        let value = self.csrs.read(csr, now, &self.devices.clint)?;
+        if csr != csr::MIP {
+            return Some(value);
+        }
+        self.devices.advance(now.cycles, &mut self.host);
+        Some(self.devices.pending(now.cycles))
     }
 
     fn csr_write(&mut self, csr: u16, value: u64, now: Clock) -> Option<()> {
-        self.csrs.write(csr, value, now, &self.clint)
+        self.csrs.write(csr, value, now, &self.devices.clint)?;
+        self.report_masking(Incident::Masked);
+        Some(())
     }
 
     fn trap_return(&mut self, _: ThreadId) -> Option<()> {
-        let (pc, was_handling) = self.csrs.leave_trap()?;
+        let pc = self.csrs.leave_trap()?;
         self.hart.pc = pc;
         self.open_trap.take_if(|trap| trap.pc != pc);
-        // Start-up code also uses `mret`, just to change mode.
-        if was_handling {
-            self.host.events.push(Event::HandlerReturned(THREAD));
-        }
+        // Outside a handler it may change tasks, as some kernels have it do.
+        self.host.events.push(Event::HandlerReturned(THREAD));
+        self.report_masking(Incident::Masked);
         Some(())
     }
 
@@ -245,24 +298,18 @@ impl World for Board {
         if !self.csrs.may_wait() {
             return None;
         }
-        if !self.csrs.enables(self.clint.pending(now.cycles)) {
-            match self.cycles_to_timer(now) {
-                Some(cycles) => self.host.events.push(Event::Idle { cycles }),
-                None if self.htif.as_ref().is_some_and(|htif| htif.has_request(&self.memory)) => {}
-                None => self.halt("a wfi"),
-            }
+        if let cycles @ 1.. = self.sleep(now.cycles) - now.cycles {
+            self.host.events.push(Event::Idle { cycles });
         }
         Some(())
     }
 
     fn device_load(&mut self, address: u64, bytes: u8, now: Clock) -> Option<u64> {
-        self.clint.load(address, bytes, now.cycles).or_else(|| self.uart.load(address))
+        self.devices.load(address, bytes, now.cycles, &mut self.host)
     }
 
     fn device_store(&mut self, address: u64, bytes: u8, value: u64, now: Clock) -> Option<()> {
-        self.clint
-            .store(address, bytes, value, now.cycles)
-            .or_else(|| self.uart.store(address, value as u8, &mut self.host))
+        self.devices.store(address, bytes, value, now.cycles, &mut self.host)
     }
 
     fn watched_line(&self) -> Option<u64> {
@@ -278,6 +325,7 @@ impl World for Board {
     }
 
     fn wakes_at(&mut self, now: Clock) -> Option<u64> {
+        self.devices.advance(now.cycles, &mut self.host);
         self.end_of_wait(now)
     }
 
@@ -286,7 +334,7 @@ impl World for Board {
     }
 
     fn drive_interrupts(&mut self, lines: u64) {
-        self.clint.outside_lines = lines;
+        self.devices.clint.outside_lines = lines;
     }
 
     fn flush_console(&mut self) {

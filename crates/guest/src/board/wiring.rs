@@ -19,7 +19,7 @@ pub struct Wiring {
 impl Board {
     pub(super) fn wire(&mut self, wiring: &Wiring) {
         self.is_wired = true;
-        (self.csrs.hart, self.clint.hart) = (wiring.hart.into(), wiring.hart.into());
+        (self.csrs.hart, self.devices.clint.hart) = (wiring.hart.into(), wiring.hart.into());
         self.host.unfinished_line = Some(Vec::new());
     }
 
@@ -29,7 +29,7 @@ impl Board {
 
     /// Until an enabled interrupt is pending, if the outside changes nothing.
     pub(super) fn cycles_to_own_interrupt(&self, now: Clock) -> Option<u64> {
-        if self.csrs.enables(self.clint.pending(now.cycles)) { Some(0) } else { self.cycles_to_timer(now) }
+        if self.csrs.enables(self.devices.pending(now.cycles)) { Some(0) } else { self.cycles_to_change(now.cycles) }
     }
 
     /// A `wfi` that traps or halts the program is over at once.

@@ -1,16 +1,10 @@
-//! The keys for caches, TLBs and the board.
+//! The keys for caches and TLBs.
 
-use std::ops::Range;
-
-use toml_edit::Value;
-use whyslow_isa::Xlen;
-
-use crate::settings::{BYTES, Settings, quantity};
-use crate::{Board, Cache, Prefetcher, Replacement, Tlb, WritePolicy};
+use crate::settings::{BYTES, Settings};
+use crate::{Cache, Prefetcher, Replacement, Tlb, WritePolicy};
 
 const MAX_PENALTY: u32 = 100_000;
 const MAX_WAYS: u32 = 64;
-const PAGE: u64 = 4096;
 const LEVELS: [&str; 4] = ["l1i", "l1d", "l2", "l3"];
 
 pub(super) struct Caches {
@@ -100,36 +94,4 @@ fn prefetcher(s: &mut Settings, _table: &str) -> Prefetcher {
         max_gap: s.number_or("prefetcher.max_gap", 0..=8, 4),
         fills_l1d: s.flag_or("prefetcher.fills_l1d", false),
     }
-}
-
-pub(super) fn board(s: &mut Settings, xlen: Xlen) -> Board {
-    let limit: u64 = 1 << xlen.bits().min(38);
-    let expected = || {
-        format!(
-            "a list like [{{ base = 0x8000_0000, size = \"256M\" }}] of regions that are whole 4K pages, \
-             do not overlap and end by {limit:#x}"
-        )
-    };
-    let ram = s.optional("board.ram", |s, key| s.get(key, expected, |value| regions(value, limit))).flatten();
-    let ram = ram.unwrap_or_else(|| std::iter::once(0x8000_0000..0x9000_0000).collect());
-    let mut device = |key: &str| {
-        let expected = || format!("an address below {limit:#x} and outside `board.ram`");
-        let is_free = |address: &u64| *address < limit && !ram.iter().any(|region| region.contains(address));
-        s.optional(key, |s, key| s.get(key, expected, |value| quantity(value, BYTES).filter(is_free))).flatten()
-    };
-    let (clint, uart) = (device("board.clint"), device("board.uart"));
-    Board { ram, clint, uart, cycles_per_tick: s.number_or("board.cycles_per_tick", 1..=1_000_000, 1).into() }
-}
-
-fn regions(value: &Value, limit: u64) -> Option<Vec<Range<u64>>> {
-    let region = |value: &Value| {
-        let table = value.as_inline_table().filter(|table| table.len() == 2)?;
-        let (base, size) = (quantity(table.get("base")?, BYTES)?, quantity(table.get("size")?, BYTES)?);
-        let end = base.checked_add(size)?;
-        (size > 0 && (base | size).is_multiple_of(PAGE) && end <= limit).then_some(base..end)
-    };
-    let regions: Vec<Range<u64>> = value.as_array()?.iter().map(region).collect::<Option<_>>()?;
-    let overlaps_earlier =
-        |(i, a): (usize, &Range<u64>)| regions[..i].iter().any(|b| a.start < b.end && b.start < a.end);
-    (!regions.is_empty() && !regions.iter().enumerate().any(overlaps_earlier)).then_some(regions)
 }

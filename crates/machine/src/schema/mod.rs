@@ -1,6 +1,7 @@
 //! The keys of a description, with their ranges and defaults. `docs/machines.md` explains each.
 
 mod accelerators;
+mod board;
 mod fused;
 mod identity;
 mod memory;
@@ -27,7 +28,7 @@ pub(crate) fn machine(name: &str, s: &mut Settings) -> Result<Machine, Error> {
     let fused = fused::instructions(s, isa);
     let mut pipeline =
         if is_out_of_order { pipeline::branches_only(s, xlen) } else { pipeline::pipeline(s, xlen, &fused) };
-    let mut board = memory::board(s, xlen);
+    let mut board = board::board(s, xlen);
     Ok(Machine {
         name: name.to_owned(),
         summary: s.optional("summary", Settings::text).unwrap_or_default(),

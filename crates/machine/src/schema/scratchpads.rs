@@ -18,9 +18,10 @@ pub(super) fn scratchpads(s: &mut Settings, isa: Isa, board: &mut Board) -> Vec<
         let mut scratchpad = scratchpad(s, name, 1 << isa.xlen().bits().min(38));
         if let Some(range) = scratchpad.base.map(|base| base..base + scratchpad.size) {
             let pages = range.start - range.start % PAGE..range.end.next_multiple_of(PAGE);
-            let hides_device = [board.clint, board.uart].iter().flatten().any(|device| pages.contains(device));
+            let hides_device = board.devices().any(|(_, device)| device.start < pages.end && pages.start < device.end);
             if hides_device || taken.iter().any(|other| other.start < range.end && range.start < other.end) {
-                let expected = "an address that keeps it clear of other scratchpads, `board.clint` and `board.uart`";
+                let expected =
+                    "an address that keeps it clear of other scratchpads, and of the devices and stubs of `board`";
                 s.reject(&format!("scratchpads.{}.base", scratchpad.name), &[], expected);
             }
             if !board.ram.iter().any(|ram| ram.start <= pages.start && pages.end <= ram.end) {

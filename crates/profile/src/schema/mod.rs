@@ -8,6 +8,7 @@ mod graph;
 mod run;
 mod stitching;
 mod timeline;
+mod worst;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ use self::gpu::Gpu;
 use self::graph::{Explanation, Variances};
 use self::run::Run;
 use self::timeline::Timeline;
+use self::worst::WorstCases;
 use crate::sweep::Sweep;
 use crate::system::System;
 use crate::{Call, Defect, FunctionId, LocationId, MetricKind, Node, NodeId, StringId, Unit, model};
@@ -31,6 +33,7 @@ const CUSTOM: &str = "custom";
 const GPU: &str = "gpu";
 const SYSTEM: &str = "system";
 const SWEEP: &str = "sweep";
+const WORST_CASES: &str = "worst_cases";
 const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
@@ -235,6 +238,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (CUSTOM, profile.custom.as_ref().map(|custom| Custom::pack(custom).encode_to_vec())),
         (SWEEP, profile.sweep.as_ref().map(Sweep::encode_to_vec)),
         (SYSTEM, profile.system.as_ref().map(System::encode_to_vec)),
+        (WORST_CASES, profile.worst_cases.as_ref().map(|cases| WorstCases::pack(cases).encode_to_vec())),
         (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
@@ -280,6 +284,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         system: None,
         sweep: None,
         custom: None,
+        worst_cases: None,
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -293,6 +298,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             CUSTOM => profile.custom = Some(Custom::decode(body)?.unpack()),
             SWEEP => profile.sweep = Some(Sweep::decode(body)?.checked()?),
             SYSTEM => profile.system = Some(System::unpack(body)?),
+            WORST_CASES => profile.worst_cases = Some(WorstCases::decode(body)?.unpack()?),
             GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }

@@ -77,6 +77,7 @@ struct Sections<'a> {
     sweep: Option<crate::sweep::PageData<'a>>,
     system: Option<serde_json::Value>,
     custom: Option<custom::Panel<'a>>,
+    worst: Option<crate::worst::Json<'a>>,
 }
 
 impl<'a> Page<'a> {
@@ -144,6 +145,7 @@ impl<'a> Data<'a> {
                     sweep: profile.sweep().map(crate::sweep::PageData::new),
                     system: crate::system::for_page(profile),
                     custom: custom::Panel::of(profile),
+                    worst: crate::worst::Json::new(profile, true),
                 },
             }
         })

@@ -27,9 +27,7 @@ pub(super) fn address(s: &mut Settings, key: &str, alignment: u64) -> u64 {
 /// What a core's machine puts in its address space.
 fn board_of(core: &Core) -> Vec<(&'static str, Range<u64>)> {
     let board = &core.machine.board;
-    let devices = [("CLINT", board.clint, 0xc000), ("UART", board.uart, 8)];
-    let devices = devices.into_iter().filter_map(|(what, base, size)| Some((what, base?..base? + size)));
-    board.ram.iter().map(|ram| ("RAM", ram.clone())).chain(devices).collect()
+    board.ram.iter().map(|ram| ("RAM", ram.clone())).chain(board.devices()).collect()
 }
 
 pub(super) fn check(description: &Description) -> Result<()> {

@@ -144,6 +144,9 @@ pub struct Options {
     pub isa: Option<Isa>,
     pub start: Option<Trigger>,
     pub stop: Option<Trigger>,
+    /// The functions whose calls are timed one by one. Without a list, even an empty one, interrupts are not timed
+    /// either. It is for commits and labels, and not for blocks.
+    pub worst: Option<Vec<String>>,
     /// PCs are sign-extended from this width. Without it, the width is found from the PCs and the ELFs.
     pub pc_bits: Option<u32>,
     /// How the cycles were obtained. A trace without any gets no such metric, and its time is in instructions.

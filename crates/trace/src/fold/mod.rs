@@ -49,6 +49,7 @@ use std::path::PathBuf;
 
 use whyslow_isa::Isa;
 use whyslow_profile::{Metric, MetricKind, Profile, RunDetails, Track};
+use whyslow_stacks::Stopwatch;
 pub use whyslow_stacks::{Trigger, TriggerError};
 
 use self::code::Code;
@@ -95,6 +96,8 @@ impl Folder {
             strips: Default::default(),
             counters: Default::default(),
             incidents: Default::default(),
+            stopwatch: options.worst.clone().map(Stopwatch::new),
+            identities: 0,
             is_timed: options.cycles.is_some(),
             fractions: options.cycle_fractions.max(1).into(),
             lanes: 0,

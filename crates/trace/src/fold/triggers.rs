@@ -1,4 +1,4 @@
-//! `--start` and `--stop`: which instructions, labels or cycles turn counting on and off.
+//! `--start` and `--stop`: which instructions, labels or cycles turn counting on and off. Also `--worst`.
 
 use whyslow_isa::Isa;
 use whyslow_stacks::{Trigger, TriggerError};
@@ -22,8 +22,8 @@ struct Armed {
     fired: bool,
 }
 
-/// The start trigger, then the stop trigger.
-pub struct Triggers([Option<Armed>; 2]);
+/// The start trigger and the stop trigger; then the functions that are timed, if anything is.
+pub struct Triggers([Option<Armed>; 2], Option<Vec<Armed>>);
 
 impl Armed {
     fn new(trigger: &Trigger, programs: &[Program], isa: Isa) -> Result<Self, TriggerError> {
@@ -58,7 +58,25 @@ impl Armed {
 impl Triggers {
     pub fn new(options: &Options, programs: &[Program], isa: Isa) -> Result<Self, TriggerError> {
         let arm = |trigger: &Option<Trigger>| trigger.as_ref().map(|it| Armed::new(it, programs, isa)).transpose();
-        Ok(Self([arm(&options.start)?, arm(&options.stop)?]))
+        let time = |name: &String| {
+            Armed::new(&Trigger::Function(name.clone()), programs, isa).map_err(TriggerError::for_timing)
+        };
+        let timed = options.worst.as_ref().map(|names| names.iter().map(time).collect()).transpose()?;
+        Ok(Self([arm(&options.start)?, arm(&options.stop)?], timed))
+    }
+
+    pub fn times_anything(&self) -> bool {
+        self.1.is_some()
+    }
+
+    /// The timed functions that start at a place, by their indices.
+    pub fn timed_at(&self, in_file: Option<(usize, u64)>) -> impl Iterator<Item = usize> {
+        let is_here = move |armed: &Armed| in_file.is_some_and(|place| armed.places.contains(&place));
+        self.1.iter().flatten().enumerate().filter_map(move |(index, armed)| is_here(armed).then_some(index))
+    }
+
+    pub fn timed_label(&self, label: &str) -> Option<usize> {
+        self.1.iter().flatten().position(|armed| matches!(&armed.trigger, Trigger::Function(name) if name == label))
     }
 
     pub fn counts_from_first(&self) -> bool {

@@ -1,8 +1,8 @@
 //! What an instruction does to the flow of control, in terms that are the same for RISC-V and x86-64.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
-use whyslow_isa::riscv::{self, Insn, Kind};
-use whyslow_isa::{Control, Isa, x86};
+use whyslow_isa::riscv::{self, CsrOp, Insn, Kind};
+use whyslow_isa::{Control, Isa, Xlen, x86};
 
 /// Where an instruction leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +108,13 @@ pub fn far_transfer(isa: Isa, bytes: &[u8]) -> Option<(Flow, i64)> {
     (is_pair && isa != Isa::X86_64).then(|| (flow(), offset & !1))
 }
 
+/// A RISC-V instruction that reads or writes `mstatus`, what it does to it, and whether its operand is a constant.
+pub fn status_access(xlen: Xlen, bits: u32) -> Option<(Insn, CsrOp, bool)> {
+    const MSTATUS: u32 = 0x300;
+    let insn = (bits >> 20 == MSTATUS).then(|| riscv::decode(bits, xlen))??;
+    if let Kind::Csr { op, immediate } = insn.kind { Some((insn, op, immediate)) } else { None }
+}
+
 /// The first four bytes as a little-endian number, with zeros past the end.
 pub fn word(bytes: &[u8]) -> u32 {
     bytes.iter().take(4).rev().fold(0, |word, &byte| word << 8 | u32::from(byte))
@@ -155,6 +162,8 @@ fn riscv_hint(insn: &Insn) -> Hint {
     let trap_register = matches!(insn.imm, 0x140..=0x142 | 0x340..=0x342);
     match insn.kind {
         Kind::Load { .. } if insn.rd == SP && ![SP, TP, FRAME_POINTER].contains(&insn.rs1) => Hint::LoadsStack,
+        // FreeRTOS points it at the task, whose first word is its stack pointer.
+        Kind::Load { .. } if (insn.rd, insn.rs1, insn.imm) == (SP, SP, 0) => Hint::LoadsStack,
         Kind::Load { .. } => Hint::Load,
         Kind::Store { .. } => Hint::Store,
         Kind::Imm(_) if insn.rd == 0 => Hint::Nop,

@@ -109,6 +109,8 @@ pub struct Detail {
     pub hint: Hint,
     pub watch: Watch,
     pub loads_stack: bool,
+    /// It starts a function that is timed, or may mask interrupts or unmask them.
+    pub is_timed: bool,
     /// It is only part of its block.
     pub is_part: bool,
     /// Whether the trace has ever left it for a place where it can lead, once it has left it.
@@ -119,7 +121,7 @@ pub struct Detail {
 impl Detail {
     /// Whether arriving at it takes more than counting.
     pub fn is_special(&self) -> bool {
-        self.watch != Watch::NONE || self.loads_stack || self.is_part
+        self.watch != Watch::NONE || self.loads_stack || self.is_timed || self.is_part
     }
 }
 
@@ -213,6 +215,9 @@ impl Code {
         let (function, _) = self.function_at(placement, at.pc);
         let mut detail = self.blank_in_file(function, placement, &at);
         detail.watch = self.triggers.watch(in_file, at.pc, bits);
+        let follows_masks = self.triggers.times_anything() && !self.has_kernel && self.isa != whyslow_isa::Isa::X86_64;
+        detail.is_timed = self.triggers.timed_at(in_file).next().is_some()
+            || (follows_masks && decode::status_access(self.isa.xlen(), bits).is_some());
         (detail.hint, detail.loads_stack) = (decoded.hint, decoded.hint == Hint::LoadsStack);
         let flow = self.end_with(&mut detail, at.pc, decoded);
         self.add_site(detail, at.pc, if word == 0 { bits } else { word }, 1, flow)
@@ -411,6 +416,7 @@ fn blank(function: FunctionId, placement: PlacementId, at: &Arrival) -> Detail {
         hint: Hint::None,
         watch: Watch::NONE,
         loads_stack: false,
+        is_timed: false,
         is_part: false,
         is_explained: None,
         opens_handler: None,

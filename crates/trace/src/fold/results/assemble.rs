@@ -11,7 +11,7 @@ use whyslow_stacks::{Compiled, Namer};
 use super::{Divider, verdict};
 use crate::fold::code::{Code, FunctionId, Role, SiteId};
 use crate::fold::tree::{CYCLES, Caller, ContextId, FIRST_EVENT, INSTRUCTIONS, Tree};
-use crate::fold::walk::Shared;
+use crate::fold::walk::{Shared, describe};
 use crate::fold::{FoldError, Options};
 
 pub fn assemble(
@@ -27,7 +27,10 @@ pub fn assemble(
     verdict::judge(&shared, &mut details)?;
     let outside = shared.code.marker("[outside the trace]", Role::Marker);
     let outside = shared.tree.private_root(shared.code.details[outside].function);
-    let Shared { code, tree, mut strips, mut counters, incidents, fractions, is_timed, .. } = shared;
+    let Shared { code, tree, mut strips, mut counters, incidents, fractions, is_timed, stopwatch, .. } = shared;
+    // Under a kernel an interrupt often looks like a page fault, so they are listed only beside what was asked for.
+    let is_wanted = !code.has_kernel || options.worst.as_ref().is_some_and(|names| !names.is_empty());
+    let worst = stopwatch.filter(|_| is_wanted).and_then(|it| it.results(&lanes, |spot| describe(&code, spot)));
 
     // Each metric of the profile, and its column among a context's costs.
     let has_instructions =
@@ -90,6 +93,7 @@ pub fn assemble(
     if timeline.slices.entries().len() > 0 || !timeline.tracks.is_empty() {
         assembler.builder.timeline(timeline);
     }
+    worst.into_iter().for_each(|cases| assembler.builder.worst_cases(cases));
     assembler.builder.run(details);
     Ok(assembler.builder.finish())
 }

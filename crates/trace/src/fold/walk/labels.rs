@@ -71,6 +71,7 @@ impl Walker<'_> {
         }
         self.core.label_depths.push(depth);
         self.fire(self.shared.code.triggers.watch_label(name));
+        self.time_labels(Some(name));
     }
 
     /// Closes the labels at `depth` and deeper.
@@ -84,5 +85,6 @@ impl Walker<'_> {
             self.return_to(kept - 1);
         }
         self.core.label_depths.truncate(kept);
+        self.time_labels(None);
     }
 }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod labels;
+mod masking;
 mod moves;
 mod parked;
 mod plan;
@@ -9,12 +10,16 @@ mod sprint;
 mod stack;
 mod tallies;
 mod tasks;
+mod timing;
 mod traps;
+
+use whyslow_stacks::Stopwatch;
 
 pub use self::sprint::{sprint, sprint_packed};
 use self::stack::{Cause, Stack};
 use self::tallies::{Tallies, TallyId};
 pub use self::tasks::Tasks;
+pub use self::timing::describe;
 use super::code::decode::Flow;
 use super::code::{Arrival, Code, Counted, SiteId, Slot, Source};
 use super::queue::{Ahead, Ask, Input};
@@ -36,6 +41,9 @@ pub struct Shared {
     pub strips: Strips,
     pub counters: Counters,
     pub incidents: Incidents,
+    pub stopwatch: Option<Stopwatch>,
+    /// How many stacks have been given one.
+    pub identities: u64,
     pub is_timed: bool,
     /// Units of time in a cycle.
     pub fractions: u64,
@@ -94,6 +102,7 @@ pub struct Core {
     cycle_triggers: Vec<(u64, Watch)>,
     known_vectors: usize,
     has_system_calls: bool,
+    masking: masking::Masking,
     /// Of each open label.
     label_depths: Vec<u32>,
     rehearsal: Option<tasks::Rehearsal>,
@@ -122,6 +131,7 @@ impl Core {
             cursors: Vec::new(),
             known_vectors: 0,
             has_system_calls: false,
+            masking: Default::default(),
             label_depths: Vec::new(),
             rehearsal: None,
         }
@@ -220,6 +230,11 @@ impl<'a> Walker<'a> {
     /// Ends the lane.
     pub fn finish(mut self) {
         self.finish_block(u16::MAX);
+        if self.shared.incidents.has_labels {
+            self.time_labels(None);
+        } else {
+            self.time_returns();
+        }
         self.hand_in();
         self.core.cursors.iter_mut().for_each(|cursor| self.shared.counters.close(cursor));
     }

@@ -29,8 +29,11 @@ impl Walker<'_> {
         // The sleep is the sleeper's, not that of whatever runs next.
         let has_slept = self.shared.code.sites[self.core.site].flow == Flow::Wait && self.core.after == After::Retired;
         if has_slept && self.end > self.core.now + 1 && !matches!(plan.step, Move::Lost) {
+            self.time_sleep(self.end - 1);
             self.spend(self.end - 1);
         }
+        let previous = self.core.site;
+        self.time_departure(at);
         self.carry_out(plan, at);
 
         let (code, site) = (&mut self.shared.code, self.core.site);
@@ -48,12 +51,14 @@ impl Walker<'_> {
             self.core.stack.begin_switch(code.function_of(site).role == Role::Switch, None);
         }
         self.fire(detail.watch);
+        self.time_arrival(previous, at);
         Ok(())
     }
 
     pub(super) fn carry_out(&mut self, Plan { resumed, step, to, is_lasting }: Plan, at: &Arrival) {
         if let Some(depth) = resumed {
             self.return_to(depth);
+            self.time_returns();
         }
         let code = &self.shared.code;
         let is_lasting =
@@ -186,6 +191,7 @@ impl Walker<'_> {
     }
 
     fn enter_handler(&mut self, to: SiteId) {
+        self.time_trap(to);
         let caller = self.caller_above(self.core.stack.frames.len());
         if let Some(marker) = caller.map(|caller| &self.shared.tree.contexts[caller.context]) {
             let (interrupted, function) = (marker.caller, marker.function);

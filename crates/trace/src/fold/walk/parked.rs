@@ -112,8 +112,9 @@ fn distinct(code: &Code, mut stacks: Vec<Stack>) -> Vec<Stack> {
                 stack = Stack::new(Root::Ambiguous, stack.frames.split_off(stack.frames.len() - depth));
                 stack.forget_places();
             }
-            if !kept.iter().any(|other| is_like(code, other, &stack)) {
-                kept.push(stack);
+            match kept.iter_mut().find(|other| is_like(code, other, &stack)) {
+                Some(other) => other.confuse_with(&stack),
+                None => kept.push(stack),
             }
         }
         if kept.len() <= MAX_ALTERNATIVES || depth <= 1 {
@@ -159,6 +160,7 @@ impl Parked {
         };
         if let Some(old) = self.tasks.iter_mut().rev().find(is_same) {
             old.copies = old.copies.saturating_add(task.copies);
+            old.stacks.iter_mut().zip(&task.stacks).for_each(|(one, other)| one.confuse_with(other));
             return;
         }
         self.frames += task.frame_count();
@@ -202,7 +204,7 @@ impl Parked {
             Stack::new(stack.root, stack.frames[..agreement.depth].iter().copied().chain(held).collect())
         };
         let mut alternatives = distinct(code, best.iter().map(rest).collect());
-        let stack = if alternatives.len() == 1 {
+        let mut stack = if alternatives.len() == 1 {
             self.stack(best.iter().find(|(_, agreement)| agreement.matched == matched)?.0).clone()
         } else {
             let first = &alternatives[0].frames;
@@ -214,6 +216,8 @@ impl Parked {
             stack.forget_places();
             stack
         };
+        stack.identity = self.stack(best[0].0).identity;
+        best.iter().for_each(|&(candidate, _)| stack.confuse_with(self.stack(candidate)));
         let mut tasks: Vec<_> = best.iter().map(|&((task, _), _)| task).collect();
         tasks.dedup();
         self.remove_one(code, &tasks);

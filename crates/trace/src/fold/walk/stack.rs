@@ -171,11 +171,20 @@ pub struct Stack {
     /// What may lie beneath an ambiguous root.
     pub alternatives: Vec<Stack>,
     pub switching: Option<Switching>,
+    /// Names it to the stopwatch. It is 0 until that is needed, and again once it could be another's.
+    pub identity: u64,
 }
 
 impl Stack {
     pub fn new(root: Root, frames: Vec<Frame>) -> Self {
         Self { root, frames, ..Self::default() }
+    }
+
+    /// It stands for `other` too from now on.
+    pub fn confuse_with(&mut self, other: &Self) {
+        if self.identity != other.identity {
+            self.identity = 0;
+        }
     }
 
     pub fn begin_switch(&mut self, is_certain: bool, task: Option<u64>) {
@@ -198,7 +207,7 @@ impl Stack {
 
     pub fn forget_outer_half(&mut self) {
         self.frames.drain(..MAX_FRAMES / 2);
-        (self.root, self.switching) = (Root::Unknown, None);
+        (self.root, self.switching, self.identity) = (Root::Unknown, None, 0);
         self.alternatives.clear();
     }
 }

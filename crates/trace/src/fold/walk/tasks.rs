@@ -77,6 +77,7 @@ impl Walker<'_> {
             stacks.push(Stack::new(stack.root, stack.frames));
         }
         stacks.retain(|stack| !stack.frames.is_empty());
+        stacks.iter_mut().for_each(|whole| whole.identity = stack.identity);
         if !stacks.is_empty() {
             shared.tasks.parked.add(&shared.code, Task { stacks, copies: 1, time, lane });
         }
@@ -162,6 +163,7 @@ impl Walker<'_> {
         let is_first = self.core.after == After::Start;
         if !is_first {
             self.note_break();
+            self.time_gap();
             self.shared.incidents.gaps += 1;
             self.shared.tasks.parked.is_complete = false;
             if self.end > self.core.now + 1 {
