@@ -4,6 +4,7 @@ import type { Gpu } from "../panels/gpu/data";
 import type { System } from "../panels/system/data";
 import type { Sweep } from "../panels/sweep/data";
 import type { Custom } from "../panels/hardware";
+import type { WorstCases } from "./worst";
 
 export interface Column {
   offset: number;
@@ -41,6 +42,7 @@ export interface Sections {
   system: System | null;
   sweep: Sweep | null;
   custom: Custom | null;
+  worst: WorstCases | null;
 }
 
 export interface Overview {

@@ -11,9 +11,10 @@ import { sweep } from "./sweep";
 import { system } from "./system";
 import { timeline } from "./timeline";
 import { verdict } from "./verdict";
+import { worst } from "./worst";
 
 /** The panels that each add to the verdict whatever `Summary` they have. */
-const EVIDENCE: Panel[] = [system, gpu, flame, functions, source, causes, hardware, timeline, details];
+const EVIDENCE: Panel[] = [system, gpu, flame, functions, source, causes, hardware, worst, timeline, details];
 
 /** In the order of their tabs. The page opens on the first that appears. */
 export const PANELS: Panel[] = [changes, sweep, verdict(EVIDENCE), ...EVIDENCE];
