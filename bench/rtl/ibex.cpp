@@ -4,6 +4,8 @@
 
 // Ibex starts this far past its boot address, after the interrupt vectors.
 constexpr uint32_t RESET_VECTOR = 0x80;
+// The top module takes stores to it.
+constexpr uint32_t MSIP = 0x0200'0000;
 
 class Ports {
   public:
@@ -12,7 +14,7 @@ class Ports {
     void sample(const Vibex& top) {
         fetch = {top.fetch_request != 0, memory.read32(top.fetch_address & ~3u)};
         data = {top.data_request != 0, memory.read32(top.data_address & ~3u)};
-        if (top.data_request && top.data_writes) {
+        if (top.data_request && top.data_writes && top.data_address != MSIP) {
             memory.write(top.data_address & ~3u, top.data_written, top.data_mask);
         }
     }

@@ -1,5 +1,5 @@
 // Ibex in its "small" configuration, with every request granted at once, and probes.
-// Ports left out read as zero: no interrupts, debugger or bus errors.
+// Ports left out read as zero: no debugger, bus errors or interrupts but the software one.
 module testbench (
     output logic        fetch_request,
     output logic [31:0] fetch_address,
@@ -18,6 +18,12 @@ module testbench (
 );
   logic retired, trapped;
 
+  // The `msip` of a CLINT at its usual address.
+  logic software_interrupt;
+  always_ff @(posedge clock)
+    if (reset) software_interrupt <= 1'b0;
+    else if (data_request && data_writes && data_address == 32'h0200_0000) software_interrupt <= data_written[0];
+
   ibex_top #(
       .RV32M(ibex_pkg::RV32MFast),
       .BranchTargetALU(1'b0),
@@ -28,6 +34,7 @@ module testbench (
       .scan_rst_ni(1'b1),
       .boot_addr_i(32'h1000_0000),
       .fetch_enable_i(ibex_pkg::IbexMuBiOn),
+      .irq_software_i(software_interrupt),
 
       .instr_req_o(fetch_request),
       .instr_gnt_i(fetch_request),

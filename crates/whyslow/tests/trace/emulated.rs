@@ -1,40 +1,14 @@
 //! QEMU's log gives nothing but PCs. `whyslow run` executes the same program, and sees its stack pointer too.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, BufWriter, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::fs;
 
 use crate::profiled::{BARE_GCC, Folder, LINUX_GCC, Run, source};
-use crate::tools::{repository, succeed, text_of};
+use crate::stepped::{LOG, record, record_system};
+use crate::tools::succeed;
 use crate::trace;
 
-const LOG: &str = "-d exec,nochain -D /dev/stdout";
 const LIBRARIES: &str = "/usr/riscv64-linux-gnu";
-
-const MAX_COMMITS: usize = 20_000_000;
-
-/// Writes the PCs that QEMU logs, up to `last`, to the file `trace`, one a cycle. Returns QEMU's status.
-fn record(folder: &Folder, qemu: &mut Command, last: Option<u64>) -> Option<i32> {
-    let mut child = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut pcs = Vec::new();
-    for line in BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap) {
-        if line.starts_with("Trace ") {
-            pcs.push(u64::from_str_radix(line.split('/').nth(1).unwrap(), 16).unwrap());
-        } else if line.starts_with("Stopped execution") || line.starts_with("cpu_io_recompile") {
-            pcs.pop();
-        }
-        if pcs.len() == MAX_COMMITS || last.is_some_and(|last| pcs.last() == Some(&last)) {
-            child.kill().unwrap();
-            break;
-        }
-    }
-    assert!(pcs.len() < MAX_COMMITS, "the guest does not end");
-    let mut file = BufWriter::new(File::create(folder.path("trace")).unwrap());
-    pcs.iter().enumerate().for_each(|(cycle, pc)| writeln!(file, "{cycle} {pc:x}").unwrap());
-    child.wait().unwrap().code()
-}
 
 /// A folder with a program of `programs/stacks`, and its trace.
 pub fn traced(name: &str, flags: &str) -> Folder {
@@ -43,15 +17,6 @@ pub fn traced(name: &str, flags: &str) -> Folder {
     let mut qemu = folder.command("qemu-riscv64", &format!("-L {LIBRARIES} {LOG} ./program"));
     assert_eq!(record(&folder, qemu.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1"), None), Some(0));
     folder
-}
-
-fn record_system(folder: &Folder, target: &str, arguments: &str, last: Option<u64>) -> Option<i32> {
-    let programs = text_of(&mut Command::new(repository().join("scripts/fetch-qemu")));
-    let qemu = Path::new(programs.trim_end()).join(format!("qemu-system-{target}"));
-    let qemu = qemu.to_str().unwrap();
-    let is_old = folder.tool(qemu, "-help").contains("-singlestep");
-    let stepping = if is_old { "-singlestep" } else { "-accel tcg,one-insn-per-tb=on" };
-    record(folder, &mut folder.command(qemu, &format!("-nodefaults -display none {stepping} {LOG} {arguments}")), last)
 }
 
 /// The stacks that end in `mark`, as `run` shows them: recursion is folded, and a handler has no frame beneath it.

@@ -5,6 +5,8 @@ mod emulated;
 #[path = "../profiled/mod.rs"]
 mod profiled;
 mod samples;
+#[path = "../stepped/mod.rs"]
+mod stepped;
 #[path = "../tools/mod.rs"]
 mod tools;
 
