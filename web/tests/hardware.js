@@ -11,7 +11,7 @@ await checks({
     assert.ok((await view.texts("code")).includes(pattern));
     await view.open(url, "tab=hardware");
     assert.match(await view.text("main"), /Accelerator work: 1,000 calls in 3,000 cycles .* 10\.0% .*1,000/);
-    assert.deepEqual((await view.text("pre")).split(/\s+/), toml.trim().split(/\s+/));
+    assert.deepEqual((await view.text("main pre")).split(/\s+/), toml.trim().split(/\s+/));
     assert.equal(await view.text("a.place"), "program.S:3");
   },
 });
