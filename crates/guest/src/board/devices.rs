@@ -8,6 +8,7 @@ use super::csr::EXTERNAL;
 use super::host::Host;
 use super::plic::{self, Plic};
 use super::uart::{self, Uart};
+use crate::Memory;
 
 /// A start bit, eight of data and a stop bit.
 const BITS_PER_BYTE: u64 = 10;
@@ -117,6 +118,9 @@ impl Devices {
     pub fn remedy(&self, address: u64, is_load: bool) -> String {
         if let Some((_, rule)) = self.rules.iter().find(|(range, _)| range.contains(&address)) {
             return format!("that is in {rule}");
+        }
+        if address >= Memory::SIZE {
+            return "that is beyond any RAM or stub, so suspect a wild pointer".into();
         }
         let doubt = if address < NULL_PAGE { "suspect a null pointer, but " } else { "" };
         // A stub of the usual size must not reach into a neighbour.

@@ -119,6 +119,7 @@ fn an_access_that_no_stub_could_serve_is_told_why() {
     with_clock("*(volatile/**/char*)0xc000004=1", "1").assert_ends(139, &["in the PLIC", "32-bit"]);
     with_clock("__sync_fetch_and_add(&REGISTER(int,0),1)", "1").assert_ends(139, &["takes no atomic"]);
     with_clock("REGISTER(int,-0x40000ff8)=1", "1").assert_ends(139, &["null pointer"]);
+    with_clock("*(volatile/**/char*)-1=1", "1").assert_ends(139, &["wild pointer"]);
 }
 
 #[test]
