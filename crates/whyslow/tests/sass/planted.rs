@@ -134,9 +134,8 @@ fn mistakes_of_order() {
 
     // A reuse flag that was left on the instruction before a slot.
     let is_before_slot = |&index: &usize| {
-        scene.before.get(index, REUSE) != 0
-            && !scene.after.texts[index].starts_with("BRA")
-            && scene.after.get(index, REUSE) == 0
+        let is_branch = |index: usize| scene.after.texts[index].starts_with("BRA");
+        scene.before.get(index, REUSE) != 0 && !is_branch(index) && is_branch(index + 1)
     };
     let flagged = (0..scene.before.texts.len()).find(is_before_slot).unwrap();
     scene.catches(Kind::Reuse, "for reuse, but \"BRA", |code| {
