@@ -16,7 +16,7 @@ pub(super) fn describe(kernel: &Kernel, function: &Function) -> (Code, Vec<Detai
         let frame = frame(&mut code, &mut frames, place);
         let access = instruction.access().ok().flatten();
         code.instructions.push(Instruction {
-            text: instruction.text.clone(),
+            text: format!("{:04x}  {}", instruction.address, instruction.text),
             frame,
             uncounted: None,
             opcode: instruction.opcode.to_lowercase(),

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::profiled::source;
-use crate::tools::{command_in, cuda_toolkit, succeed};
-use crate::{Outcome, Study, build, launches, library, one_add};
+use crate::tools::{build_cuda, command_in, cuda_toolkit, succeed};
+use crate::{Outcome, PROGRAMS, Study, build, launches, library, one_add};
 
 /// The folder of libcuda.so.1 and libcudart.so.13.
 static MOCKS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -119,4 +119,22 @@ fn the_real_runtime_still_answers_through_its_moved_code() {
         let watched = command.env("LD_PRELOAD", library("cuda_shim")).env("WHYSLOW_GPU_ON", "device").output().unwrap();
         assert_eq!(watched, plain);
     }
+}
+
+#[test]
+fn the_sass_level_falls_back_to_ptx_and_says_why() {
+    for (major, reason) in [("10", "sm_100 cannot be rewritten"), ("9", "older than CUDA 12.5")] {
+        let mut study = on_mock("--study branches --level sass", "reset");
+        study.command.env("MOCK_MAJOR", major);
+        let outcome = study.run().correct().says(&["PTX was instrumented in place of machine code", reason]);
+        assert_eq!(outcome.folder.report()["gpu"]["level"], "ptx");
+    }
+}
+
+#[test]
+fn another_architecture_without_ptx_is_refused_by_name() {
+    let program = build_cuda(&format!("{PROGRAMS}/library.cu"), &["-gencode=arch=compute_90,code=sm_90"]);
+    let mut study = Study::new("--study branches --level sass", program, &[]);
+    study.command.env("LD_LIBRARY_PATH", &*MOCKS).env("MOCK_MAJOR", "10");
+    study.run().refused(&["sm_100", "no PTX"]);
 }

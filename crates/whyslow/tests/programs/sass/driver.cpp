@@ -3,6 +3,7 @@
 // $MOCK_ARCHITECTURE is 90 unless set, and with $MOCK_REFUSE it launches only kernels of module 0.
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -82,7 +83,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) { return give(address, malloc(bytes)); }
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t bytes) { return memset((void *)to, byte, bytes), CUDA_SUCCESS; }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) { return memcpy((void *)to, from, bytes), CUDA_SUCCESS; }
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) { return memcpy(to, (void *)from, bytes), CUDA_SUCCESS; }
+
+// Every counter reads as 1, so that reports have something to show.
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr, size_t bytes) { return std::fill_n((uint64_t *)to, bytes / 8, 1), CUDA_SUCCESS; }
 
 CUresult cuModuleLoad(CUmodule *module, const char *) { return give(module, load()); }
 CUresult cuModuleLoadData(CUmodule *module, const void *) { return give(module, load()); }
