@@ -283,6 +283,11 @@ impl<'a> Assembly<'a> {
             self.request.fallback.iter().map(|why| format!("PTX was instrumented in place of machine code: {why}")),
         );
         cautions.extend(results.iter().flat_map(|process| process.warnings.iter().cloned()));
+        if self.request.level == Level::Sass {
+            cautions.push(
+                "`--level sass` has not been checked on a real GPU; `--level ptx` gives a second opinion".to_owned(),
+            );
+        }
         let codes = || kernels().flat_map(|kernel| &kernel.codes);
         if codes().next().is_some() && codes().flat_map(|code| &code.frames).all(|frame| frame.line == 0) {
             cautions.push("the kernels have no source lines; compile them with -lineinfo".to_owned());

@@ -204,7 +204,8 @@ impl Request {
                 Exit::Signal(signal) => format!("signal {signal} killed {program} before it launched a kernel"),
             };
             // No profile will show these, and they are the likely cause.
-            let warnings: BTreeSet<_> = results.iter().flat_map(|process| &process.warnings).chain(&self.fallback).collect();
+            let warnings: BTreeSet<_> =
+                results.iter().flat_map(|process| &process.warnings).chain(&self.fallback).collect();
             bail!(warnings.into_iter().fold(ending, |text, warning| text + "\n  warning: " + warning));
         }
         ensure!(launches == 0, "--skip {skip} passes over every launch, of which there were {launches}; skip fewer");

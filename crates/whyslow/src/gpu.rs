@@ -139,7 +139,7 @@ enum On {
 enum Level {
     /// nvcc's virtual instructions
     Ptx,
-    /// The machine code that a device runs
+    /// The machine code that an sm_90 device runs. Not yet tried on a real one
     Sass,
 }
 

@@ -12,6 +12,7 @@ mod tools;
 mod verdicts;
 
 mod checked;
+mod command;
 mod planted;
 
 use std::fs;
