@@ -8,7 +8,7 @@ import { Gridlines, gutter, labels, scaleOf } from "./axis";
 import { brief, measureOf, type Shown } from "./data";
 import { Ring, usePointer } from "./point";
 
-const [HEIGHT, TOP, BOTTOM] = [380, 22, 338];
+const [HEIGHT, TOP, BOTTOM] = [450, 22, 408];
 const COLOURS = 9;
 
 export function Pareto(shown: Shown) {
@@ -31,7 +31,7 @@ export function Pareto(shown: Shown) {
   const dot = (index: number) => ({ index, x: x(cost(index)), y: y(value(index)) });
   const [dots, front] = [priced.map(dot), findings.pareto.map(dot)];
   const stairs = `M${front[0]!.x} ${TOP}${front.map(({ x, y }) => `H${x}V${y}`).join("")}H${right}`;
-  const { handlers, tooltip } = usePointer([...front, ...dots], shown);
+  const { handlers, tooltip } = usePointer(dots, shown);
 
   const few = sweep.parameters.filter(({ values }) => values.length > 1 && values.length <= COLOURS);
   const strongest = findings.sensitivity.map(({ key }) => few.find((it) => it.key === key)).find(Boolean);

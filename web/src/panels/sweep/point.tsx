@@ -13,13 +13,17 @@ export interface Dot {
 
 /** How near the pointer must be to a dot. */
 const REACH = 18;
+/** A dot on the front covers those that nearly tie with it, so it counts as this much nearer. */
+const HEAD_START = 2;
 
 /** Handlers for a plot that find the nearest dot, and its tooltip. */
 export function usePointer(dots: Dot[], { sweep, findings, select }: Shown) {
   const [hovered, setHovered] = useState<{ index: number; at: Place } | null>(null);
+  const front = new Set(findings.pareto);
   const nearest = (event: MouseEvent) => {
     const { left, top } = (event.currentTarget as Element).getBoundingClientRect();
-    const distance = ({ x, y }: Dot) => Math.hypot(event.clientX - left - x, event.clientY - top - y);
+    const distance = ({ index, x, y }: Dot) =>
+      Math.hypot(event.clientX - left - x, event.clientY - top - y) - (front.has(index) ? HEAD_START : 0);
     const near = dots.filter((dot) => distance(dot) < REACH);
     return near.sort((first, second) => distance(first) - distance(second))[0]?.index;
   };
@@ -62,7 +66,7 @@ export function PointCard({ sweep, findings, selected }: Shown) {
     return total === undefined ? [] : [[name, `${exact(total, name)} ${margin}`]];
   });
   if (point.seconds !== null) results.unshift(["time", exact(point.seconds, "time")]);
-  if (point.speedup !== null) results.unshift(["speed-up", `${times(point.speedup)} over the first point`]);
+  if (point.speedup !== null) results.unshift(["speed-up", `${times(point.speedup)}`]);
   if (point.cost !== null) results.unshift(["cost", price(point.cost)]);
   return (
     <Card
@@ -72,7 +76,11 @@ export function PointCard({ sweep, findings, selected }: Shown) {
     >
       <Facts facts={Object.entries(point.values).map(([key, value]) => [key, <b key={key}>{value}</b>])} />
       <Facts facts={results} />
-      <code>whyslow run {sweep.commands[selected]} …</code>
+      <code>
+        {`whyslow run ${sweep.commands[selected]!} …`.split(/(?= --| -m )/).map((option, index) => (
+          <span key={index}>{option}</span>
+        ))}
+      </code>
       <Note>
         {selected === sweep.profiled ? "The other panels show " : "That profiles it. The other panels show "}
         <Link to={selected === sweep.profiled ? { tab: "verdict" } : { point: sweep.profiled }}>
