@@ -33,7 +33,7 @@ function columns(heading: string, rows: Series[]): (TableColumn<Series> | false)
   const origin = ({ slowest }: Series) => [slowest?.from, slowest?.core].filter(Boolean).join(" on ");
   const isPreempted = rows.some(({ preempted }) => preempted > 0);
   return [
-    { title: heading, class: "text", cell: label },
+    { title: heading, class: "main", cell: label },
     { title: "Count", cell: ({ count }) => grouped(count) },
     { title: "Min", class: "minor", cell: ({ min }) => figure(min) },
     { title: "Median", cell: ({ median }) => figure(median) },
@@ -45,7 +45,7 @@ function columns(heading: string, rows: Series[]): (TableColumn<Series> | false)
       hint: "With the interrupts and other tasks that ran meanwhile",
       cell: ({ elapsed }) => figure(elapsed?.max),
     },
-    { title: "From", hint: "The slowest one's caller, or what it interrupted", class: "main", cell: origin },
+    { title: "From", hint: "The slowest one's caller, or what it interrupted", class: "text", cell: origin },
   ];
 }
 
