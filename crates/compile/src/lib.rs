@@ -19,7 +19,7 @@ use whyslow_machine::Machine;
 
 use language::Language;
 pub use language::{is_input, is_source};
-use target::Target;
+use target::{Target, optimises_at_link};
 use toolchain::Toolchain;
 
 /// They change what GCC reads or runs.
@@ -127,13 +127,22 @@ impl Build<'_> {
         let Some(language) = Language::of(source) else {
             return Ok(Step { file: path.clone(), inputs: vec![path], warnings: String::new() });
         };
-        let [file, rule] = ["o", "d"].map(|ending| self.scratch.join(format!("{number}.{ending}")));
+        let [file, rule, assembler_rule] =
+            ["o", "d", "as.d"].map(|ending| self.scratch.join(format!("{number}.{ending}")));
         let mut command = self.toolchain.command();
         command.args(["-x", language.name()]).args(self.target.flags_for(language)).args(&self.target.compile_flags);
         command.args(["-c", "-MD", "-MF"]).arg(&rule).arg(&path).arg("-o").arg(&file);
+        // With -flto, objects record the assembler's options, and the link wants those to agree.
+        let is_assembly = matches!(language, Language::Assembly | Language::PreprocessedAssembly);
+        if is_assembly || !optimises_at_link(&self.target.compile_flags) {
+            command.args(["-Xassembler", "--MD", "-Xassembler"]).arg(&assembler_rule);
+        }
         let warnings = self.toolchain.run(command, &file, &format!("{} does not compile", source.display()))?;
         // Plain assembly is not preprocessed, and gets no rule.
         let mut inputs = prerequisites(&fs::read(rule).unwrap_or_default());
+        // Only the assembler knows of `.include` and `.incbin`. It also lists GCC's temporary file, which is gone.
+        let assembled = prerequisites(&fs::read(assembler_rule).unwrap_or_default());
+        inputs.extend(assembled.into_iter().filter(|input| input.is_file()));
         inputs.push(path);
         Ok(Step { file, inputs, warnings })
     }

@@ -38,7 +38,14 @@ impl Target {
             Isa::Rv64 if !recipe.bare_metal => Platform::RiscvLinux,
             _ => Platform::BareMetal,
         };
-        let added: Vec<String> = machine.compiler.flags.iter().chain(&recipe.flags).cloned().collect();
+        // A description keeps its flags when `--set isa` changes its width.
+        let other_width: &[&str] = match machine.isa {
+            Isa::X86_64 => &[],
+            Isa::Rv64 => &["-march=rv32", "-mabi=ilp32"],
+            _ => &["-march=rv64", "-mabi=lp64"],
+        };
+        let own = machine.compiler.flags.iter().filter(|flag| !other_width.iter().any(|it| flag.starts_with(*it)));
+        let added: Vec<String> = own.chain(&recipe.flags).cloned().collect();
         let given = |prefix: &str| added.iter().rev().find_map(|flag| flag.strip_prefix(prefix));
         let mut flags = vec!["-O2".to_owned(), "-g".to_owned()];
         let mut link_flags = Vec::new();
@@ -52,17 +59,26 @@ impl Target {
             }
             Platform::BareMetal => {
                 let described = format!("rv{}{}", machine.isa.xlen().bits(), machine.compiler.extensions);
-                let architecture = Architecture::parse(given("-march=").unwrap_or(&described));
+                let wanted = given("-march=").unwrap_or(&described);
+                let architecture = Architecture::parse(wanted);
+                let library = architecture.of_library();
+                ensure!(
+                    !optimises_at_link(&added) || wanted.replace('g', "imafd") == library,
+                    "-flto would make the code for the C library's {library}, and not for {wanted}; \
+                     leave it out, or add -march={library}"
+                );
                 flags.extend(given("-march=").is_none().then(|| format!("-march={described}")));
                 flags.extend(given("-mabi=").is_none().then(|| format!("-mabi={}", architecture.abi())));
                 // In that edition the base set still has the instructions for control registers.
                 flags.extend(["-misa-spec=2.2", "-mcmodel=medany"].map(String::from));
-                link_flags.push(format!("-march={}", architecture.of_library()));
+                link_flags.push(format!("-march={library}"));
                 link_flags.extend(["--oslib=semihost", "--crt0=semihost"].map(String::from));
                 if given("-T").is_none() {
                     let is_free = |name: &str| !added.iter().any(|flag| flag.contains(&format!("{name}=")));
                     let symbols = layout(machine.main_memories())?.into_iter().filter(|(name, _)| is_free(name));
                     link_flags.extend(symbols.map(|(name, value)| format!("-Wl,--defsym={name}={value:#x}")));
+                    // The specs would name the script before the symbols, where it does not see `__stack_size`.
+                    link_flags.push("-Tpicolibc.ld".to_owned());
                 }
             }
         }
@@ -83,6 +99,12 @@ impl Target {
     pub fn libraries(&self, has_cpp: bool) -> &'static [&'static str] {
         if has_cpp && self.platform != Platform::BareMetal { &["-lstdc++", "-lm"] } else { &["-lm"] }
     }
+}
+
+/// Whether these flags put off making the code until the link.
+pub(crate) fn optimises_at_link(flags: &[String]) -> bool {
+    let last = flags.iter().rfind(|flag| matches!(flag.as_str(), "-flto" | "-fno-lto") || flag.starts_with("-flto="));
+    last.is_some_and(|flag| flag.as_str() != "-fno-lto")
 }
 
 /// The symbols that place picolibc's linker script: code in the first memory, and data in the largest other one.

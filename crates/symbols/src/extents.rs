@@ -25,6 +25,18 @@ impl Image {
         extents
     }
 
+    /// The link-time address of a symbol that need have no size, such as a linker script's.
+    pub fn label_address(&self, name: &str) -> Option<u64> {
+        for file in [&self.elf].into_iter().chain(self.debug_file()).filter_map(|elf| elf.parse()) {
+            for symbol in file.symbols() {
+                if !symbol.is_undefined() && symbol.name().unwrap_or_default() == name {
+                    return Some(symbol.address());
+                }
+            }
+        }
+        None
+    }
+
     /// The link-time addresses of each section that is loaded and that all threads share.
     pub fn section_extents(&self) -> Vec<(String, Range<u64>)> {
         let Some(file) = self.elf.parse() else { return Vec::new() };

@@ -84,7 +84,9 @@ impl Scratchpads {
 
 /// The run-time addresses of a scratchpad's symbols and sections, in order and with neighbours joined.
 fn contents(scratchpad: &Scratchpad, program: &Module) -> Result<Vec<Range<u64>>, String> {
-    let mut ranges = Vec::new();
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    // The top of the stack and the room reserved for it, where the section only stands in for that.
+    let mut stack: Option<(u64, u64)> = None;
     for (kind, wanted, extents, lister) in [
         ("symbol", &scratchpad.symbols, program.image.symbol_extents(), "`nm -S` lists those that have a size"),
         ("section", &scratchpad.sections, program.image.section_extents(), "`readelf -S` lists them"),
@@ -99,6 +101,13 @@ fn contents(scratchpad: &Scratchpad, program: &Module) -> Result<Vec<Range<u64>>
                     "{origin}: the program has no {kind} `{wanted}` for scratchpad `{name}`{nearest}; {lister}"
                 ));
             }
+            if kind == "section" && wanted == ".stack" {
+                let section = ranges[before].clone();
+                if let Some(top) = program.image.label_address("__stack").filter(|&top| top > section.end) {
+                    stack = Some((top, section.end - section.start));
+                    ranges.truncate(before);
+                }
+            }
         }
     }
     ranges.retain(|range| !range.is_empty());
@@ -108,6 +117,10 @@ fn contents(scratchpad: &Scratchpad, program: &Module) -> Result<Vec<Range<u64>>
         joined.end = if touches { joined.end.max(next.end) } else { joined.end };
         touches
     });
+    if let Some((top, reserved)) = stack {
+        let used: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        ranges.push(top - reserved.min(scratchpad.size.saturating_sub(used))..top);
+    }
     let relocated = |range: Range<u64>| range.start.wrapping_add(program.bias)..range.end.wrapping_add(program.bias);
     Ok(ranges.into_iter().map(relocated).filter(|range| !range.is_empty()).collect())
 }

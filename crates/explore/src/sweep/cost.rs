@@ -24,6 +24,7 @@ impl Cost {
         text: &str,
         machines: impl Iterator<Item = Option<(&'a Machine, Vec<(&'a str, &'a str)>)>>,
         metrics: &[&str],
+        is_sample: bool,
     ) -> Result<Self> {
         let formula = Formula::parse(text)?;
         let mut known: BTreeSet<String> = metrics.iter().chain(&[TIME]).map(|name| name.to_string()).collect();
@@ -34,7 +35,10 @@ impl Cost {
                 continue;
             };
             let mut keys = written_keys(machine);
-            keys.extend(varied.into_iter().map(|(key, value)| (key.to_owned(), Term::written(value))));
+            for (key, value) in varied {
+                let term = if key == "machine" { Term::machine(&machine.name, value) } else { Term::written(value) };
+                keys.insert(key.to_owned(), term);
+            }
             let own: Vec<_> = formula.names().iter().map(|name| keys.get(name).cloned()).collect();
             formula.evaluate(&own)?;
             missing.iter_mut().zip(&own).for_each(|(count, term)| *count += usize::from(term.is_none()));
@@ -56,6 +60,12 @@ impl Cost {
                 warnings.push(format!("{missing} of the descriptions have no `{name}`, which the cost takes for 0"));
             }
         }
+        match formula.unmet_comparison(&terms) {
+            // The value may only not have been drawn.
+            Some(complaint) if is_sample => warnings.push(complaint),
+            Some(complaint) => bail!("{complaint}"),
+            None => {}
+        }
         Ok(Self { formula, terms, warnings })
     }
 
@@ -65,6 +75,11 @@ impl Cost {
         let terms: Vec<_> = named.map(|(name, term)| term.clone().or(point.measure(name).map(Term::number))).collect();
         self.formula.evaluate(&terms).ok().filter(|cost| cost.is_finite())
     }
+}
+
+/// Whether the description writes this key or table.
+pub fn has_key(machine: &Machine, key: &str) -> bool {
+    written_keys(machine).keys().any(|written| written.eq_ignore_ascii_case(key))
 }
 
 fn written_keys(machine: &Machine) -> BTreeMap<String, Term> {

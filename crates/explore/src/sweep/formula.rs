@@ -1,28 +1,45 @@
 //! The user's formula for what a machine costs, in area, power or money.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::values::quantity;
 
 /// Bounds the depth of parsing and of evaluation.
 const MAX_TOKENS: usize = 1000;
+/// A complaint lists this many of a name's values.
+const MAX_LISTED: usize = 10;
 
 /// What a name stands for at one point.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Term {
     text: String,
     number: Option<f64>,
+    /// For a machine, what it was loaded by, which it also answers to.
+    file: Option<PathBuf>,
 }
 
 impl Term {
     pub fn number(number: f64) -> Self {
-        Self { text: number.to_string(), number: Some(number) }
+        Self { text: number.to_string(), number: Some(number), file: None }
     }
 
     /// A value as a description has it. Sizes are bytes, and flags 1 or 0.
     pub fn written(text: &str) -> Self {
         let flag = text.parse::<bool>().ok().map(|flag| f64::from(u8::from(flag)));
-        Self { text: text.to_owned(), number: flag.or_else(|| quantity(text)) }
+        Self { text: text.to_owned(), number: flag.or_else(|| quantity(text)), file: None }
+    }
+
+    pub fn machine(name: &str, file: &str) -> Self {
+        Self { file: Some(PathBuf::from(file)), ..Self::written(name) }
+    }
+
+    fn equals(&self, wanted: &Self) -> bool {
+        self.text.eq_ignore_ascii_case(&wanted.text)
+            || (self.number.is_some() && self.number == wanted.number)
+            || (!wanted.text.is_empty() && self.file.as_ref().is_some_and(|file| file.ends_with(&wanted.text)))
     }
 }
 
@@ -31,6 +48,8 @@ impl Term {
 pub struct Formula {
     root: Node,
     names: Vec<String>,
+    /// Each `==`: the index of its name, and its value.
+    comparisons: Vec<(usize, Term)>,
 }
 
 type Unary = fn(f64) -> f64;
@@ -51,16 +70,30 @@ impl Formula {
         let mut tokens = tokens(text)?;
         ensure!(tokens.len() <= MAX_TOKENS, "the formula has more than {MAX_TOKENS} parts; shorten it");
         tokens.reverse();
-        let mut parser = Parser { tokens, names: Vec::new() };
+        let mut parser = Parser { tokens, names: Vec::new(), comparisons: Vec::new() };
         let root = parser.sum()?;
         if let Some(token) = parser.tokens.pop() {
             bail!("expected one of + - * / ^ before `{token}`");
         }
-        Ok(Self { root, names: parser.names })
+        Ok(Self { root, names: parser.names, comparisons: parser.comparisons })
     }
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// A complaint, if a name is compared with a text that it has at none of the points.
+    pub fn unmet_comparison(&self, points: &[Vec<Option<Term>>]) -> Option<String> {
+        for (index, wanted) in &self.comparisons {
+            let found: Vec<&Term> = points.iter().filter_map(|terms| terms.get(*index)?.as_ref()).collect();
+            if wanted.number.is_none() && !found.iter().any(|term| term.equals(wanted)) {
+                let texts: BTreeSet<&str> = found.iter().map(|term| term.text.as_str()).collect();
+                let texts: Vec<&str> = texts.into_iter().take(MAX_LISTED).collect();
+                let (name, text) = (&self.names[*index], &wanted.text);
+                return Some(format!("`{name}` is {text:?} at no point; its values include {texts:?}"));
+            }
+        }
+        None
     }
 
     /// `terms` has one for each of the names. A missing one counts as 0.
@@ -73,16 +106,12 @@ impl Formula {
             Node::Number(number) => *number,
             Node::Name(index) => match (&terms[*index], &self.names[*index]) {
                 (None, _) => 0.0,
-                (Some(Term { text, number }), name) => number.with_context(|| {
+                (Some(Term { text, number, .. }), name) => number.with_context(|| {
                     format!("`{name}` is {text}, which is not a number; compare it, as in 2 * ({name} == {text:?})")
                 })?,
             },
             Node::Equals(index, wanted) => {
-                let is_equal = |term: &Term| {
-                    term.text.eq_ignore_ascii_case(&wanted.text)
-                        || (term.number.is_some() && term.number == wanted.number)
-                };
-                f64::from(u8::from(terms[*index].as_ref().is_some_and(is_equal)))
+                f64::from(u8::from(terms[*index].as_ref().is_some_and(|term| term.equals(wanted))))
             }
             Node::Unary(apply, operand) => apply(self.value_of(operand, terms)?),
             Node::Binary(apply, pair) => apply(self.value_of(&pair[0], terms)?, self.value_of(&pair[1], terms)?),
@@ -117,6 +146,7 @@ struct Parser<'a> {
     /// The next is last.
     tokens: Vec<&'a str>,
     names: Vec<String>,
+    comparisons: Vec<(usize, Term)>,
 }
 
 impl Parser<'_> {
@@ -185,7 +215,9 @@ impl Parser<'_> {
             return Ok(Node::Name(index));
         }
         let value = self.tokens.pop().context("expected a value after `==`")?;
-        Ok(Node::Equals(index, Term::written(value.trim_matches(['"', '\'']))))
+        let wanted = Term::written(value.trim_matches(['"', '\'']));
+        self.comparisons.push((index, wanted.clone()));
+        Ok(Node::Equals(index, wanted))
     }
 
     fn call(&mut self, function: &str) -> Result<Node> {

@@ -9,7 +9,7 @@ mod space;
 mod space_file;
 mod values;
 
-pub use cost::Cost;
+pub use cost::{Cost, has_key};
 pub use journal::{Journal, Totals, stamp};
 pub use pool::{Ending, Pool};
 pub use space::{Draws, Kind, MAX_POINTS, Parameter, Space};

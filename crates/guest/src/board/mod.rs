@@ -103,6 +103,9 @@ impl Board {
         // picolibc makes up its own `argv[0]`, where other C libraries take it from the command line.
         let name = elf.address_of("sys_semihost_get_cmdline").is_none().then_some(path.as_os_str());
         let command_line: Vec<_> = name.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
+        if name.is_none() {
+            semihosting::check_picolibc_arguments(&command_line, &mut host);
+        }
         let mut board = Self {
             xlen: elf.isa.xlen(),
             memory,

@@ -43,6 +43,8 @@ const APPLICATION_EXIT: u64 = 0x20026;
 const FEATURES: &[u8] = b"SHFB\x03";
 /// Ticks of `ELAPSED` are microseconds, which is also the unit of picolibc's `clock`.
 const TICKS_PER_SECOND: u64 = 1_000_000;
+/// picolibc's `argv` has room for this many, besides the program's name.
+const PICOLIBC_ARGUMENTS: usize = 62;
 const A0: usize = 10;
 const A1: usize = 11;
 
@@ -50,6 +52,18 @@ const A1: usize = 11;
 pub(super) fn is_call(memory: &Memory, pc: u64) -> bool {
     let mut code = [0; SEMIHOSTING_CALL.len()];
     memory.read(pc.wrapping_sub(4), &mut code).is_some() && code == SEMIHOSTING_CALL
+}
+
+/// Warns if picolibc will drop some of these arguments, which it splits at spaces.
+pub(super) fn check_picolibc_arguments(arguments: &[&OsStr], host: &mut Host) {
+    let words = arguments.iter().flat_map(|argument| argument.as_bytes().split(|&byte| byte == b' '));
+    let count = words.filter(|word| !word.is_empty()).count();
+    if count > PICOLIBC_ARGUMENTS {
+        host.warn(format!(
+            "the arguments have {count} words, but picolibc keeps only the first {PICOLIBC_ARGUMENTS}; \
+             pass the rest in a file"
+        ));
+    }
 }
 
 enum Stream {
@@ -160,7 +174,12 @@ impl Semihosting {
             ERRNO => return Ok(self.errno as u64),
             GET_CMDLINE => {
                 let length = self.command_line.len() as u64;
-                if length > request.field(1)? {
+                let room = request.field(1)?;
+                if length > room {
+                    host.warn(format!(
+                        "the arguments take {length} bytes, but the program has room for {room} and so gets none; \
+                         pass them in a file"
+                    ));
                     return Err(io::Error::from_raw_os_error(libc::E2BIG));
                 }
                 or_fault(request.memory.write(request.field(0)?, &self.command_line))?;

@@ -74,9 +74,9 @@ pub fn kinds_named(name: &str) -> Option<Vec<Kind>> {
     if let Some(family) = FAMILIES.iter().find(|family| family.name == name) {
         return Some(family.kinds.clone());
     }
-    Some(match FAMILIES.iter().flat_map(|family| &family.kinds).find(|&&kind| mnemonic(kind) == name)? {
-        &Kind::Reg(op) => vec![Kind::Reg(op), Kind::Imm(op)],
-        &kind => vec![kind],
+    Some(match *FAMILIES.iter().flat_map(|family| &family.kinds).find(|&&kind| mnemonic(kind) == name)? {
+        Kind::Reg(op) => vec![Kind::Reg(op), Kind::Imm(op)],
+        kind => vec![kind],
     })
 }
 

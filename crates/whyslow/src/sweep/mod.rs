@@ -113,7 +113,9 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let (space, formula) = args.space()?;
     let output = args.check_output(subject.files())?;
     let mut plan = Plan::new(&args, space, &subject)?;
-    let priced = |(text, origin): &(String, String)| Cost::new(text, plan.machines(), &metrics).context(origin.clone());
+    let priced = |(text, origin): &(String, String)| {
+        Cost::new(text, plan.machines(), &metrics, plan.seed.is_some()).context(origin.clone())
+    };
     let cost = formula.as_ref().map(priced).transpose()?;
     plan.build(&args, &subject)?;
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::{env, fs};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use whyslow_explore::sweep::{Kind, MAX_POINTS, Parameter, Space, stamp};
+use whyslow_explore::sweep::{Kind, MAX_POINTS, Parameter, Space, has_key, stamp};
 use whyslow_guest::elf::ProgramKind;
 use whyslow_machine::Machine;
 
@@ -36,6 +36,8 @@ pub struct Plan {
 
 pub struct Planned {
     pub choices: Vec<u32>,
+    /// The machine that it starts from, as typed.
+    name: Option<String>,
     /// For `whyslow run`.
     pub options: Vec<String>,
     /// Or why it cannot run.
@@ -96,7 +98,8 @@ impl Planned {
         options.extend(overrides.into_iter().flat_map(|text| ["--set".into(), text]));
         options
             .extend(value_of(Kind::Cflags, space, &choices).into_iter().flat_map(|it| ["--cflags".into(), it.into()]));
-        Ok(Self { choices, options, machine, program: None, fingerprint: 0 })
+        let name = name.map(String::from);
+        Ok(Self { choices, name, options, machine, program: None, fingerprint: 0 })
     }
 }
 
@@ -139,16 +142,18 @@ impl Plan {
         if let Some((name, complaint)) = complaints.into_iter().find_map(|(name, first)| Some((name, first?))) {
             bail!("no point{} can run: {complaint}", name.map_or(String::new(), |name| format!(" of {name}")));
         }
+        check_present(args, &space, subject, &points)?;
         points.sort_by(|a, b| a.choices.cmp(&b.choices));
         let passed_over = format!("the sample passed over {skipped} combinations that are not valid machines");
         Ok(Self { space, points, seed, warnings: (skipped > 0).then_some(passed_over).into_iter().collect() })
     }
 
-    /// For a cost formula: each point's description, and the flags that it varies.
+    /// For a cost formula: each point's description, its machine as typed, and the flags that it varies.
     pub fn machines(&self) -> impl Iterator<Item = Option<(&Machine, Vec<(&str, &str)>)>> {
         self.points.iter().map(|point| {
             let flags = value_of(Kind::Cflags, &self.space, &point.choices).map(|flags| ("cflags", flags));
-            Some((point.machine.as_ref().ok()?, flags.into_iter().collect()))
+            let name = point.name.as_deref().map(|name| ("machine", name));
+            Some((point.machine.as_ref().ok()?, flags.into_iter().chain(name).collect()))
         })
     }
 
@@ -188,6 +193,31 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// Refuses `present` for what no machine has, since it would be the same as `absent`.
+fn check_present(args: &Args, space: &Space, subject: &Subject, points: &[Planned]) -> anyhow::Result<()> {
+    let names: Vec<Option<&str>> = match space.parameters.iter().find(|it| it.kind() == Kind::Machine) {
+        Some(list) => list.values.iter().map(|name| Some(name.as_str())).collect(),
+        None => vec![args.machine.first().map(String::as_str)],
+    };
+    for parameter in &space.parameters {
+        if parameter.kind() != Kind::Keys || !parameter.values.iter().any(|value| value.as_str() == AS_DESCRIBED) {
+            continue;
+        }
+        for key in parameter.keys() {
+            // Other varied keys may make the table, and a sample may miss the machine that has it.
+            let is_somewhere = points.iter().any(|point| point.machine.as_ref().is_ok_and(|it| has_key(it, key)))
+                || names.iter().any(|&name| subject.machine(name, &args.set).is_ok_and(|it| has_key(&it, key)));
+            ensure!(
+                is_somewhere,
+                "{}: no machine here has `{key}`, so `{AS_DESCRIBED}` adds nothing; describe it with --set, \
+                 or start from a machine that has it",
+                parameter.origin
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A compiler's complaint in one line.

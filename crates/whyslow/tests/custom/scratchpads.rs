@@ -93,3 +93,17 @@ fn the_linker_keeps_out_of_one_that_adds_memory() {
     let mut run = folder.describe(&with(&small, "base = 0x4000")).whyslow("run -m m.toml a.c");
     crate::tools::succeed(run.env("XDG_CACHE_HOME", folder.path("cache")));
 }
+
+#[test]
+fn the_stack_is_found_below_its_top_and_not_in_its_placeholder() {
+    let folder = Folder::new();
+    let main = "int main(void) { volatile int x = 0; for (int i = 0; i < 1000; i++) x++; return 0; }";
+    std::fs::write(folder.path("a.c"), main).unwrap();
+    let cycles_at = |latency: u32| {
+        let machine = with(&shipped("ibex"), &format!("sections = '.stack'\nlatency = {latency}"));
+        let mut run = folder.describe(&machine).whyslow("run -m m.toml a.c");
+        crate::tools::succeed(run.env("XDG_CACHE_HOME", folder.path("cache")));
+        folder.report()["totals"]["cycles"].as_u64().unwrap()
+    };
+    assert!(cycles_at(5) >= cycles_at(1) + 4 * 1000);
+}

@@ -62,6 +62,8 @@ fn mistakes_are_refused_before_anything_is_compiled_or_run() {
         ("-m zen3,rocket --vary ops.shuffle.latency=1,2", &["unknown key `ops.shuffle.latency`", "(on rocket)"]),
         ("-m boom,rocket --sample 1 --vary pipeline.issue_width=1,2", &["no point of boom can run"]),
         ("--vary l1d.size=3K,5K", &["no point can run: `l1d.size` is \"3K\""]),
+        ("--vary l2=absent,present", &["--vary l2=absent,present: no machine here has `l2`"]),
+        ("-m rocket,u74 --cost machine=='u47'", &["`machine` is \"u47\" at no point", "u74"]),
         ("--vary l1d=2", &["`l1d` is a table"]),
         ("", &["nothing varies"]),
         ("--vary l1d.size", &["give a key and its values"]),

@@ -170,3 +170,11 @@ fn the_page_plots_what_the_json_says() {
     let output = node.env("WHYSLOW", WHYSLOW).env("FOLDER", folder.path("")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
+
+#[test]
+fn a_formula_knows_a_machine_by_its_file_too() {
+    let folder = folder_with(&[("a.c", EMPTY)]);
+    fs::write(folder.path("mine.toml"), folder.tool(crate::tools::WHYSLOW, "machine show ibex")).unwrap();
+    let sweep = sweep(&folder, "-m ibex,mine.toml --cost (machine=='mine.toml')+2*(machine=='mine') a.c");
+    assert_eq!([0, 1].map(|index: usize| points(&sweep)[index]["cost"].as_f64()), [Some(0.0), Some(3.0)]);
+}

@@ -48,6 +48,8 @@ fn the_compiler_uses_what_the_description_has() {
         ("-m ibex --set ops.float_add32.latency=3", "__riscv_flen"),
         ("-m rocket --set isa=rv32", "__riscv_flen __riscv_atomic"),
         ("-m ibex --set compiler.flags=[\"-march=rv32imc_zbb\",\"-DMINE\"]", "__riscv_zbb MINE"),
+        ("-m vliw4 --set isa=rv64", "__riscv_flen __riscv_atomic"),
+        ("-m ibex --cflags -flto", ""),
         ("-m ibex --set compiler.flags=-DMINE --cflags -UMINE", ""),
         ("-m zen3 --set features.avx=false", "__POPCNT__"),
         ("-m zen3 --set features.avx=false --set features.popcnt=false", ""),
@@ -128,6 +130,7 @@ fn what_cannot_be_compiled_is_refused_with_its_remedy() {
         ("-m ibex unlinked.c", &["does not link", "undefined reference to `f'"]),
         ("-m ibex a.cpp", &["no C++ library"]),
         ("-m ibex --set board.ram=[{base=0x80000000,size=\"64K\"}] big.c", &["enlarge board.ram"]),
+        ("-m dsp --cflags -flto a.c", &["-flto", "not for rv32imc_zbb"]),
         ("missing.c", &["cannot read the source missing.c"]),
         ("a.c 100", &["100 is not a C or C++ source; write --"]),
         ("-o a.c a.c", &["that is the program itself"]),
@@ -156,4 +159,35 @@ fn what_cannot_be_compiled_is_refused_with_its_remedy() {
 fn warnings_are_shown() {
     let folder = folder_with(&[("a.c", "#warning mind this\nint main(void) { return 0; }\n")]);
     assert_says(&run(&folder, "-m ibex a.c").stderr, &["a.c:1:2: warning: #warning mind this"]);
+}
+
+#[test]
+fn a_file_that_the_assembler_includes_is_watched() {
+    let main = "int value(void);\nint main(void) { return value(); }\n";
+    let value = ".include \"value.inc\"\n.globl value\nvalue: li a0, VALUE\nret\n";
+    let folder = folder_with(&[("a.c", main), ("value.S", value)]);
+    for status in [3, 4] {
+        fs::write(folder.path("value.inc"), format!(".equ VALUE, {status}\n")).unwrap();
+        run(&folder, "-m ibex a.c value.S").assert_ends(status, &[]);
+    }
+}
+
+#[test]
+fn the_heap_leaves_the_stack_its_room() {
+    let main = "extern char __stack[], __heap_end[];\nint main(void) { return (__stack - __heap_end) >> 20; }\n";
+    run(&folder_with(&[("a.c", main)]), "-m ibex a.c").assert_ends(8, &[]);
+}
+
+#[test]
+fn arguments_that_picolibc_drops_get_a_warning() {
+    let folder = folder_with(&[("a.c", "int main(int count, char **words) { return count - 1; }\n")]);
+    for (arguments, kept, is_cut) in [
+        (["x"; 62].join(" "), 62, false),
+        (["x"; 63].join(" "), 62, true),
+        ("x".repeat(1023), 1, false),
+        ("x".repeat(1024), 0, true),
+    ] {
+        let run = run(&folder, &format!("-m ibex a.c -- {arguments}"));
+        assert_eq!((run.status, run.stderr.contains("the arguments ")), (kept, is_cut), "{}", run.stderr);
+    }
 }
