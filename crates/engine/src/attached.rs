@@ -84,13 +84,28 @@ pub struct Setup {
     pub metrics: Vec<Metric>,
     /// Use the interpreter even if the host can run translated code.
     pub interpret: bool,
+    /// A `wfi` or a jump to itself that no interrupt can end goes on for ever, and does not halt the program.
+    pub must_exit: bool,
+    /// For advice: the key of the caller's own description that lists overrides of the machine.
+    pub overrides_key: Option<String>,
 }
 
 impl Setup {
     /// Hart 0 with no arguments and no regions.
     pub fn new(program: Program, machine: Machine) -> Self {
         let (args, regions, shared_ram, metrics) = Default::default();
-        Self { program, args, machine, hart: 0, regions, shared_ram, metrics, interpret: false }
+        Self {
+            program,
+            args,
+            machine,
+            hart: 0,
+            regions,
+            shared_ram,
+            metrics,
+            interpret: false,
+            must_exit: false,
+            overrides_key: None,
+        }
     }
 }
 

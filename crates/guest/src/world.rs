@@ -180,6 +180,16 @@ pub trait World {
     /// Whether a timer or another thread could take the core out of an endless loop.
     fn has_plans(&self, now: Clock) -> bool;
 
+    /// The registers that always read the same.
+    fn stubs(&self) -> Vec<crate::board::Stub> {
+        Vec::new()
+    }
+
+    /// The value of `mip`, if only something outside could change it.
+    fn steady_mip(&mut self, _now: Clock) -> Option<u64> {
+        None
+    }
+
     /// Sets the bits of `mip` that something outside holds high.
     fn drive_interrupts(&mut self, _lines: u64) {}
 

@@ -6,7 +6,7 @@ use std::{env, fs};
 use whyslow_isa::Isa;
 
 use crate::settings::Settings;
-use crate::{Error, Machine, schema};
+use crate::{Board, Error, Machine, schema};
 
 /// The name and text of each file in `machines/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
@@ -25,7 +25,9 @@ impl Machine {
     /// Loads a shipped machine, `host` or a TOML file, then applies `KEY=VALUE` overrides in order.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, Error> {
         if let Some((name, text)) = SHIPPED.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
-            return Self::parse(&format!("{name}.toml"), text, overrides);
+            let file = format!("{name}.toml");
+            return Self::parse(&file, text, overrides)
+                .or_else(|error| Self::without_plic(&file, text, overrides).ok_or(error));
         }
         let mut path = PathBuf::from(name_or_path);
         if name_or_path.eq_ignore_ascii_case(HOST) {
@@ -41,6 +43,22 @@ impl Machine {
         }
         let text = fs::read_to_string(&path).map_err(|cause| Error::Unreadable { path: path.clone(), cause })?;
         Self::parse(&path.to_string_lossy(), &text, overrides)
+    }
+
+    /// A shipped machine's PLIC, which the user never asked for, gives way to their RAM, CLINT or UART.
+    fn without_plic(file: &str, text: &str, overrides: &[String]) -> Option<Self> {
+        if overrides.iter().any(|assignment| assignment.trim_start().starts_with("board.plic")) {
+            return None;
+        }
+        let plic = Self::parse(file, text, &[]).ok()?.board.plic?;
+        let mut overrides = overrides.to_vec();
+        overrides.push("board.plic=absent".into());
+        let machine = Self::parse(file, text, &overrides).ok()?;
+        let devices = machine.board.devices().filter(|(what, _)| *what != "stub").map(|(_, range)| range);
+        let is_displaced = devices
+            .chain(machine.board.ram.clone())
+            .any(|range| range.start < plic + Board::PLIC_BYTES && plic < range.end);
+        is_displaced.then_some(machine)
     }
 
     /// Reads a description from `text`. `file` names it in messages, and its stem names the machine.

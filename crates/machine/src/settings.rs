@@ -212,6 +212,12 @@ impl Settings {
         let culprit = overridden(&key.as_str()).or_else(|| others.iter().find_map(overridden));
         self.defect = Some(match (self.values.get(&key), self.tables.get(&key)) {
             (Some((value, origin)), _) => {
+                // Only the document still knows whether a number was written in hexadecimal.
+                let written = key.split('.').try_fold(self.document.as_item(), |item, name| item.get(name));
+                let value = written
+                    .and_then(Item::as_value)
+                    .filter(|it| it.is_integer() && value.is_integer())
+                    .unwrap_or(value);
                 let mut found = value.clone().decorated("", "").to_string();
                 if value.as_str().is_some_and(|text| text.parse::<i64>().is_ok() || text.parse::<bool>().is_ok()) {
                     found += " in quotes";

@@ -181,3 +181,15 @@ fn the_manual_mentions_every_key_that_a_shipped_machine_uses() {
         }
     }
 }
+
+#[test]
+fn a_shipped_plic_gives_way_unless_it_was_asked_for() {
+    let ram = "board.ram=[{base=0x08000000,size='128M'}]";
+    for assignment in [ram, "board.uart=0x0c000100", "board.clint=0x0c000000"] {
+        let machine = Machine::load("ibex", &[assignment.into()]).unwrap();
+        assert_eq!(machine.board.plic, None);
+        assert_eq!(parse(&machine.text, &[]).unwrap().board, machine.board);
+    }
+    assert!(Machine::load("ibex", &[ram.into(), "board.plic=0x0c000000".into()]).is_err());
+    assert!(Machine::load("ibex", &["board.stubs.a.base=0x0c000000".into()]).is_err());
+}

@@ -115,6 +115,9 @@ pub struct Wait {
     /// Innermost first.
     #[prost(message, repeated, tag = "2")]
     pub stack: Vec<Place>,
+    /// The core's other threads, if it has several that wait.
+    #[prost(message, repeated, tag = "3")]
+    pub others: Vec<Wait>,
 }
 
 /// A source line. The file is empty, and the line 0, if unknown.

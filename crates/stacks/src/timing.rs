@@ -69,12 +69,17 @@ impl Stacks {
 
     /// The instruction at `pc` sleeps, which is charged to a callee: `marker`.
     pub fn sleep(&mut self, pc: u64, marker: FunctionId, during: Range<u64>) {
-        let counted = self.counting;
-        if counted {
+        if self.counting {
             let caller = Caller { context: self.current_context(), pc };
             let tally = self.tree.enter(Some(caller), marker, true);
             self.charge_in(self.tree.context_of(tally), 0, during.end - during.start);
         }
+        self.time_sleep(during);
+    }
+
+    /// A sleep that the caller charges itself.
+    pub fn time_sleep(&mut self, during: Range<u64>) {
+        let counted = self.counting;
         self.with_stopwatch(during.start, |stopwatch, now, _| stopwatch.sleep(now.core, now.time, during.end, counted));
     }
 }

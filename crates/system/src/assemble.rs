@@ -6,6 +6,7 @@ use std::time::Instant;
 use rustc_hash::FxBuildHasher;
 use whyslow_guest::ExitStatus;
 use whyslow_profile::system::{self, COLUMNS, System, WHOLE};
+use whyslow_profile::worst::WorstCases;
 use whyslow_profile::{
     Axis, Exit, Location, Metric, NodeId, Profile, ProfileBuilder, Resolution, RunDetails, StringId, Timeline, Track,
 };
@@ -31,6 +32,10 @@ pub fn outcome(description: &Description, results: Results, started: Instant) ->
     }
     timeline.tracks = system.links.iter().map(|link| track(link, &system)).collect();
     builder.timeline(timeline);
+    let cases = worst_cases(&parts, &system);
+    if !cases.series.is_empty() {
+        builder.worst_cases(cases);
+    }
     let exit = match status {
         ExitStatus::Code(code) => Exit::Code(code),
         ExitStatus::Signal(signal) => Exit::Signal(signal),
@@ -40,6 +45,19 @@ pub fn outcome(description: &Description, results: Results, started: Instant) ->
     builder.system(system);
     let unsupported = outcomes.iter().find_map(|outcome| outcome.unsupported.clone());
     Outcome { profile: builder.finish(), status: status.shell_code(), unsupported }
+}
+
+/// Namesakes on several cores share a row, which names the core of its slowest.
+fn worst_cases(parts: &[&Profile], system: &System) -> WorstCases {
+    let mut all = WorstCases::default();
+    for (part, core) in parts.iter().zip(&system.cores) {
+        for mut series in part.worst_cases().into_iter().flat_map(|cases| cases.series.clone()) {
+            series.own.slowest.core.clone_from(&core.name);
+            series.elapsed.slowest.core.clone_from(&core.name);
+            all.add(&series);
+        }
+    }
+    all
 }
 
 /// Those that any core has, with the system's own last.

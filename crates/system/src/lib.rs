@@ -10,6 +10,7 @@ mod assemble;
 mod description;
 mod programs;
 mod remapping;
+mod sections;
 mod simulation;
 mod time;
 

@@ -13,6 +13,7 @@ use whyslow_guest::elf::{self, ProgramKind};
 use whyslow_guest::{Memory, SharedRam};
 
 use crate::description::{Code, Description, Program, Sharing};
+use crate::sections::Sections;
 use crate::simulation::{Route, Seat, metrics};
 
 /// Above every address, so that it can tell address spaces apart.
@@ -31,6 +32,7 @@ struct Loader<'a> {
     /// By memory. Main memory has none.
     contents: Vec<Option<SharedRam>>,
     compiled: Vec<Executable>,
+    sections: Sections,
     warn: &'a mut dyn FnMut(&str),
 }
 
@@ -43,7 +45,8 @@ pub fn load(description: &Description, interpret: bool, warn: &mut dyn FnMut(&st
     let ranges = description.memories.iter().map(|memory| memory.range.as_ref());
     let contents = ranges.map(|range| range.map(|range| SharedRam::new(range.end - range.start)).transpose());
     let contents = contents.collect::<Result<_, _>>().context("cannot make the shared memories")?;
-    let mut loader = Loader { description, interpret, contents, compiled: Vec::new(), warn };
+    let mut loader =
+        Loader { description, interpret, contents, compiled: Vec::new(), sections: Sections::default(), warn };
     let mut seats = Vec::new();
     for (index, program) in description.programs.iter().enumerate() {
         seats.extend(loader.load(index).with_context(|| format!("{}: program `{}`", program.origin, program.name))?);
@@ -63,7 +66,13 @@ impl Loader<'_> {
             let alike = cores[..position].iter().position(|&other| is_threaded || text(other) == text(core));
             built.push(match alike {
                 Some(earlier) => built[earlier].clone(),
-                None => self.build(program, core)?,
+                None => {
+                    let new = self.build(program, core)?;
+                    if new.kind == ProgramKind::BareMetal {
+                        self.sections.add(&program.name, &new.path, &description.memories)?;
+                    }
+                    new
+                }
             });
         }
         let is_linux = built[0].kind == ProgramKind::Linux;
@@ -101,6 +110,8 @@ impl Loader<'_> {
                 shared_ram: addressed.chain(own_ram.iter().cloned()).collect(),
                 metrics: metrics(description),
                 interpret: self.interpret,
+                must_exit: !program.is_background && (hart == 0 || !is_threaded),
+                overrides_key: Some(format!("cores.{}.set", description.cores[core].group)),
                 ..Setup::new(built, description.cores[core].machine.clone())
             });
             routes.push(own_routes);

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use whyslow_guest::board::Stub;
 use whyslow_guest::{Hart, Memory};
 use whyslow_isa::Xlen;
+use whyslow_isa::riscv::{CsrOp, Kind};
 
 use super::SP;
 use super::block::decode_at;
@@ -16,6 +18,7 @@ const SETTLING: usize = 300;
 const LONGEST_LOOP: usize = 1000;
 /// This much above the stack pointer is taken to be the hart's own, wherever it lies.
 const OWN_STACK: u64 = 1024;
+const MIP: i32 = 0x344;
 
 /// The access that such a loop repeats.
 #[derive(Clone, Copy)]
@@ -29,22 +32,27 @@ struct Rehearsal<'a> {
     outside: &'a Outside,
     memory: &'a mut Memory,
     peek: &'a dyn Fn(usize, u64) -> Option<u64>,
+    stubs: &'a [Stub],
+    mip: Option<u64>,
     hart: Hart,
     /// Addresses, widths and earlier values.
     overwritten: Vec<(u64, u8, u64)>,
     poll: Poll,
 }
 
-/// `peek` gives what a load from a region and address of a device would read, if it would change nothing.
+/// `peek` gives what a load from a region and address of a device would read, if it would change nothing. `mip` is
+/// absent if it may change by itself.
 pub fn spins(
     hart: Hart,
     xlen: Xlen,
     outside: &Outside,
     memory: &mut Memory,
     peek: &dyn Fn(usize, u64) -> Option<u64>,
+    stubs: &[Stub],
+    mip: Option<u64>,
 ) -> Option<Poll> {
     let poll = Poll { pc: hart.pc, address: None };
-    let mut rehearsal = Rehearsal { xlen, outside, memory, peek, hart, overwritten: Vec::new(), poll };
+    let mut rehearsal = Rehearsal { xlen, outside, memory, peek, stubs, mip, hart, overwritten: Vec::new(), poll };
     let found = rehearsal.find_loop();
     for &(address, bytes, value) in rehearsal.overwritten.iter().rev() {
         rehearsal.memory.store(address, bytes, value);
@@ -77,6 +85,15 @@ impl Rehearsal<'_> {
     /// `None` if the next instruction could matter to anyone else.
     fn step(&mut self) -> Option<()> {
         let insn = decode_at(self.hart.pc, self.xlen, self.memory).ok()?;
+        if matches!(insn.kind, Kind::Csr { op: CsrOp::Set | CsrOp::Clear, .. }) && insn.rs1 == 0 && insn.imm == MIP {
+            let value = self.mip?;
+            if insn.rd != 0 {
+                self.hart.x[usize::from(insn.rd)] = value;
+            }
+            self.poll = Poll { pc: self.hart.pc, address: None };
+            self.hart.pc += u64::from(insn.len);
+            return Some(());
+        }
         let (address, bytes) = (effective_address(&insn, self.xlen, &self.hart), bytes_of(&insn));
         let Some(access) = insn.op().memory else { return execute(&insn, self.xlen, &mut self.hart, self.memory).ok() };
         let is_on_stack = address.wrapping_sub(self.xlen.address(self.hart.x[SP])) < OWN_STACK;
@@ -86,6 +103,12 @@ impl Rehearsal<'_> {
         }
         if let Some(index) = region.filter(|&index| self.outside.regions[index].target == Target::Device) {
             let value = (self.peek)(index, address).filter(|_| !access.writes)?;
+            complete_access(&insn, self.xlen, &mut self.hart, address, value);
+            return Some(());
+        }
+        let stub = self.stubs.iter().find(|stub| stub.holds(address) && !access.writes);
+        if let Some(value) = stub.map(|stub| stub.load(address, bytes)) {
+            self.poll = Poll { pc: self.hart.pc, address: Some(address) };
             complete_access(&insn, self.xlen, &mut self.hart, address, value);
             return Some(());
         }

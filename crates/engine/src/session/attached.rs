@@ -74,7 +74,12 @@ impl Core {
                 )));
             }
         }
-        let wiring = Wiring { hart: setup.hart, shared_ram: setup.shared_ram.clone() };
+        let wiring = Wiring {
+            hart: setup.hart,
+            shared_ram: setup.shared_ram.clone(),
+            must_exit: setup.must_exit,
+            overrides_key: setup.overrides_key.clone(),
+        };
         let board =
             Board::start(&setup.program.path, &setup.args, Layout { wiring: Some(wiring), ..options.layout() })?;
         Self::within(Box::new(board), options, setup)
@@ -352,6 +357,10 @@ impl Core {
     pub fn idle_until(&mut self, cycle: u64, counts: Counts) {
         let now = self.cycles();
         self.stall(self.spot(), now, cycle.saturating_sub(now), counts);
+        let end = self.cycles();
+        if end > now && matches!(self.state, State::Stopped { .. }) {
+            self.session.processor.books().stacks.time_sleep(now..end);
+        }
     }
 
     /// Charges what has come to light only afterwards to one of this core's spots.
@@ -415,6 +424,22 @@ impl Core {
         self.asked.map(|(access, _)| access.spot).or(self.resting)
     }
 
+    /// Where each of the threads of an idle core is, oldest first.
+    pub fn thread_spots(&mut self) -> Vec<Spot> {
+        let Session { processor, threads, last_thread, .. } = &mut self.session;
+        let mut positions: Vec<(ThreadId, u64)> = threads.iter().map(|(&thread, at)| (thread, at.pc)).collect();
+        positions.sort_unstable();
+        let mut spots = Vec::new();
+        for (thread, pc) in positions {
+            processor.books().stacks.select_thread(thread.0);
+            spots.push(Spot { context: processor.books().stacks.current_context(), pc });
+        }
+        if threads.contains_key(&*last_thread) {
+            processor.books().stacks.select_thread(last_thread.0);
+        }
+        spots
+    }
+
     /// The call stack at one of this core's spots, innermost first, with inlined functions.
     pub fn stack(&mut self, spot: Spot) -> Vec<Frame> {
         let riscv::Core { stacks, functions, .. } = self.riscv().core();
@@ -451,7 +476,8 @@ impl Core {
             let Session { processor, world, last_thread, .. } = &mut core.session;
             let inner = processor.as_riscv()?.core();
             let hart = if is_in_quantum { inner.hart.clone() } else { world.hart(*last_thread).clone() };
-            let poll = riscv::spins(hart, inner.xlen, inner.outside.as_ref()?, world.memory(), peek)?;
+            let (stubs, mip) = (world.stubs(), world.steady_mip(now));
+            let poll = riscv::spins(hart, inner.xlen, inner.outside.as_ref()?, world.memory(), peek, &stubs, mip)?;
             let is_here = inner.functions.target(poll.pc).function == inner.stacks.context(spot.context).1;
             (!world.has_plans(now)).then_some((if is_here { Spot { pc: poll.pc, ..spot } } else { spot }, poll.address))
         })

@@ -24,11 +24,12 @@ pub struct Stub {
 }
 
 impl Stub {
-    fn holds(&self, address: u64) -> bool {
+    pub fn holds(&self, address: u64) -> bool {
         self.range.contains(&address)
     }
 
-    fn load(&self, address: u64, bytes: u8) -> u64 {
+    /// What a load from an address that it holds reads.
+    pub fn load(&self, address: u64, bytes: u8) -> u64 {
         let pattern = if self.value >> 32 == 0 { self.value << 32 | self.value } else { self.value };
         pattern.rotate_right(((address - self.range.start) % 8 * 8) as u32) & u64::MAX >> (64 - 8 * bytes)
     }
@@ -40,7 +41,8 @@ pub(super) struct Devices {
     plic: Plic,
     uart: Uart,
     uart_source: usize,
-    stubs: Vec<Stub>,
+    pub stubs: Vec<Stub>,
+    overrides_key: Option<String>,
     /// Each device's addresses, and the accesses that it takes.
     rules: Vec<(Range<u64>, &'static str)>,
 }
@@ -65,6 +67,7 @@ impl Devices {
             uart: Uart::new(layout.uart, layout.uart_stride, cycles_per_byte),
             uart_source: layout.uart_irq as usize,
             stubs: layout.stubs.clone(),
+            overrides_key: layout.wiring.as_ref().and_then(|wiring| wiring.overrides_key.clone()),
             rules: rules.chain(stubs).collect(),
         }
     }
@@ -127,11 +130,22 @@ impl Devices {
         let word = address - address % 4;
         let is_crowded = self.rules.iter().any(|(range, _)| range.start < word + 4 && word < range.end);
         let base = if is_crowded { address } else { word };
+        let advice = format!("nothing is there; {doubt}if it is a device's register, a stub serves it with");
+        if let Some(key) = &self.overrides_key {
+            let stub = format!("board.stubs.at_{base:x}");
+            let placing = format!("{stub}.base={base:#x}");
+            let option = if is_crowded {
+                format!("'{key}=[\"{placing}\",\"{stub}.size=1\"]'")
+            } else {
+                format!("{key}={placing}")
+            };
+            let value =
+                if is_load { format!(", and it reads as 0 without {stub}.value=N there") } else { String::new() };
+            return format!("{advice} --set {option} (if the core has a `set` already, add to that list){value}");
+        }
         let stub = format!("--set board.stubs.at_{base:x}");
         let size = if is_crowded { format!(" {stub}.size=1") } else { String::new() };
         let value = if is_load { format!(", and reads as 0 without {stub}.value=N") } else { String::new() };
-        format!(
-            "nothing is there; {doubt}if it is a device's register, a stub serves it with {stub}.base={base:#x}{size}{value}"
-        )
+        format!("{advice} {stub}.base={base:#x}{size}{value}")
     }
 }

@@ -90,6 +90,7 @@ pub struct Board {
     /// The instructions whose access to nothing has been reported.
     unserved: Vec<u64>,
     is_wired: bool,
+    must_exit: bool,
 }
 
 impl Board {
@@ -119,6 +120,7 @@ impl Board {
             is_masked: true,
             unserved: Vec::new(),
             is_wired: false,
+            must_exit: false,
         };
         layout.wiring.iter().for_each(|wiring| board.wire(wiring));
         Ok(board)
@@ -232,8 +234,7 @@ impl World for Board {
             self.take_interrupt(now);
         }
         let mut deadline = self.cycles_to_change(now.cycles).filter(|_| self.csrs.takes_interrupts());
-        if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() && !self.takes_outside_interrupts()
-        {
+        if self.host.exit.is_none() && deadline.is_none() && self.jumps_to_itself() && !self.leaves_loop_to_system() {
             if self.csrs.takes_interrupts() && self.await_input(now.cycles) {
                 deadline = Some(0);
             } else {
@@ -334,6 +335,15 @@ impl World for Board {
 
     fn has_plans(&self, now: Clock) -> bool {
         self.csrs.takes_interrupts() && self.cycles_to_own_interrupt(now).is_some()
+    }
+
+    fn stubs(&self) -> Vec<Stub> {
+        self.devices.stubs.clone()
+    }
+
+    fn steady_mip(&mut self, now: Clock) -> Option<u64> {
+        let value = self.csr_read(csr::MIP, now)?;
+        self.devices.cycles_to_change(now.cycles, u64::MAX).is_none().then_some(value)
     }
 
     fn drive_interrupts(&mut self, lines: u64) {

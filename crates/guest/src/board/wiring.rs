@@ -14,17 +14,27 @@ pub struct Wiring {
     pub hart: u32,
     /// Each at the start of a page, over the board's own RAM.
     pub shared_ram: Vec<(u64, SharedRam)>,
+    /// A program that nothing can move on does not halt, so that the system can report a deadlock.
+    pub must_exit: bool,
+    /// For advice: the key of the system's description that lists overrides of the machine.
+    pub overrides_key: Option<String>,
 }
 
 impl Board {
     pub(super) fn wire(&mut self, wiring: &Wiring) {
-        self.is_wired = true;
+        (self.is_wired, self.must_exit) = (true, wiring.must_exit);
         (self.csrs.hart, self.devices.clint.hart) = (wiring.hart.into(), wiring.hart.into());
         self.host.unfinished_line = Some(Vec::new());
     }
 
-    pub(super) fn takes_outside_interrupts(&self) -> bool {
-        self.is_wired && self.csrs.takes_interrupts() && self.csrs.enables(OUTSIDE_LINES)
+    /// One that is stuck in the handler of a fault always may, since that gives the fault's status.
+    fn may_halt(&self) -> bool {
+        !self.must_exit || self.open_trap.is_some()
+    }
+
+    /// Whether a jump to itself is the system's to end or to report.
+    pub(super) fn leaves_loop_to_system(&self) -> bool {
+        !self.may_halt() || (self.is_wired && self.csrs.takes_interrupts() && self.csrs.enables(OUTSIDE_LINES))
     }
 
     /// Until an enabled interrupt is pending, if the outside changes nothing.
@@ -35,7 +45,7 @@ impl Board {
     /// A `wfi` that traps or halts the program is over at once.
     pub(super) fn end_of_wait(&self, now: Clock) -> Option<u64> {
         let has_request = self.htif.as_ref().is_some_and(|htif| htif.has_request(&self.memory));
-        if has_request || !self.csrs.may_wait() || !self.csrs.enables(OUTSIDE_LINES) {
+        if has_request || !self.csrs.may_wait() || (self.may_halt() && !self.csrs.enables(OUTSIDE_LINES)) {
             return Some(now.cycles);
         }
         self.cycles_to_own_interrupt(now).map(|cycles| now.cycles + cycles)

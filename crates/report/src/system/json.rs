@@ -45,6 +45,8 @@ fn place(Place { function, file, line }: &Place) -> Value {
 
 fn core(core: &Core) -> Value {
     let wait = core.wait.as_ref();
+    let others = wait.into_iter().flat_map(|wait| &wait.others);
+    let others: Vec<Value> = others.map(|other| other.stack.iter().map(place).collect::<Value>()).collect();
     json!({
         "name": core.name,
         "machine": core.machine,
@@ -61,6 +63,7 @@ fn core(core: &Core) -> Value {
         "status": core.status,
         "waits_for": wait.map(|wait| &wait.what),
         "waits_at": wait.map(|wait| wait.stack.iter().map(place).collect::<Value>()),
+        "other_threads_wait_at": others,
         "timeline": {
             "running": series(&core.running),
             "transfer": series(&core.transfer),

@@ -163,8 +163,11 @@ fn false_sharing(system: &System, colour: bool) -> String {
 fn conclusion(profile: &Profile, system: &System, colour: bool) -> String {
     let style = if system.ending() == system::Ending::Deadlock { HOT } else { BOLD };
     let mut text: String = verdict::ending(system).iter().map(|it| paragraph("", it, WIDTH, style, colour)).collect();
-    for core in &system.cores {
-        let Some(wait) = &core.wait else { continue };
+    let waits = system.cores.iter().flat_map(|core| {
+        let threads = core.wait.iter().flat_map(|wait| std::iter::once(wait).chain(&wait.others));
+        threads.map(move |wait| (core, wait))
+    });
+    for (core, wait) in waits {
         text += &paragraph(
             "  ",
             &format!("{} ({}) waits for {}", core.name, core.program, wait.what),

@@ -208,16 +208,29 @@ impl Hardware {
 
 /// Where a core caches the system's memory, the system's levels take the place of all that lies behind its first.
 pub(super) fn join_caches(description: &mut Description) -> Result<()> {
+    let used: Vec<usize> = description.used_cores().map(|(index, _)| index).collect();
     let Description { cores, memories, line, .. } = description;
-    let is_any_addressed = memories.iter().any(|memory| memory.is_cached && memory.range.is_some());
-    for Core { name, origin, machine, ram, .. } in cores {
-        let Some(cache) = machine.l1d.or(machine.l1i).filter(|_| is_any_addressed || ram.is_some()) else { continue };
+    let addressed = memories.iter().find(|memory| memory.is_cached && memory.range.is_some());
+    for (index, Core { name, origin, machine, ram, .. }) in cores.iter_mut().enumerate() {
+        let Some(cache) = machine.l1d.or(machine.l1i).filter(|_| addressed.is_some() || ram.is_some()) else {
+            continue;
+        };
         ensure!(
             cache.line == *line,
             "{origin}: core `{name}` has {}-byte cache lines, and an earlier core has {line}-byte ones; \
              give it set = [\"memory.line={line}\"]",
             cache.line
         );
+        let has_own_levels = !machine.outer.is_empty() || machine.memory_latency > 0;
+        if let Some(Memory { name: memory, .. }) = addressed.filter(|_| ram.is_none() && has_own_levels) {
+            ensure!(
+                machine.l1d.is_none() || !used.contains(&index),
+                "{origin}: core `{name}` caches memory `{memory}`, so the system must time its other misses too, but \
+                 its RAM is local; give it a main memory, such as [memories.dram] with a `latency`, or set \
+                 `memories.{memory}.cached` to false"
+            );
+            continue;
+        }
         machine.outer.clear();
         (machine.prefetcher, machine.memory_latency) = (None, 0);
     }

@@ -16,6 +16,17 @@ pub fn places(seat: &mut Seat, spot: Spot) -> Vec<Place> {
     stack.map(|frame| Place { function: frame.function, file: frame.file, line: frame.line }).collect()
 }
 
+/// What the threads of a sleeping Linux core wait for, unless it has none.
+fn system_calls(seat: &mut Seat) -> Option<Wait> {
+    let mut waits = Vec::new();
+    for spot in seat.core.thread_spots() {
+        waits.push(Wait { what: "a system call to return".into(), stack: places(seat, spot), others: Vec::new() });
+    }
+    let mut waits = waits.into_iter();
+    let first = waits.next()?;
+    Some(Wait { others: waits.collect(), ..first })
+}
+
 impl Simulation<'_> {
     /// Whether every core that still has an event to come is polling something that no core will change.
     pub(super) fn only_spins(&mut self) -> bool {
@@ -42,13 +53,16 @@ impl Simulation<'_> {
                 let Route::Channel(channel) = seat.route() else { return None };
                 self.at_channel(channel, seat.access().kind == AccessKind::Load)
             }
-            (State::Asleep, _) if seat.is_linux => spot.map(|_| "a system call to return".to_owned())?,
+            (State::Asleep, _) if seat.is_linux => return system_calls(&mut self.seats[index]),
             (State::Asleep, _) => "an interrupt".to_owned(),
             (_, Some((_, None))) => "an interrupt or a change in its own RAM, in a loop".to_owned(),
             (_, Some((_, Some(address)))) => {
                 let channel =
                     self.description.channels.iter().find(|it| !seat.is_linux && it.range().contains(&address));
+                let stubs = &self.description.cores[seat.place].machine.board.stubs;
+                let is_stub = !seat.is_linux && stubs.iter().any(|stub| stub.range.contains(&address));
                 let polled = match channel {
+                    None if is_stub => format!("the stub at {address:#x}"),
                     Some(channel) => format!("the status of {} `{}`", channel.kind(), channel.name),
                     None => format!("`{}`", variable(&mut self.seats[index], address, self.description)),
                 };
@@ -56,7 +70,8 @@ impl Simulation<'_> {
             }
             _ => return None,
         };
-        Some(Wait { what, stack: spot.map_or_else(Vec::new, |spot| places(&mut self.seats[index], spot)) })
+        let stack = spot.map_or_else(Vec::new, |spot| places(&mut self.seats[index], spot));
+        Some(Wait { what, stack, others: Vec::new() })
     }
 
     fn at_channel(&self, channel: usize, reads: bool) -> String {

@@ -157,7 +157,7 @@ impl<'a> Interconnect<'a> {
             let (port, cycles) = (self.memory_ports[memory].1, beats_of(*line) + busy_for(memory));
             let lookup = cache.access(transfer.address, transfer.writes);
             // A whole line that is written needs nothing from memory.
-            has_missed = !lookup.is_hit && !(transfer.writes && transfer.bytes == *line);
+            has_missed = !(lookup.is_hit || transfer.writes && transfer.bytes == *line);
             if has_missed {
                 let (start, in_the_way) = self.hold(port, seat, data_at, data_at, cycles);
                 data_at = start + self.period.ticks(memories[memory].latency.into());

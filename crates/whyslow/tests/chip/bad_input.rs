@@ -52,7 +52,7 @@ fn each_defect_is_named_with_its_line() {
             "0x1_0000_0000",
             ":5: memory `sram` at 0x100000000..0x100010000 is beyond the reach of core `cpu0`",
         ),
-        ("0x2000_0000", "0x2000_0010", ":5: `memories.sram.base` is 536870928, but must be an address"),
+        ("0x2000_0000", "0x2000_0010", ":5: `memories.sram.base` is 0x2000_0010, but must be an address"),
         ("reader = 'b'", "", ":7: FIFO `link` has no reader; set `reader` to `a` or `b`"),
         ("reader = 'b'", "reader = 'cpu2'", ":10: FIFO `link` has no reader, since core `cpu2` runs no program"),
         ("reader = 'b'", "reader = 'c'", ":10: FIFO `link` has no reader, since nothing is called `c`"),
@@ -63,6 +63,7 @@ fn each_defect_is_named_with_its_line() {
         ("'cpu1'", "'gpu'", ":17: no core is called `gpu`; use `cpu0`, `cpu1` or `cpu2`"),
         ("core = 'cpu1'", "cores = ['cpu1', 'cpu2']", ":17: threads share their RAM"),
         ("'ibex'", "'zen3'", ":2: zen3 is an x86-64 machine"),
+        ("'ibex'", "'rocket'", ":1: core `cpu0` caches memory `sram`"),
         ("'ibex'", "'ibx'", ":2: no machine is called `ibx`"),
         ("count = 3", "count = 3\nset = 'l1x.size=4K'", ":4: --set l1x.size=4K: unknown key"),
         ("count = 3", "count = 33", ":3: `cores.cpu.count` is 33, but must be a whole number from 1 to 32"),
@@ -88,4 +89,31 @@ fn a_file_as_people_type_it_gives_the_same_system() {
     let typed = good().replace("'ibex'", "'Ibex'").replace("'cpu1'", "'CPU1'").replace("64K", "64 kB");
     let typed = format!("\u{feff}{}", typed.replace("0x4000_0000", "'0X4000_0000'").replace('\n', "\r\n\r\n"));
     assert_eq!((clean.status, folder.system(&typed).system()), (0, clean.system()));
+}
+
+#[test]
+fn programs_must_agree_on_a_shared_section() {
+    let folder = Folder::new();
+    let variable =
+        |name: &str, bytes: u32| format!(".type {name}, @object; {name}: .zero {bytes}; .size {name}, {bytes};");
+    let section = |variables: &str| format!(".pushsection .sram, \"aw\"; {variables} .popsection");
+    folder.assembly("first", &section(&variable("mine", 4))).write("s.toml", &good().replacen("idle.S", "first.S", 1));
+    for (variables, complaint) in [
+        (variable("other", 4), "`other` at 0x20000000..0x20000004, but program `a` has `mine`"),
+        (format!(".zero 8; {}", variable("mine", 4)), "`mine` at 0x20000008..0x2000000c, but program `a` has `mine`"),
+        (variable("mine", 70_000), "raise `memories.sram.size`"),
+    ] {
+        folder.assembly("idle", &section(&variables));
+        assert_refused(&folder, "s.toml", &[complaint]);
+    }
+    folder.assembly("idle", &section(&format!("{} {}", variable("mine", 4), variable("more", 4))));
+    folder.system_from("s.toml").assert_ends(0, &[]);
+}
+
+#[test]
+fn the_suggested_stub_works_in_a_system() {
+    let folder = Folder::new();
+    let remedy = "--set cores.cpu.set=board.stubs.at_50000000.base=0x50000000";
+    folder.assembly("idle", "li a1, 0x50000000; lw t0, 0(a1)").system(&good()).assert_ends(139, &[remedy]);
+    folder.system_from(&format!("system.toml {remedy}")).assert_ends(0, &[]);
 }

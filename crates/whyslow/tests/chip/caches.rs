@@ -70,8 +70,11 @@ const LAPS: u64 = 400;
 
 /// Two cores each do their `access`, at `a1`, once in every 200 cycles or so.
 fn pair(machines: [&str; 2], accesses: [&str; 2]) -> Run {
-    let (folder, mut text) =
-        (Folder::new(), "quantum = 50\nmemories.sram = { base = 0x2000_0000, size = '4K', latency = 5 }\n".to_owned());
+    let (folder, mut text) = (
+        Folder::new(),
+        "quantum = 50\nmemories.dram = {}\nmemories.sram = { base = 0x2000_0000, size = '4K', latency = 5 }\n"
+            .to_owned(),
+    );
     for (core, (machine, access)) in machines.iter().zip(accesses).enumerate() {
         folder.assembly(&format!("p{core}"), &format!("li a1, SRAM_BASE; li a2, {LAPS}; li a3, {}\n1: {access}\naddi a3, a3, 200; 2: csrr t1, mcycle; bltu t1, a3, 2b; addi a2, a2, -1; bnez a2, 1b", 100 + 100 * core));
         text += &format!(
@@ -112,6 +115,7 @@ fn separate_programs_share_variables_through_a_section() {
     let folder = Folder::new();
     let run = folder.copy("section.c").checked_system(
         "cores.cpu = { machine = 'rocket', count = 2 }
+         memories.dram = {}
          memories.sram = { base = 0xa000_0000, size = '4K' }
          programs.count = { source = 'section.c', cores = 'cpu', copies = true }",
     );

@@ -50,6 +50,9 @@ fn a_mailbox_wakes_its_reader_with_an_interrupt() {
     assert!(run.function("handle")["self"]["instructions"].as_u64() > Some(200));
     assert_eq!(run.at_line("mail.c", 20, "waiting_cycles"), run.core(0, "waiting_cycles"));
     assert!(run.core(0, "waiting_cycles") > run.core(0, "cycles") / 2);
+    // It sleeps with interrupts masked, which is no masked stretch.
+    let masked = run.report["worst_cases"]["masked"].as_array().unwrap();
+    assert!(masked.iter().filter_map(|row| row["total"].as_u64()).sum::<u64>() < run.core(0, "cycles") / 2);
 }
 
 fn two(first: &str, second: &str, keys: &str, options: &str) -> Run {
@@ -103,4 +106,11 @@ fn the_wrong_use_of_a_channel_faults_and_is_explained() {
     ] {
         two(&format!("li a1, LINK_BASE; {access}"), COUNTING, "", "").assert_ends(139, &[complaint]);
     }
+}
+
+#[test]
+fn worst_cases_name_their_core() {
+    let masking = "csrsi mstatus, 8; csrci mstatus, 8; nop; nop; csrsi mstatus, 8";
+    let run = two("", masking, "", "");
+    assert_eq!(run.report["worst_cases"]["masked"][0]["slowest"]["core"], "cpu1");
 }

@@ -11,7 +11,7 @@ fn three(bodies: [&str; 3]) -> Run {
         programs += &format!("programs.{name} = {{ source = '{name}.S', core = 'cpu{core}', {BARE} }}\n");
     }
     folder.checked_system(&format!(
-        "cores.cpu = {{ machine = 'ibex', count = 3 }}
+        "cores.cpu = {{ machine = 'ibex', count = 3, set = 'board.stubs.status.base=0x50000000' }}
          memories.sram = {{ base = 0x2000_0000, size = '4K' }}
          fifos.ab = {{ base = 0x4000_0000, depth = 2, writer = 'a', reader = 'b' }}
          fifos.ba = {{ base = 0x4000_0010, depth = 2, writer = 'b', reader = 'a' }}
@@ -64,4 +64,42 @@ fn threads_that_take_two_locks_in_opposite_orders() {
         125,
         &["big (locks) waits for a system call", "locks.c:52 in main", "locks.c:34 in lock_backwards"],
     );
+}
+
+/// Its many transfers make the system look for a deadlock soon.
+const POLLING: &str = "1: lw t0, 0(a3); beqz t0, 1b";
+
+#[test]
+fn a_program_that_nothing_can_wake_has_not_succeeded() {
+    three(["wfi", "1: j 1b", POLLING]).assert_ends(
+        125,
+        &["cpu0 (a) waits for an interrupt at a.S:2", "cpu1 (b) waits for an interrupt or a change", "at b.S:2"],
+    );
+}
+
+#[test]
+fn cores_that_poll_a_stub_or_mip() {
+    three(["li a4, 0x50000000; 1: lw t0, 0(a4); beqz t0, 1b", "1: csrr t0, mip; beqz t0, 1b", POLLING])
+        .assert_ends(125, &["the stub at 0x50000000 to change, in a loop at a.S:2", "in a loop at b.S:2"]);
+}
+
+#[test]
+fn polling_mip_for_a_timer_is_no_deadlock() {
+    let timer = "li t0, 0x2004000; li t1, 600000; sw t1, 0(t0); sw zero, 4(t0)";
+    three([&format!("{timer}; 1: csrr t0, mip; beqz t0, 1b; sw a1, 0(a3)"), "", POLLING]).assert_ends(0, &[]);
+}
+
+#[test]
+fn every_waiting_thread_of_a_core_is_shown() {
+    let source = "#include <pthread.h>
+        pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+        void *take(void *result) { pthread_mutex_lock(&lock); return result; }
+        int main(void) { pthread_t t; pthread_mutex_lock(&lock); pthread_create(&t, 0, take, 0); pthread_join(t, 0); }";
+    let folder = Folder::new();
+    let run = folder.write("stuck.c", source).system(
+        "cores.cpu.machine = 'rocket'
+         memories.dram.latency = 10
+         programs.stuck = { source = 'stuck.c', cores = ['cpu', 'cpu'] }",
+    );
+    run.assert_ends(125, &["stuck.c:4 in main", "stuck.c:3 in take"]);
 }

@@ -74,7 +74,7 @@ fn what_does_not_fit_is_refused_before_the_run() {
         ("symbols = ['table', 'rivel']", "no symbol `rivel` for scratchpad `fast` (nearest: rival)"),
         ("sections = 'fast'", "no section `fast` for scratchpad `fast` (nearest: .fast)"),
         (&format!("sections = '.fast'\n{second}symbols = 'table'"), "`fast` and `other` both hold address"),
-        (&format!("base = 0x4000\n{second}base = 0x43ff"), "m.toml:13: `scratchpads.other.base` is 17407"),
+        (&format!("base = 0x4000\n{second}base = 0x43ff"), "m.toml:13: `scratchpads.other.base` is 0x43ff"),
         ("base = 0\nsymbols = 'table'", "absent while `symbols` or `sections`"),
         ("base = 0x7fff_ffff_ffff_ffff", "must be an address up to"),
         ("latency = 2", "`scratchpads.fast.symbols` is missing"),
