@@ -28,8 +28,7 @@ class Setup(NamedTuple):
     tables: str
     is_chained: bool = False
     is_threaded: bool = False
-    # The alternative is a pause at every access, which is timed against a system of one core.
-    mostly_runs_alone: bool = True
+    has_own_ram: bool = True
 
 
 CACHED = 'l2 = { size = "2M", ways = 8, latency = 12 }\nmemories.dram = { latency = 60, pipelined = true }\n'
@@ -37,13 +36,13 @@ SETUPS = [
     Setup("Local RAM, a chain of FIFOs", "ibex", 800, "", is_chained=True),
     Setup("Caches, shared L2", "rocket", 800, CACHED),
     Setup("Threads, coherent caches", "rocket", 800, CACHED, is_threaded=True),
-    Setup("No caches, all data on the bus", "ibex", 40, "memories.sram = {}\n", mostly_runs_alone=False),
+    Setup("No caches, all data on the bus", "ibex", 40, "memories.sram = {}\n", has_own_ram=False),
 ]
 
 
 def describe(setup: Setup, cores: int, millions: int) -> str:
     """The system file."""
-    ram = "" if setup.mostly_runs_alone else ', ram = "sram"'
+    ram = "" if setup.has_own_ram else ', ram = "sram"'
     text = f'{setup.tables}cores.cpu = {{ machine = "{setup.machine}", count = {cores}{ram} }}\n'
     program = f"source = {json.dumps(str(SOURCE))}, args = [{millions // cores}, {cores}]"
     if setup.is_threaded:
@@ -92,10 +91,9 @@ def main() -> int:
                 rates[cores], megabytes[cores] = best("system", system)
             speeds.append([setup.name, f"{alone:.0f}", *(f"{rates[cores] / alone:.2f}" for cores in COUNTS)])
             sizes.append([setup.name, f"{alone_mb:.0f}", *(f"{megabytes[cores]:.0f}" for cores in COUNTS)])
-            peer, single = ("`run`", alone) if setup.mostly_runs_alone else ("a system of one", rates[1])
             for cores, share in TARGETS.items():
-                figure = f"{cores} cores keep {share:.2f} of the rate of {peer} ({rates[cores] / single:.2f})"
-                targets[f"{setup.name}: {figure}"] = rates[cores] >= share * single
+                figure = f"{cores} cores keep {share:.2f} of the rate of `run` ({rates[cores] / alone:.2f})"
+                targets[f"{setup.name}: {figure}"] = rates[cores] >= share * alone
             targets[f"{setup.name}: memory in proportion"] = all(megabytes[n] <= n * megabytes[1] for n in COUNTS)
     print(f"{harness.describe_processor()}. Rates are totals, as shares of that of `run`.\n")
     print_table(speeds)
