@@ -66,7 +66,7 @@ export function PointCard({ sweep, findings, selected }: Shown) {
     return total === undefined ? [] : [[name, `${exact(total, name)} ${margin}`]];
   });
   if (point.seconds !== null) results.unshift(["time", exact(point.seconds, "time")]);
-  if (point.speedup !== null) results.unshift(["speed-up", `${times(point.speedup)}`]);
+  if (point.speedup !== null) results.unshift(["speed-up", times(point.speedup)]);
   if (point.cost !== null) results.unshift(["cost", price(point.cost)]);
   return (
     <Card
