@@ -116,10 +116,6 @@ impl Request {
         }
     }
 
-    fn parsed_filter(&self) -> Result<Filter> {
-        self.filter.parse().map_err(|problem| anyhow!("in --where, {problem}"))
-    }
-
     /// The handlers' PTX, and that taken apart.
     fn compile(&self) -> Result<(Option<String>, Option<Library>)> {
         let name = self.handlers_name();
@@ -131,19 +127,14 @@ impl Request {
         Ok((handlers, library.map_err(|problem| anyhow!("cannot use {name}: {problem}"))?))
     }
 
-    /// What keeps this request from the SASS level, if anything does. Unless that level was asked for, opcodes are PTX's.
-    pub fn obstacle_to_sass(&self, is_asked_for: bool) -> Result<Option<String>> {
-        let (filter, Some(library)) = (self.parsed_filter()?, self.compile()?.1) else { return Ok(None) };
-        let mut filters = library.declarations.handlers.iter().map(|(_, placement)| &placement.filter).chain([&filter]);
-        let names_opcodes = !is_asked_for && (library.uses("opcode") || filters.any(Filter::names_opcodes));
-        let reason = library
-            .needs_ptx_level()
-            .or(names_opcodes.then_some("opcodes are named, and `--level sass` was not given"));
+    /// What keeps this request from the SASS level, if anything does.
+    pub fn obstacle_to_sass(&self) -> Result<Option<String>> {
+        let reason = self.compile()?.1.and_then(|library| library.needs_ptx_level());
         Ok(reason.map(str::to_owned).or_else(|| self.compiler.tools().err().map(|error| error.to_string())))
     }
 
     pub(crate) fn plan(&self) -> Result<(Plan, Declarations)> {
-        self.parsed_filter()?;
+        self.filter.parse::<Filter>().map_err(|problem| anyhow!("in --where, {problem}"))?;
         let ((handlers, library), name) = (self.compile()?, self.handlers_name());
         let declarations = library.map(|library| library.declarations).unwrap_or_default();
         Assembly::metrics(&declarations).with_context(|| format!("cannot use {name}"))?;

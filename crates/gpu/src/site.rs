@@ -251,10 +251,6 @@ impl Filter {
         self.admits_waiving(code, instruction, None, |test| !matches!(test, Test::Lines { .. }))
     }
 
-    pub(crate) fn names_opcodes(&self) -> bool {
-        self.0.iter().flatten().any(|test| matches!(test, Test::Opcode(_)))
-    }
-
     /// Whether it asks for accesses to memory.
     pub(crate) fn seeks_traffic(&self) -> bool {
         self.0.iter().flatten().any(|test| match *test {

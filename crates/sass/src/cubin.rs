@@ -121,12 +121,9 @@ impl Cubin {
         &self.bytes
     }
 
-    pub fn has_function(&self, name: &str) -> bool {
-        self.function(name).is_some()
-    }
-
     /// The symbols of the kernels and functions that have a section of their own.
-    pub fn functions(&self) -> impl Iterator<Item = &str> {
+    #[cfg(test)]
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &str> {
         self.symbols.iter().filter(|it| it.is_function() && it.value == 0).map(|it| it.name.as_str())
     }
 

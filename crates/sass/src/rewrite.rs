@@ -78,10 +78,6 @@ pub struct Options {
 
 pub struct Rewritten {
     pub cubin: Cubin,
-    /// Of a thread.
-    pub registers: u32,
-    /// How many trampolines spill registers.
-    pub spilling: usize,
     has_stack: bool,
 }
 
@@ -175,7 +171,7 @@ impl<'a> Rewriter<'a> {
         self.clear_reuse(&is_site);
 
         let (mut cubin, mut first, nothing) = (cubin.clone(), 0, Site::default());
-        let (mut registers, mut stack_bytes, mut spilling) = (kernel.registers, 0, 0);
+        let (mut registers, mut stack_bytes) = (kernel.registers, 0);
         for instructions in self.instructions.chunk_by(|a, b| a.section == b.section) {
             let (section, end) = (instructions[0].section, first + instructions.len());
             let mut out = Assembler::new(kernel.architecture, cubin.data(section).len() as u32);
@@ -200,8 +196,7 @@ impl<'a> Rewriter<'a> {
                         built.taken.of(File::General).last().map_or(0, |it| u32::from(it.number) + 1 + limits.reserved);
                     registers = registers.max(needed);
                     self.common.budget.paid = registers.next_multiple_of(limits.unit) - limits.reserved;
-                    (stack_bytes, spilling) =
-                        (stack_bytes.max(built.stack_bytes), spilling + usize::from(built.spills));
+                    stack_bytes = stack_bytes.max(built.stack_bytes);
                 }
                 let at = cubin.sections[section].range.start + instruction.address as usize;
                 cubin.bytes[at..][..BYTES as usize].copy_from_slice(&word.bits.to_le_bytes());
@@ -217,7 +212,7 @@ impl<'a> Rewriter<'a> {
             first = end;
         }
         self.declare(&mut cubin, registers, stack_bytes)?;
-        Ok(Rewritten { cubin, registers, spilling, has_stack: stack_bytes > 0 })
+        Ok(Rewritten { cubin, has_stack: stack_bytes > 0 })
     }
 
     /// An operand that was kept for a later instruction would be stale after a trampoline.

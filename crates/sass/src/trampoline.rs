@@ -39,7 +39,6 @@ pub(crate) struct Built {
     pub moved: u32,
     pub taken: Registers,
     pub stack_bytes: u32,
-    pub spills: bool,
 }
 
 /// A call with registers of its own.
@@ -195,7 +194,7 @@ pub(crate) fn build(
     if !is_chained {
         out.push(out.jump(out.address(), instruction.address + BYTES), 0);
     }
-    Ok(Built { moved, taken: scratch.taken, stack_bytes, spills: !spilled.is_empty() })
+    Ok(Built { moved, taken: scratch.taken, stack_bytes })
 }
 
 /// The instruction's bits for another address.

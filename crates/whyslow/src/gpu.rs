@@ -212,12 +212,12 @@ fn target(on: Option<On>, level: Option<Level>, study: &Study) -> anyhow::Result
 }
 
 /// Takes the SASS level if the device and the request allow it, and otherwise notes why not.
-fn try_sass(request: &mut Request, is_asked_for: bool) -> anyhow::Result<()> {
+fn try_sass(request: &mut Request) -> anyhow::Result<()> {
     let architecture = Driver::get().map_err(str::to_owned).and_then(|driver| driver.architecture(0));
     let usable = architecture.and_then(whyslow_sass::Architecture::get).and(ModernDriver::get().map_err(str::to_owned));
     let obstacle = match usable {
         Err(reason) => Some(reason),
-        Ok(_) => request.obstacle_to_sass(is_asked_for)?,
+        Ok(_) => request.obstacle_to_sass()?,
     };
     match obstacle {
         Some(reason) => request.fallback = Some(reason),
@@ -259,7 +259,7 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
     };
     let is_timed = request.study == Study::Time;
     if args.level == Some(Level::Sass) && !is_timed {
-        try_sass(&mut request, true)?;
+        try_sass(&mut request)?;
     }
     let mode = match (target, request.level) {
         (Target::Cpu, _) => Mode::Cpu,

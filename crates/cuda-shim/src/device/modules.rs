@@ -107,10 +107,8 @@ impl Gpu {
         for name in missing {
             if registered.contains(name) {
                 return Err(explain_missing(name));
-            } else if name.starts_with("_ZZ") {
-                let name = demangled(name);
-                study::warn(&format!("instrumented launches have a copy of their own of the static variable {name}"));
             }
+            warn_if_static(name);
         }
         let usual = self.build(module, original, &found, None)?;
         self.modules[id.0].loaded = Some(Loaded { original, bound: found, usual, squeezed: HashMap::new() });
@@ -217,6 +215,14 @@ impl Gpu {
 
 fn registered_variables(image: &Image) -> HashSet<String> {
     registry().variables(image).into_iter().map(|variable| variable.name.to_string()).collect()
+}
+
+/// For a variable that the driver does not name.
+pub fn warn_if_static(variable: &str) {
+    if variable.starts_with("_ZZ") {
+        let name = demangled(variable);
+        study::warn(&format!("instrumented launches have a copy of their own of the static variable {name}"));
+    }
 }
 
 fn explain_missing(variable: &str) -> String {

@@ -8,11 +8,10 @@ use std::{ptr, slice};
 use whyslow_cuda::driver::{Handle, ModernDriver, jit_option};
 use whyslow_gpu::{Loader, ModuleId};
 use whyslow_sass::Cubin;
-use whyslow_symbols::demangled;
 
 use super::images::{Code, Image};
 use crate::device::gpu::{Gpu, ask, c_name};
-use crate::device::modules::Constant;
+use crate::device::modules::{Constant, warn_if_static};
 use crate::study;
 
 /// `CU_JIT_INPUT_PTX`.
@@ -88,11 +87,7 @@ impl Loader for Gpu {
             // The driver need not name what only the compiler refers to, such as strings. Those are never written.
             match self.variable(*original, variable.name)? {
                 Some((address, _)) => _ = addresses.insert(variable.name.to_owned(), address),
-                None if variable.name.starts_with("_ZZ") => study::warn(&format!(
-                    "instrumented launches have a copy of their own of the static variable {}",
-                    demangled(variable.name)
-                )),
-                None => {}
+                None => warn_if_static(variable.name),
             }
         }
         cubin.bind(|name| addresses.get(name).copied())?;
