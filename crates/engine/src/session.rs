@@ -57,9 +57,7 @@ pub struct Session {
 impl Session {
     pub fn new(options: Options, world: Box<dyn World>) -> Result<Self, Error> {
         let processor = options.processor(&*world)?;
-        let mut session = Self::around(options, world, processor)?;
-        session.start_stopwatch();
-        Ok(session)
+        Self::around(options, world, processor)
     }
 
     fn around(options: Options, world: Box<dyn World>, processor: Box<dyn Processor>) -> Result<Self, Error> {
@@ -83,6 +81,7 @@ impl Session {
         functions.totals_only = session.options.analysis.totals_only;
         triggers.check(functions, session.world.isa())?;
         session.processor.as_riscv().map_or(Ok(()), |it| it.core().check_hardware()).map_err(Error::Hardware)?;
+        session.start_stopwatch();
         Ok(session)
     }
 

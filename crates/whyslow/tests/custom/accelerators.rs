@@ -63,7 +63,8 @@ fn a_board_sees_the_time_pass_and_takes_its_interrupt() {
         with(&shipped("ibex"), "latency = 5000") + "[scratchpads.fast]\nbase = 0x4000_0000\nsize = '1K'\nlatency = 2";
     let run = Folder::build(BARE_GCC, "custom/board.c", flags).on(&machine);
     assert_eq!(run.function("work")["self"]["cycles"], 5000);
-    assert!(run.total("instructions") < 2000 && run.stacks.keys().any(|stack| stack.ends_with("work;on_timer")));
+    assert!(run.total("instructions") < 2000);
+    assert!(run.stacks.keys().any(|stack| stack.ends_with("[timer interrupt];on_timer")), "{:?}", run.stacks);
 }
 
 #[test]
