@@ -38,9 +38,9 @@ pub struct Args {
     /// Where the kernels run [default: the device, if there is one]
     #[arg(long, value_enum, ignore_case = true)]
     on: Option<On>,
-    /// The code that is instrumented [default: ptx]
-    #[arg(long, value_enum, ignore_case = true)]
-    level: Option<Level>,
+    /// The code that is instrumented
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Level::Ptx)]
+    level: Level,
     /// Profile only kernels of this name, which may hold * and ?
     #[arg(long, value_name = "NAME")]
     kernel: Vec<String>,
@@ -176,7 +176,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 
 fn misuse(args: &Args) -> Option<&'static str> {
     let is_timed = args.study == Some(BuiltIn::Time);
-    let is_sass = args.level == Some(Level::Sass);
+    let is_sass = args.level == Level::Sass;
     let mistakes = [
         (is_sass && args.on == Some(On::Cpu), "--level sass needs a device: machine code is never run on the CPU"),
         (is_sass && args.keep_ptx.is_some(), "--level sass makes no PTX; use --keep-sass"),
@@ -194,7 +194,7 @@ fn misuse(args: &Args) -> Option<&'static str> {
     mistakes.into_iter().find_map(|(is_made, mistake)| is_made.then_some(mistake))
 }
 
-fn target(on: Option<On>, level: Option<Level>, study: &Study) -> anyhow::Result<Target> {
+fn target(on: Option<On>, level: Level, study: &Study) -> anyhow::Result<Target> {
     if on == Some(On::Cpu) {
         return Ok(Target::Cpu);
     }
@@ -203,7 +203,7 @@ fn target(on: Option<On>, level: Option<Level>, study: &Study) -> anyhow::Result
         Err(reason) if *study == Study::Time => {
             bail!("--study time needs a device, and {reason}; the other studies also run with `--on cpu`")
         }
-        Err(reason) if level == Some(Level::Sass) => {
+        Err(reason) if level == Level::Sass => {
             bail!("--level sass needs a device, and {reason}; use `--level ptx`")
         }
         Err(reason) if on.is_some() => bail!("{reason}; use `--on cpu`"),
@@ -258,7 +258,7 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         kept: args.keep_ptx.or(args.keep_sass),
     };
     let is_timed = request.study == Study::Time;
-    if args.level == Some(Level::Sass) && !is_timed {
+    if args.level == Level::Sass && !is_timed {
         try_sass(&mut request)?;
     }
     let mode = match (target, request.level) {
