@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
+    // The folder is a link, which `cargo package` follows.
     // Cargo runs this in the package's folder. A path fixed at compile time would outlive a copy of the tree.
-    let folder = Path::new("../../machines").canonicalize()?;
+    let folder = Path::new("machines").canonicalize()?;
     println!("cargo::rerun-if-changed={}", folder.display());
     let mut paths = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));

@@ -12,7 +12,7 @@ use crate::numbers::{counted, figure, percent, whole};
 use crate::study::Study;
 
 /// The viewer's colours. There a script chooses the dark ones, and here the browser does.
-const THEME: &str = include_str!("../../../../web/src/styles/theme.css");
+const THEME: &str = include_str!("theme.css");
 const DARK_SELECTOR: &str = r#":root[data-theme="dark"]"#;
 const STYLE: &str = include_str!("study.css");
 const FAILED: &str = "The server could not answer this. The warning at the top says why.";
