@@ -19,6 +19,8 @@ pub use crate::agent::main;
 
 /// What to sample, how often, and under which labels.
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  whyslow fleet agent --server http://10.0.0.5:4040 --token-file token --label zone=west")]
 pub struct Args {
     /// Sample only this cgroup and those below it: a folder, or a path as /proc/PID/cgroup gives it
     #[arg(long, value_name = "PATH", conflicts_with = "pid")]

@@ -25,6 +25,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Profiles a fleet continuously, with SQL over everything.
 #[derive(Parser)]
 #[command(name = "whyslow fleet", bin_name = "whyslow fleet", version)]
+#[command(after_help = "Examples:
+  whyslow fleet serve --data fleet-data
+  whyslow fleet agent")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -13,6 +13,9 @@ use crate::page;
 const ROWS_FOR_A_READER: usize = 20;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow diff old.whyslow new.whyslow
+  whyslow diff old.whyslow new.whyslow --fail-above instructions=1% --format markdown")]
 pub struct Args {
     /// The profile to compare with
     old: PathBuf,

@@ -9,6 +9,9 @@ use whyslow_report::{Explainer, LoopExplainer, find_functions};
 use crate::output::{has_colour, to_stdout};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow explain
+  whyslow explain old.whyslow --function parse")]
 pub struct Args {
     /// The profile to read
     #[arg(default_value = DEFAULT_PATH)]

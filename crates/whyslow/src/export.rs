@@ -10,6 +10,9 @@ use crate::output::{is_terminal, to_file_or_stdout};
 use crate::page;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow export --format html -o profile.html
+  whyslow export perf.data --format svg -o flame.svg")]
 pub struct Args {
     /// The profile to read
     #[arg(default_value = DEFAULT_PATH)]

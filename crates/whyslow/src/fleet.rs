@@ -11,6 +11,7 @@ const PROGRAM: &str = "whyslow-fleet";
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
+#[command(after_help = "Example:\n  whyslow fleet serve --data fleet-data")]
 pub struct Args {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,

@@ -25,6 +25,9 @@ const FAULTS: &str = "For --study faults";
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
+#[command(after_help = "Examples:
+  whyslow gpu --study branches -- ./cuda-program
+  whyslow gpu --print memory > mine.cu && whyslow gpu --handler mine.cu -- ./cuda-program")]
 pub struct Args {
     /// A built-in study
     #[arg(long, value_enum, ignore_case = true, group = "what")]

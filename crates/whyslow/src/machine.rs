@@ -12,6 +12,7 @@ use whyslow_machine::Machine;
 use crate::output::{tell, to_stdout};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  whyslow machine list")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -20,8 +21,10 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// List the shipped machines, and `host` once it is calibrated
+    #[command(after_help = "Example:\n  whyslow machine list")]
     List,
     /// Check a machine and print it as TOML, ready to save and edit
+    #[command(after_help = "Example:\n  whyslow machine show rocket --set l1d.size=32K > mine.toml")]
     Show {
         /// A shipped name, `host` or the path of a TOML file
         machine: String,
@@ -30,6 +33,7 @@ enum Action {
         overrides: Vec<String>,
     },
     /// Measure this computer, and save its description for `-m host`
+    #[command(after_help = "Example:\n  whyslow machine calibrate && whyslow run -m host -- ./program")]
     Calibrate {
         /// Save it here instead, for `-m FILE`
         #[arg(short, long, value_name = "FILE")]

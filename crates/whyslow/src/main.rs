@@ -28,6 +28,9 @@ use clap::{Parser, Subcommand};
 /// Says where a program's cycles go on a described CPU.
 #[derive(Parser)]
 #[command(version)]
+#[command(after_help = "Examples:
+  whyslow run -- ./program && whyslow explain
+  whyslow help run")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -17,6 +17,8 @@ use crate::progress::Progress;
 use crate::run::{check_output, exit_with, load_machine};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  whyslow qemu --elf fw_jump.elf vmlinux -- qemu-system-riscv64 -M virt -nographic -bios fw_jump.elf -kernel Image")]
 pub struct Args {
     /// A name from `whyslow machine list`, or a TOML file [default: zen3 for x86-64, rocket for RV64, ibex for RV32]
     #[arg(short, long)]

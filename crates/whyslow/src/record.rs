@@ -14,6 +14,9 @@ use crate::progress::Progress;
 use crate::run::{check_output, exit_with};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow record -- gzip --keep data.txt
+  whyslow record --pid 1234 --duration 30s")]
 pub struct Args {
     /// Samples in each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u32).range(1..=100_000))]

@@ -11,6 +11,9 @@ use crate::output::{has_colour, to_stdout};
 const ROWS_ON_A_TERMINAL: usize = 30;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow report --by line --metric l1d_misses
+  whyslow report --annotate main")]
 pub struct Args {
     /// The profile to read
     #[arg(default_value = DEFAULT_PATH)]

@@ -9,6 +9,7 @@ use whyslow_trace::probe::{self, Lookup};
 use crate::output::tell;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  whyslow rtl probe probes.toml -o probes")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -17,6 +18,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Generate counters and a trace port that bind to a Verilog design
+    #[command(after_help = "Example:\n  whyslow rtl probe probes.toml -o probes --design rtl/*.v")]
     Probe {
         /// The file that names the clock, the commit signals and the events
         #[arg(value_name = "PROBES.toml")]

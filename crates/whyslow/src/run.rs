@@ -23,6 +23,10 @@ pub const OWN_FAILURE: i32 = 125;
 const CLEAN_ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("LANG", "C"), ("TZ", "UTC")];
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow run -- gzip --keep data.txt
+  whyslow run --set l1d.size=64K -o larger.whyslow -- ./program
+  whyslow run -m ibex filter.c")]
 pub struct Args {
     /// A name from `whyslow machine list`, or a TOML file [default: zen3 for x86-64, rocket for RV64 and for sources, ibex for RV32]
     #[arg(short, long)]

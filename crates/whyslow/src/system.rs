@@ -13,6 +13,7 @@ use crate::progress::Progress;
 use crate::run::{OWN_FAILURE, check_output, exit_with};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  whyslow system system.toml --set bus.kind=crossbar --for 20ms")]
 pub struct Args {
     /// A TOML file that describes the cores, what joins them, and their programs
     #[arg(value_name = "SYSTEM.toml")]

@@ -19,6 +19,9 @@ use crate::progress::Progress;
 use crate::run::check_output;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow trace --elf program.elf commits.log
+  whyslow trace --elf program.elf --clock clk_i --valid rvfi_valid --pc rvfi_pc_rdata dump.fst")]
 pub struct Args {
     /// Code that ran: firmware, kernel, module or program. FILE@ADDRESS says where it was loaded. May be repeated
     #[arg(long, value_name = "ELF")]

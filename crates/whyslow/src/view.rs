@@ -24,6 +24,9 @@ const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow view
+  whyslow view old.whyslow new.whyslow --no-open --port 8080")]
 pub struct Args {
     /// The profile to read
     #[arg(default_value = DEFAULT_PATH)]

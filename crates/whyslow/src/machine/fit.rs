@@ -16,6 +16,8 @@ use crate::trace::{Reading, check_inputs, is_elf};
 const DEFAULT_OUTPUT: &str = "fitted.toml";
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  whyslow machine fit -m rocket --vary l1d.size --vary memory.latency=10..80 --elf program.elf commits.log")]
 pub struct Args {
     /// The machine to start from: a shipped name or a TOML file [default: by the programs' instruction set]
     #[arg(short, long)]

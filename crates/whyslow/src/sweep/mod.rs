@@ -25,6 +25,9 @@ use crate::subject;
 const ROWS_ON_A_TERMINAL: usize = 40;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  whyslow sweep --vary l1d.size=4K..64K:x2 --vary l1d.ways=1,4 -- ./program
+  whyslow sweep -m ibex -m dsp -m vliw4 filter.c")]
 pub struct Args {
     /// A key and its values, as in l1d.size=8K,32K, l1d.size=4K..64K:x2 or ops.mul.latency=1..4. The key may also be
     /// machine or cflags
