@@ -35,7 +35,7 @@ extern "C" fn whyslow_ram_new(size: u64) -> Option<Box<Ram>> {
 
 #[unsafe(no_mangle)]
 extern "C" fn whyslow_ram_bytes(ram: Option<&Ram>) -> *mut u8 {
-    attempt(|| Ok(given(ram, "ram")?.bytes)).unwrap_or(ptr::null_mut())
+    attempt(|| Ok(given(ram, "ram")?.bytes.as_mut_ptr())).unwrap_or(ptr::null_mut())
 }
 
 #[unsafe(no_mangle)]

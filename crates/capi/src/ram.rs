@@ -1,14 +1,16 @@
 //! RAM that the caller sees as plain bytes.
 
-use std::os::fd::{AsFd, AsRawFd};
-use std::{io, ptr};
+use std::io;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
+use memmap2::{MmapOptions, MmapRaw};
 use whyslow_guest::{Memory, SharedRam};
 
 pub struct Ram {
     pub shared: SharedRam,
-    pub bytes: *mut u8,
+    /// The caller's mapping. Cores have their own.
+    pub bytes: MmapRaw,
 }
 
 impl Ram {
@@ -23,19 +25,7 @@ impl Ram {
 
     fn map(size: u64) -> io::Result<Self> {
         let shared = SharedRam::new(size)?;
-        let (protection, file) = (libc::PROT_READ | libc::PROT_WRITE, shared.as_fd().as_raw_fd());
-        // SAFETY: a fresh mapping at an address of the kernel's choice overlaps nothing.
-        let bytes = unsafe { libc::mmap(ptr::null_mut(), size as usize, protection, libc::MAP_SHARED, file, 0) };
-        if bytes == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(Self { shared, bytes: bytes.cast() })
-    }
-}
-
-impl Drop for Ram {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `map` made. Cores have their own.
-        unsafe { libc::munmap(self.bytes.cast(), self.shared.size() as usize) };
+        let bytes = MmapOptions::new().len(size as usize).map_raw(&shared.as_fd())?;
+        Ok(Self { shared, bytes })
     }
 }

@@ -50,7 +50,8 @@ struct Entry {
     product: PathBuf,
 }
 
-fn hash(bytes: &[u8]) -> u64 {
+/// For caches and fingerprints, so it is the same in every build.
+pub fn hash(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
 }
 

@@ -34,8 +34,4 @@ pub use plan::{PLAN_VARIABLE, Selection};
 pub use process::catch_interruptions;
 pub use request::{Level, Outcome, Request, Study, profile};
 pub use session::Session;
-
-/// For caches and fingerprints, so it is the same in every build.
-pub fn hash(bytes: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(bytes)
-}
+pub use whyslow_compile_cache::hash;

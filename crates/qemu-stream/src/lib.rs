@@ -10,9 +10,11 @@ mod translation;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::ptr::{NonNull, null_mut};
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::sync::atomic::AtomicU64;
+
+use memmap2::MmapRaw;
 
 pub use record::{Record, StackUse};
 pub use ring::Ring;
@@ -52,14 +54,11 @@ impl Shared {
 
     /// Maps a file from [`Shared::create`] for the rest of the process's life.
     pub fn map(file: &File) -> io::Result<&'static Self> {
-        let (length, access) = (size_of::<Self>(), libc::PROT_READ | libc::PROT_WRITE);
-        if file.metadata()?.len() != length as u64 {
+        if file.metadata()?.len() != size_of::<Self>() as u64 {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        // SAFETY: a new mapping aliases nothing.
-        let start = unsafe { libc::mmap(null_mut(), length, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
-        let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)?;
+        let mapping = ManuallyDrop::new(MmapRaw::map_raw(file)?);
         // SAFETY: the mapping is large enough and is never removed, and any bits are valid for atomics.
-        Ok(unsafe { start.cast().as_ref() })
+        Ok(unsafe { &*mapping.as_ptr().cast() })
     }
 }
