@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use whyslow_fleet_upload::Labels;
-use whyslow_profile::{Location, Profile, ProfileBuilder, StringId};
+use whyslow_profile::{COUNTERS_NODE, Location, Profile, ProfileBuilder, StringId};
 use whyslow_sample::Target;
 use whyslow_sample::counters::{self, Counters, Settings};
 
@@ -82,7 +82,7 @@ impl Counting {
             let (metrics, values): (Vec<_>, Vec<_>) = reading.metrics.into_iter().unzip();
             if !metrics.is_empty() {
                 let mut builder = ProfileBuilder::new(metrics);
-                let (function, file) = (builder.function(counters::NODE, "", ""), StringId::EMPTY);
+                let (function, file) = (builder.function(COUNTERS_NODE, "", ""), StringId::EMPTY);
                 let location = builder.location(Location { function, file, line: 0, address: 0, inlined: false });
                 let node = builder.node(None, location);
                 builder.add(node, &values);

@@ -1,12 +1,9 @@
 //! Turns profiles into an upload.
 
 use rustc_hash::FxHashMap;
-use whyslow_profile::{Metric, MetricKind, NodeId, Profile, StringId};
+use whyslow_profile::{COUNTERS_NODE, Metric, MetricKind, NodeId, Profile, StringId};
 
 use crate::upload::{Labels, Series, Upload};
-
-/// The one frame that bears a whole program's counter readings.
-pub const COUNTERS: &str = "[counters]";
 
 /// Whether a metric of this name is a level at one moment, such as the heap in use.
 pub fn is_gauge(metric: &str) -> bool {
@@ -71,7 +68,7 @@ impl UploadBuilder {
         for (node, cycles) in profile.explanation().iter().flat_map(|explanation| &explanation.whole.topdown) {
             let name = format!("topdown_{}", node.name());
             if profile.metric(&name).is_none() {
-                let (function, module) = (self.string(COUNTERS), self.string(""));
+                let (function, module) = (self.string(COUNTERS_NODE), self.string(""));
                 let series = Series {
                     labels: pairs[0].clone(),
                     frames: vec![self.frame(None, function, module, 0)],

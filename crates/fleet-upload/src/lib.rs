@@ -9,6 +9,6 @@ mod builder;
 mod client;
 mod upload;
 
-pub use builder::{COUNTERS, UploadBuilder, is_gauge};
+pub use builder::{UploadBuilder, is_gauge};
 pub use client::{Client, Failure, MARK, Receipt};
 pub use upload::{Defect, Labels, Series, Upload, check_label, limits};

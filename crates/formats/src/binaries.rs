@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use whyslow_profile::{Function, Location, LocationId, ProfileBuilder, StringId};
-use whyslow_symbols::{Image, SourceFrame};
+use whyslow_symbols::{Image, SourceFrame, hex};
 
 pub struct Binaries {
     is_local: bool,
@@ -52,11 +52,6 @@ impl Binaries {
         self.images.insert(build_id.to_owned(), Rc::clone(&image));
         Some(image)
     }
-}
-
-/// As build ids are written.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The function at a link-time address, then each one inlined there.

@@ -59,3 +59,6 @@ pub use tree::Row;
 
 /// Where a profile is saved and looked for unless the user names a file.
 pub const DEFAULT_PATH: &str = "profile.whyslow";
+
+/// The name of the root node that bears the readings of hardware counters. It is no code.
+pub const COUNTERS_NODE: &str = "[counters]";

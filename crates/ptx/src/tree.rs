@@ -176,10 +176,6 @@ impl Module {
         self.items.iter().filter_map(|item| if let Item::Function(function) = item { Some(function) } else { None })
     }
 
-    pub fn functions_mut(&mut self) -> impl Iterator<Item = &mut Function> {
-        self.items.iter_mut().filter_map(|item| if let Item::Function(function) = item { Some(function) } else { None })
-    }
-
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.items.iter().filter_map(|item| if let Item::Variable(variable) = item { Some(variable) } else { None })
     }

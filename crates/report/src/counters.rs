@@ -1,12 +1,10 @@
 //! The readings of hardware counters in a recorded profile, which mean something only as shares of each other.
 
-use whyslow_profile::{FunctionId, MetricKind, Profile, TopDown};
+use whyslow_profile::{COUNTERS_NODE, FunctionId, MetricKind, Profile, TopDown};
 
 use crate::explain::node_name;
 use crate::text::ratio;
 
-/// The node that holds the readings, and is no code.
-const NODE: &str = "[counters]";
 const TOPDOWN: &str = "topdown_";
 const HISTOGRAMS: [(&str, &str); 2] = [("uops_", "thread"), ("core_uops_", "core")];
 const BINS: [&str; 5] = ["0", "1", "2", "3_or_4", "5_or_more"];
@@ -75,7 +73,7 @@ pub(crate) fn rate(profile: &Profile, metric: &str, count: u64) -> Option<String
 
 /// Whether a row is only the holder of the readings, and has none of the cost that a table is about.
 pub(crate) fn is_empty_holder(profile: &Profile, function: FunctionId, cost: u64) -> bool {
-    cost == 0 && profile.function_name(function) == NODE
+    cost == 0 && profile.function_name(function) == COUNTERS_NODE
 }
 
 #[cfg(test)]
@@ -90,7 +88,7 @@ mod tests {
         let mut builder = ProfileBuilder::new(names.map(|name| Metric::new(name, MetricKind::Measured)).collect());
         let of_code = [7].into_iter().chain(readings.iter().map(|_| 0));
         let of_counters = [0].into_iter().chain(readings.iter().map(|&(_, value)| value));
-        for (name, costs) in [("main", of_code.collect::<Vec<_>>()), (NODE, of_counters.collect())] {
+        for (name, costs) in [("main", of_code.collect::<Vec<_>>()), (COUNTERS_NODE, of_counters.collect())] {
             let function = builder.function(name, "", "");
             let location =
                 builder.location(Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false });
@@ -134,7 +132,7 @@ mod tests {
 ";
         for view in [View::Functions, View::Lines, View::Stacks] {
             let text = report(&readings, view);
-            assert!(text.contains(expected) && text.contains("main") && !text.contains(NODE), "{text}");
+            assert!(text.contains(expected) && text.contains("main") && !text.contains(COUNTERS_NODE), "{text}");
         }
     }
 

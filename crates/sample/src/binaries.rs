@@ -11,8 +11,8 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use whyslow_formats::native::{UnwindTables, hex};
-use whyslow_symbols::Image;
+use whyslow_formats::native::UnwindTables;
+use whyslow_symbols::{Image, hex};
 
 use crate::procfs;
 use crate::records::FileId;

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use whyslow_formats::native::{KERNEL, Kallsyms, locate, some_of, stand_in};
-use whyslow_profile::{Location, LocationId, Metric, MetricKind, NodeId, ProfileBuilder, StringId, Unit};
+use whyslow_profile::{
+    COUNTERS_NODE, Location, LocationId, Metric, MetricKind, NodeId, ProfileBuilder, StringId, Unit,
+};
 
-use crate::counters::{self, Reading};
+use crate::counters::Reading;
 use crate::tree::{Module, Place, Tree};
 
 const GENERATED: &str = "[anonymous]";
@@ -76,7 +78,7 @@ impl Named {
     pub fn add_counters(&mut self, reading: Reading) {
         self.warnings.extend(reading.warnings);
         for (metric, value) in reading.metrics {
-            let location = plain(&mut self.builder, Some(counters::NODE), "", 0);
+            let location = plain(&mut self.builder, Some(COUNTERS_NODE), "", 0);
             let mut column = vec![0; self.builder.node(None, location).index()];
             column.push(value);
             self.metrics.push((metric, column));

@@ -37,7 +37,8 @@ pub(crate) fn find_supplement(elf: &MappedElf) -> Option<MappedElf> {
         .or_else(|| by_build_id(&elf.path, id))
 }
 
-pub(crate) fn hex(id: &[u8]) -> String {
+/// As build ids are written.
+pub fn hex(id: &[u8]) -> String {
     id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

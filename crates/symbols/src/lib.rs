@@ -38,6 +38,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use memmap2::{Mmap, UncheckedAdvice};
 use object::{Object, ObjectSegment};
 
+pub use crate::debug_file::hex;
 pub use crate::debuginfod::Debuginfod;
 pub use crate::demangle::full_name as demangled;
 use crate::functions::FunctionTable;

@@ -1,11 +1,9 @@
 //! A parameter's values as the user lists them: `8K,16K`, `1..4`, `10..50:10` or `4K..64K:x2`.
 
 use anyhow::{Context, Result, bail, ensure};
+use whyslow_machine::settings::{BYTES, HERTZ};
 
 use super::MAX_POINTS;
-
-const SIZES: [(&str, f64); 3] = [("k", 1024.0), ("m", 1048576.0), ("g", 1073741824.0)];
-const FREQUENCIES: [(&str, f64); 4] = [("hz", 1.0), ("khz", 1e3), ("mhz", 1e6), ("ghz", 1e9)];
 
 /// Splits at the commas that are outside brackets and quotes.
 pub(super) fn split(list: &str) -> Result<Vec<&str>> {
@@ -34,9 +32,8 @@ pub(super) fn quantity(text: &str) -> Option<f64> {
     }
     let digits = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let suffix = &text[digits.len()..];
-    let suffix = suffix.strip_suffix("ib").or(suffix.strip_suffix('b')).unwrap_or(suffix);
-    let (_, scale) = SIZES.iter().chain(&FREQUENCIES).chain(&[("", 1.0)]).find(|(name, _)| *name == suffix)?;
-    digits.trim_end().parse::<f64>().ok().map(|number| number * scale).filter(|number| number.is_finite())
+    let &(_, scale) = BYTES.iter().chain(HERTZ).find(|(names, _)| names.contains(&suffix))?;
+    digits.trim_end().parse::<f64>().ok().map(|number| number * scale as f64).filter(|number| number.is_finite())
 }
 
 /// The values of a range, or else the item itself.

@@ -1,6 +1,7 @@
 //! Made-up profiles.
 
-use whyslow_fleet_upload::{COUNTERS, Series, Upload};
+use whyslow_fleet_upload::{Series, Upload};
+use whyslow_profile::COUNTERS_NODE;
 
 use crate::support::{HOUR, MONDAY, Server};
 
@@ -60,7 +61,7 @@ impl Sent {
     pub fn counters(self, kind: &str, labels: &[(&str, &str)], readings: &[(&str, i64)]) -> Self {
         readings.iter().fold(self, |sent, &(name, value)| {
             let unit = if name.ends_with("_bytes") { "bytes" } else { "count" };
-            sent.series([name, unit, kind], labels).sample(COUNTERS, "", 0, value)
+            sent.series([name, unit, kind], labels).sample(COUNTERS_NODE, "", 0, value)
         })
     }
 

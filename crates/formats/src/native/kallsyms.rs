@@ -5,8 +5,9 @@ use std::fs;
 use object::NativeEndian;
 use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
+use whyslow_symbols::hex;
 
-use crate::binaries::{Binaries, hex};
+use crate::binaries::Binaries;
 
 /// The module of the kernel's code, as perf names it.
 pub const KERNEL: &str = "[kernel.kallsyms]";

@@ -10,6 +10,6 @@ pub use space::{Mapping, Space, is_anonymous};
 pub use tables::UnwindTables;
 pub use unwind::{End, Snapshot, Unwinder};
 
-pub use crate::binaries::{hex, locate};
+pub use crate::binaries::locate;
 pub use crate::columns::apportion;
 pub use crate::tree::{UNKNOWN, duration, shares, some_of, stand_in};

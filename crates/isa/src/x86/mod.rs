@@ -10,6 +10,11 @@ use iced_x86::{Formatter, Instruction, IntelFormatter, MemorySizeOptions};
 
 pub use lower::lower;
 
+/// Whether it is a string instruction under a `rep` prefix.
+pub fn is_repeated(instruction: &Instruction) -> bool {
+    instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
+}
+
 /// The instruction in Intel's syntax. Targets and `rip`-relative operands are addresses, counted from its own.
 pub fn disassemble(instruction: &Instruction) -> String {
     thread_local!(static FORMATTER: RefCell<IntelFormatter> = RefCell::new(formatter()));

@@ -15,7 +15,7 @@ pub fn plan(machine: &Machine, factory: &mut InstructionInfoFactory, pc: u64, co
     for ((insn, bytes), index) in insns.iter().zip(code).zip(0..) {
         let first = ops.len();
         x86::lower(insn, factory, &mut ops);
-        let memory = || ops[first..].iter().filter_map(|op| op.memory).filter(|_| !is_repeated(insn));
+        let memory = || ops[first..].iter().filter_map(|op| op.memory).filter(|_| !x86::is_repeated(insn));
         let (loads, stores) = (memory().any(|memory| memory.reads), memory().any(|memory| memory.writes));
         costs.push(Cost { length: bytes.len() as u8, cycles: 0, loads, stores });
         accesses.extend(last_access(insn, factory).map(|stores| Progress::after(index, stores)));
@@ -40,7 +40,7 @@ pub fn plan(machine: &Machine, factory: &mut InstructionInfoFactory, pc: u64, co
     let ending = match last.mnemonic() {
         Iret | Iretd | Iretq | Sysret | Sysretq | Sysexit | Sysexitq | Rsm => Ending::TrapReturn,
         Hlt | Mwait => Ending::Wait,
-        _ if is_repeated(last) => Ending::Repeat,
+        _ if x86::is_repeated(last) => Ending::Repeat,
         _ => Ending::of(control),
     };
     if ending == Ending::Repeat {
@@ -77,10 +77,6 @@ fn decode(code: &[&[u8]]) -> Vec<Instruction> {
     best
 }
 
-fn is_repeated(insn: &Instruction) -> bool {
-    insn.is_string_instruction() && (insn.has_rep_prefix() || insn.has_repne_prefix())
-}
-
 /// From the end of a branch, or of a direct jump or call, to its target.
 fn displacement(insn: &Instruction) -> Option<i64> {
     let distance = insn.near_branch_target().wrapping_sub(insn.next_ip());
@@ -96,7 +92,7 @@ fn displacement(insn: &Instruction) -> Option<i64> {
 fn last_access(insn: &Instruction, factory: &mut InstructionInfoFactory) -> Option<bool> {
     use Mnemonic::*;
     let is_unseen = matches!(insn.mnemonic(), Clflush | Clflushopt | Clwb | Iret | Iretd | Iretq | Retf | Monitor);
-    if is_unseen || insn.is_privileged() || insn.is_save_restore_instruction() || is_repeated(insn) {
+    if is_unseen || insn.is_privileged() || insn.is_save_restore_instruction() || x86::is_repeated(insn) {
         return None;
     }
     let stores = factory.info(insn).used_memory().iter().filter_map(|used| match used.access() {

@@ -35,9 +35,6 @@ use crate::procfs;
 /// File descriptors that are left for the rest of the program.
 const SPARE_DESCRIPTORS: usize = 256;
 
-/// The name of the root node that a profile charges every reading to.
-pub const NODE: &str = "[counters]";
-
 /// What to count.
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {

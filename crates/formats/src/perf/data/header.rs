@@ -1,10 +1,10 @@
 //! What a recording says of itself: in sections of the file, or when it was piped, in records.
 
 use rustc_hash::FxHashMap;
+use whyslow_symbols::hex;
 
 use super::cursor::Cursor;
 use super::event::Event;
-use crate::binaries::hex;
 use crate::error::{Cause, Fault};
 use crate::limits;
 

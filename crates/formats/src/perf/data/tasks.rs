@@ -1,10 +1,10 @@
 //! The names of threads and the address spaces of processes, as they stand at some moment of a recording.
 
 use rustc_hash::FxHashMap;
+use whyslow_symbols::hex;
 
 use super::modules::Modules;
 use super::records::{self, Record};
-use crate::binaries::hex;
 use crate::error::{Cause, Fault};
 use crate::native::{self, KERNEL, Space, is_anonymous};
 

@@ -186,7 +186,7 @@ fn decode_x86(bytes: &[u8]) -> Option<Decoded> {
     }
     let is_direct = insn.op0_kind() == OpKind::NearBranch64;
     // Simulators show each round of a string instruction.
-    let repeats = insn.is_string_instruction() && (insn.has_rep_prefix() || insn.has_repne_prefix());
+    let repeats = x86::is_repeated(&insn);
     let flow = match (insn.mnemonic(), insn.flow_control()) {
         (Mnemonic::Syscall | Mnemonic::Sysenter | Mnemonic::Int, _) => Flow::SystemCall,
         (Mnemonic::Iret | Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Sysret | Mnemonic::Sysretq, _)
