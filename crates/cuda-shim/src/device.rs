@@ -125,8 +125,16 @@ unsafe extern "C" fn kernel_handle(handle: *mut usize, host: usize) -> Code {
     code
 }
 
+/// Adds what the name of a launching function implies.
+fn as_meant(site: &Site, mut configuration: Configuration) -> Configuration {
+    if configuration.stream == 0 && site.name.ends_with("_ptsz") {
+        configuration.stream = PER_THREAD_STREAM;
+    }
+    if site.name.contains("Cooperative") { configuration.cooperative() } else { configuration }
+}
+
 /// Lets the study have a launch. `forward` makes it as the program asked.
-fn intercept(host: usize, mut configuration: Configuration, arguments: Arguments, forward: &dyn Fn() -> Code) -> Code {
+fn intercept(host: usize, configuration: Configuration, arguments: Arguments, forward: &dyn Fn() -> Code) -> Code {
     thread_local! {
         /// Some of the runtime's launch functions call others.
         static IS_LAUNCHING: Cell<bool> = const { Cell::new(false) };
@@ -135,12 +143,7 @@ fn intercept(host: usize, mut configuration: Configuration, arguments: Arguments
         return forward();
     }
     let site = Site::called();
-    if configuration.stream == 0 && site.name.ends_with("_ptsz") {
-        configuration.stream = PER_THREAD_STREAM;
-    }
-    if site.name.contains("Cooperative") {
-        configuration = configuration.cooperative();
-    }
+    let configuration = as_meant(site, configuration);
     let code = launch::study(&Request { runtime: site.runtime, host, configuration, arguments, forward });
     let code = code.unwrap_or_else(forward);
     IS_LAUNCHING.set(false);

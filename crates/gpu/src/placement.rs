@@ -1,5 +1,7 @@
 //! Decides which handlers run at an instruction, and what they miss. It is the same at both levels.
 
+use std::ops::RangeInclusive;
+
 use whyslow_ptx::{self as ptx, Operand};
 
 use crate::ptx::Library;
@@ -37,6 +39,12 @@ pub(crate) struct Details {
     pub hidden: Vec<Hidden>,
 }
 
+/// The instructions that a handler at `index` stands for: the rest of the block, if its moment is a block's.
+pub(crate) fn reach(moment: Moment, details: &[Details], index: usize) -> RangeInclusive<usize> {
+    let is_of_block = matches!(moment, Moment::Block | Moment::Blockwide);
+    index..=index + details[index + 1..].iter().take_while(|next| is_of_block && !next.begins_block).count()
+}
+
 /// What is the same for all functions of a module.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
@@ -55,12 +63,10 @@ impl Context<'_> {
         index: usize,
         register: Option<&Register>,
     ) -> Vec<(usize, Vec<usize>)> {
-        let is_of_block = matches!(moment, Moment::Block | Moment::Blockwide);
-        let rest = details[index + 1..].iter().take_while(|next| is_of_block && !next.begins_block).count();
         let placements = self.library.declarations.handlers.iter().map(|(_, placement)| placement).enumerate();
         let wanted =
             placements.filter(|(_, placement)| placement.moment == moment).filter_map(|(handler, placement)| {
-                let admitted = (index..=index + rest).filter(|&index| {
+                let admitted = reach(moment, details, index).filter(|&index| {
                     let admits = |filter: &Filter| filter.admits(code, &code.instructions[index], register);
                     admits(&placement.filter) && admits(self.filter)
                 });

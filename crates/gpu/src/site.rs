@@ -26,6 +26,8 @@ impl Classes {
     pub const COPY: u32 = 1 << 13;
     pub const READS: u32 = 1 << 14;
     pub const WRITES: u32 = 1 << 15;
+    /// Other threads may be active after these. Threads that were apart may meet at a barrier, a vote or a shuffle.
+    pub const ENDS_BLOCK: u32 = Self::CONTROL | Self::BARRIER | Self::WARP;
     /// In the order of their bits.
     const NAMES: &str =
         "memory load store atomic control branch indirect call barrier warp floating tensor texture copy reads writes";

@@ -180,6 +180,11 @@ impl Architecture {
         &*ALL
     }
 
+    /// The latest of [`Self::all`].
+    pub fn newest() -> &'static Architecture {
+        Self::all().iter().max_by_key(|each| each.number).expect("one is shipped")
+    }
+
     /// `number` is 90 for sm_90.
     pub fn get(number: u32) -> Result<&'static Architecture, String> {
         Self::all().iter().find(|each| each.number == number).ok_or_else(|| {

@@ -12,18 +12,14 @@ use std::sync::Arc;
 use whyslow_cuda::driver::{Handle, Status, function_attribute, jit_option};
 use whyslow_cuda::fatbin;
 use whyslow_gpu::ModuleId;
+use whyslow_sass::Architecture;
 use whyslow_symbols::demangled;
 
 use super::gpu::{Gpu, ask, c_name};
-use crate::abi::WARP;
 use crate::ptx::{Survey, rebind};
 use crate::registry::{Image, Symbol, registry};
 use crate::study;
 
-const REGISTERS_PER_BLOCK: u32 = 65536;
-/// Registers go to a thread in eights, and to a block for four warps at a time.
-const REGISTER_UNIT: u32 = 8;
-const WARP_UNIT: u32 = 4;
 const LOG_BYTES: usize = 4096;
 
 pub struct Module {
@@ -124,8 +120,8 @@ impl Gpu {
             return Ok((function, loaded.usual.constants.clone()));
         }
 
-        let registers =
-            REGISTERS_PER_BLOCK / threads.next_multiple_of(WARP * WARP_UNIT) / REGISTER_UNIT * REGISTER_UNIT;
+        // Other architectures are taken to share out their registers in the same way.
+        let registers = Architecture::newest().most_registers(threads);
         if let Some(build) = loaded.squeezed.get(&registers) {
             return Ok((self.function(build.handle, name)?, build.constants.clone()));
         }

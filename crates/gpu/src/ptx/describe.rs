@@ -218,8 +218,8 @@ impl Reader<'_> {
             _ => {}
         }
         hide_registers(instruction, &mut details);
-        // Threads that were apart may meet at a barrier, a vote or a shuffle.
-        self.begins_block = opcode != "call" && classes & (Classes::CONTROL | Classes::BARRIER | Classes::WARP) != 0;
+        // A call's block goes on to take its results.
+        self.begins_block = opcode != "call" && classes & Classes::ENDS_BLOCK != 0;
         let modifiers = instruction.modifiers.iter().map(String::as_str);
         self.described.details.push(details);
         self.described.code.instructions.push(Instruction {

@@ -101,7 +101,7 @@ impl<'a> Placer<'a> {
             }
         }
         let classes = |index: usize| self.code.instructions[index].classes;
-        if group.clone().any(|index| classes(index).has(Classes::CALL | Classes::BARRIER | Classes::WARP)) {
+        if group.clone().any(|index| classes(index).has(Classes::ENDS_BLOCK)) {
             self.inliner.begin_block();
         }
         for index in group {

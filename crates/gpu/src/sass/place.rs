@@ -5,7 +5,7 @@ use whyslow_sass::{self as sass, Function, Kernel, Source};
 
 use super::describe::describe;
 use super::inputs;
-use crate::placement::{Context, Details};
+use crate::placement::{Context, Details, reach};
 use crate::ptx::{Site, Specialisations};
 use crate::site::{Code, Moment, Slot};
 
@@ -98,9 +98,7 @@ impl<'a> Placer<'a> {
             .map(|(position, _)| if is_after { &details.results[position] } else { &details.operands[position] });
         for (handler, mut credited) in self.context.handlers((code, current.details), moment, index, named) {
             // A block's handlers can run at any of its instructions.
-            let is_of_block = matches!(moment, Moment::Block | Moment::Blockwide);
-            let rest = current.details[index + 1..].iter().take_while(|next| is_of_block && !next.begins_block).count();
-            let host = (index..=index + rest).find(|&each| places[each].pinned.is_none());
+            let host = reach(moment, current.details, index).find(|&each| places[each].pinned.is_none());
             let unreached = credited.extract_if(.., |each| host.is_none() || places[*each].is_collective);
             current.missed.extend(unreached.filter_map(|each| Some((each, places[each].pinned?))));
             let Some(host) = host.filter(|_| !credited.is_empty()) else { continue };

@@ -12,8 +12,8 @@ use whyslow_cuda::driver::{Handle, LaunchAttribute, LaunchConfig, Status};
 
 use self::images::{Image, images};
 pub use self::loader::Modules;
-use super::{Word, begin_capture, end_capture, gpu, launch_graph, original};
-use crate::abi::{Configuration, Dim3, PER_THREAD_STREAM};
+use super::{Word, as_meant, begin_capture, end_capture, gpu, launch_graph, original};
+use crate::abi::{Configuration, Dim3};
 use crate::redirect::{Site, is_redirected};
 
 /// The function that a call to the driver goes through first, if any.
@@ -133,18 +133,8 @@ unsafe extern "C" fn function_of_kernel(function: *mut Handle, kernel: Handle) -
 }
 
 /// `forward` makes the launch with the given kernel.
-fn intercept(
-    site: &Site,
-    kernel: Handle,
-    mut configuration: Configuration,
-    forward: &dyn Fn(Handle) -> Status,
-) -> Status {
-    if configuration.stream == 0 && site.name.ends_with("_ptsz") {
-        configuration.stream = PER_THREAD_STREAM;
-    }
-    if site.name.contains("Cooperative") {
-        configuration = configuration.cooperative();
-    }
+fn intercept(site: &Site, kernel: Handle, configuration: Configuration, forward: &dyn Fn(Handle) -> Status) -> Status {
+    let configuration = as_meant(site, configuration);
     outermost(|| launch::study(kernel, &configuration, forward)).flatten().unwrap_or_else(|| forward(kernel))
 }
 
