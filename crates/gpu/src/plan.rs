@@ -1,5 +1,6 @@
 //! What the command tells the program's sessions.
 
+use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -30,6 +31,14 @@ pub(crate) struct Plan {
     pub draw: Option<Draw>,
     /// Overrides the selection.
     pub only: Option<OneLaunch>,
+}
+
+impl Plan {
+    /// Saves a copy of a module, if that was asked for.
+    pub fn keep(&self, name: &str, module: &[u8]) -> Result<(), String> {
+        let Some(path) = self.kept.as_ref().map(|folder| folder.join(name)) else { return Ok(()) };
+        fs::write(&path, module).map_err(|error| format!("cannot write {}: {error}", path.display()))
+    }
 }
 
 /// Which launches to profile. Each process counts for itself.

@@ -2,7 +2,9 @@
 
 mod counters;
 pub(crate) mod draw;
+mod inlining;
 mod rewriting;
+mod timing;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,12 +14,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::counters::Counters;
 use self::rewriting::Rewriting;
+use self::timing::LaunchShape;
 use crate::declarations::Shape;
 use crate::plan::Plan;
-use crate::ptx::{self, CONTROL, Control, Instrumented, Library};
+use crate::ptx::{CONTROL, Control, Instrumented, Library};
 use crate::results::{Event, Tally, Writer};
 use crate::site::{Code, Filter};
-use crate::{Backend, Executor, Launch, ModuleId, PLAN_VARIABLE, Timing, hash, names};
+use crate::{Backend, Executor, Launch, ModuleId, PLAN_VARIABLE, names};
 
 /// Counts are saved after a launch unless that has already taken this long, plus a share of the time so far.
 const SAVING_ALLOWANCE: Duration = Duration::from_millis(100);
@@ -65,9 +68,6 @@ struct Kernel {
     counters: Option<(Counters, usize)>,
     shapes: FxHashMap<LaunchShape, (usize, [u64; 4])>,
 }
-
-/// The grid, the block and the shared bytes.
-type LaunchShape = ([u32; 3], [u32; 3], u32);
 
 struct Running {
     module: ModuleId,
@@ -118,10 +118,6 @@ impl Session {
         self.plan.is_serial
     }
 
-    pub fn wants_timing(&self) -> bool {
-        self.plan.is_timed
-    }
-
     pub fn set_executor(&mut self, executor: Executor) {
         self.mention(Event::Executor(executor.clone()));
         self.executor = Some(executor);
@@ -134,24 +130,6 @@ impl Session {
             Some(only) => only.process == self.writer.process && only.kernel == kernel,
             None => patterns.is_empty() || patterns.iter().any(|pattern| names::matches(pattern, kernel)),
         }
-    }
-
-    /// Returns the PTX to load in place of `ptx`.
-    pub fn add_module(&mut self, ptx: &str) -> Result<(ModuleId, String), String> {
-        let architecture = self.executor.as_ref().map_or(u32::MAX, |executor| executor.architecture);
-        let (text, instrumented) = match &self.library {
-            Some(library) => ptx::instrument(ptx, library, &self.filter, architecture, |name| self.selects(name))?,
-            None => (ptx.to_owned(), Instrumented::default()),
-        };
-        let hash = hash(ptx.as_bytes());
-        if let Some(folder) = self.plan.kept.as_ref().filter(|_| !instrumented.kernels.is_empty()) {
-            let path = folder.join(format!("{hash:016x}.ptx"));
-            fs::write(&path, &text).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        }
-        let event = Event::Module { hash, functions: instrumented.functions.clone() };
-        self.writer.note(&event).map_err(unsaved)?;
-        self.modules.push(Module { hash, instrumented, ..Module::default() });
-        Ok((ModuleId(self.modules.len() - 1), text))
     }
 
     fn kernel(&mut self, launch: &Launch) -> io::Result<usize> {
@@ -192,16 +170,6 @@ impl Session {
         Ok(is_profiled.then_some(index))
     }
 
-    /// Returns the entry to launch instead, if this launch is instrumented. [`Session::after_launch`] must then follow.
-    pub fn before_launch(&mut self, backend: &mut dyn Backend, launch: &Launch) -> Result<Option<String>, String> {
-        if self.plan.is_timed {
-            return Ok(None);
-        }
-        let Some(index) = self.admit_alone(backend, launch)? else { return Ok(None) };
-        let entry = self.prepare_counters(index, launch)?;
-        self.start(backend, index, launch).map(|()| Some(entry))
-    }
-
     /// Counts a launch. If it is to be profiled, waits for the device and returns its kernel.
     fn admit_alone(&mut self, backend: &mut dyn Backend, launch: &Launch) -> Result<Option<usize>, String> {
         let Some(index) = self.admit(launch).map_err(unsaved)? else { return Ok(None) };
@@ -230,19 +198,6 @@ impl Session {
         let Launch { module, kernel, grid, block } = *launch;
         self.running = Some(Running { module, kernel: kernel.to_owned(), grid, block, thread_words });
         Ok(())
-    }
-
-    /// Returns the twin's name.
-    fn prepare_counters(&mut self, index: usize, launch: &Launch) -> Result<String, String> {
-        let Some(twin) = self.modules[launch.module.0].instrumented.kernels.get(launch.kernel) else {
-            let name = names::readable(launch.kernel);
-            return Err(format!("the kernel {name} has no PTX; build with -arch=sm_XX, or leave it out with --kernel"));
-        };
-        let entry = twin.entry.clone();
-        if self.kernels[index].counters.is_none() {
-            self.add_counters(index, launch.module, vec![twin.code.clone()], twin.words)?;
-        }
-        Ok(entry)
     }
 
     fn add_counters(&mut self, index: usize, module: ModuleId, codes: Vec<Code>, words: usize) -> Result<(), String> {
@@ -320,28 +275,6 @@ impl Session {
         }
         self.saving += began.elapsed();
         Ok(())
-    }
-
-    /// Takes the time of any launch, and keeps it if the launch is selected.
-    pub fn record_timing(&mut self, launch: &Launch, timing: Timing) -> Result<(), String> {
-        let mut record = || {
-            let Some(kernel) = self.admit(launch)? else { return Ok(()) };
-            let (shapes, Launch { grid, block, .. }) = (&mut self.kernels[kernel].shapes, *launch);
-            let key = (grid, block, timing.shared_bytes);
-            let (at, [launches, total, shortest, longest]) = match shapes.get(&key) {
-                Some(&known) => known,
-                None => {
-                    let at = self.writer.reserve(4)?;
-                    self.writer.note(&Event::Shape { kernel, grid, block, timing, at })?;
-                    (at, [0, 0, u64::MAX, 0])
-                }
-            };
-            let time = timing.nanoseconds;
-            let times = [launches + 1, total + time, shortest.min(time), longest.max(time)];
-            shapes.insert(key, (at, times));
-            self.writer.put(at, &times)
-        };
-        record().map_err(unsaved)
     }
 
     /// Saves every count and frees the session's device memory. Launches may follow.

@@ -1,12 +1,11 @@
 //! The session's part at the SASS level: a kernel is rewritten at its first profiled launch.
 
-use std::fs;
-
 use rustc_hash::FxHashMap;
-use whyslow_sass::{Cubin, Shards};
+use whyslow_sass::{Cubin, Shards, Tools};
 
 use super::{Module, Session, unsaved};
-use crate::ptx::{CONTROL, Control};
+use crate::plan::Plan;
+use crate::ptx::{CONTROL, Control, Library};
 use crate::results::Event;
 use crate::sass::{Addresses, Assembled, Instrumented};
 use crate::{Launch, Loader, ModuleId, names};
@@ -50,7 +49,8 @@ impl Session {
         is_cooperative: bool,
     ) -> Result<Option<usize>, String> {
         let Some(index) = self.admit_alone(loader, launch)? else { return Ok(None) };
-        match self.twin(loader, index, launch, is_cooperative)? {
+        let cubin = self.place_handlers(loader, index, launch)?;
+        match self.twin(loader, index, launch, is_cooperative, cubin)? {
             Ok(twin) => self.start(loader, index, launch).map(|()| Some(twin)),
             Err(reason) => self.pass_over(index, launch, &reason).map(|()| None),
         }
@@ -70,27 +70,39 @@ impl Session {
         self.writer.put_tally(kernel.tally_at, kernel.tally).map_err(unsaved)
     }
 
-    /// The inner error concerns this kernel alone.
+    /// Decides where the kernel's handlers go, and gives it counters, once. Returns its cubin if that had to be read.
+    fn place_handlers(
+        &mut self,
+        loader: &mut dyn Loader,
+        index: usize,
+        launch: &Launch,
+    ) -> Result<Option<Cubin>, String> {
+        let (library, tools) = equipment(&self.library, &self.plan)?;
+        if self.rewriting.kernels.contains_key(&index) {
+            return Ok(None);
+        }
+        let cubin = loader.cubin(launch.module);
+        let kernel = match &cubin {
+            Ok(cubin) => Instrumented::new(cubin, launch.kernel, library, &self.filter, tools),
+            Err(reason) => Err(reason.clone()),
+        };
+        if let Ok(Instrumented { codes, words, .. }) = &kernel {
+            self.add_counters(index, launch.module, codes.clone(), *words)?;
+        }
+        self.rewriting.kernels.insert(index, kernel);
+        Ok(cubin.ok())
+    }
+
+    /// The kernel, rewritten for blocks of this size and loaded. The inner error concerns this kernel alone.
     fn twin(
         &mut self,
         loader: &mut dyn Loader,
         index: usize,
         launch: &Launch,
         is_cooperative: bool,
+        cubin: Option<Cubin>,
     ) -> Result<Result<usize, String>, String> {
-        let (Some(library), Some(tools)) = (&self.library, &self.plan.tools) else {
-            return Err("the plan lacks its tools".into());
-        };
-        let mut cubin: Option<Cubin> = None;
-        if !self.rewriting.kernels.contains_key(&index) {
-            let read = loader.cubin(launch.module).map(|read| &*cubin.insert(read));
-            let kernel = read.and_then(|cubin| Instrumented::new(cubin, launch.kernel, library, &self.filter, tools));
-            if let Ok(Instrumented { codes, words, .. }) = &kernel {
-                self.add_counters(index, launch.module, codes.clone(), *words)?;
-            }
-            self.rewriting.kernels.insert(index, kernel);
-        }
-        let (Some(library), Some(tools)) = (&self.library, &self.plan.tools) else { unreachable!("checked above") };
+        let (library, tools) = equipment(&self.library, &self.plan)?;
         let Rewriting { assembled, kernels, twins, variables } = &mut self.rewriting;
         let (kernel, counters) = match (&kernels[&index], &mut self.kernels[index].counters) {
             (Ok(kernel), Some((counters, _))) => (kernel, counters),
@@ -102,25 +114,34 @@ impl Session {
         }
 
         if variables.is_empty() {
-            variables.push((CONTROL.to_owned(), loader.allocate(8 * (Control::WORDS + self.plan.settings.len()))?));
-            let (ptx, names) = library.variables_apart();
-            let addresses = if names.is_empty() { Vec::new() } else { loader.load_variables(&ptx, &names)? };
-            variables.extend(names.into_iter().zip(addresses));
+            *variables = allocate_variables(loader, library, &self.plan)?;
         }
         let (bytes, mask) = (counters.shard_bytes() as u32, counters.shards as u32 - 1);
         let addresses = Addresses { shards: Shards { address: counters.address(loader)?, bytes, mask }, variables };
         let cubin = cubin.map_or_else(|| loader.cubin(launch.module), Ok);
         let rewritten =
             cubin.and_then(|it| Ok((kernel.rewrite(&it, (library, assembled, tools), addresses, most_registers)?, it)));
-        if let (Some(folder), Ok((rewritten, original))) = (&self.plan.kept, &rewritten) {
-            let module = self.modules[launch.module.0].hash;
-            let name = format!("{module:016x}.{}.{most_registers}.cubin", kernel.codes[0].first_id);
-            for (name, cubin) in [(format!("{module:016x}.cubin"), original), (name, &rewritten.cubin)] {
-                let path = folder.join(name);
-                fs::write(&path, cubin.bytes()).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-            }
+        if let Ok((rewritten, original)) = &rewritten {
+            let (module, first) = (self.modules[launch.module.0].hash, kernel.codes[0].first_id);
+            self.plan.keep(&format!("{module:016x}.cubin"), original.bytes())?;
+            self.plan.keep(&format!("{module:016x}.{first}.{most_registers}.cubin"), rewritten.cubin.bytes())?;
         }
         let twin = rewritten.and_then(|(rewritten, _)| loader.load(launch.module, launch.kernel, &rewritten.cubin));
         Ok(twins.entry((index, most_registers)).or_insert(twin).clone())
     }
+}
+
+fn equipment<'a>(library: &'a Option<Library>, plan: &'a Plan) -> Result<(&'a Library, &'a Tools), &'static str> {
+    library.as_ref().zip(plan.tools.as_ref()).ok_or("the plan lacks its tools")
+}
+
+/// Puts the control block and the handlers' own variables on the device.
+fn allocate_variables(loader: &mut dyn Loader, library: &Library, plan: &Plan) -> Result<Vec<(String, u64)>, String> {
+    let mut variables = vec![(CONTROL.to_owned(), loader.allocate(8 * (Control::WORDS + plan.settings.len()))?)];
+    let (ptx, names) = library.variables_apart();
+    if !names.is_empty() {
+        let addresses = loader.load_variables(&ptx, &names)?;
+        variables.extend(names.into_iter().zip(addresses));
+    }
+    Ok(variables)
 }
