@@ -45,12 +45,12 @@ pub fn replacement(name: &str) -> Option<*const ()> {
 /// # Safety
 /// `F` must be a pointer to a function of its signature.
 unsafe fn original<F: Copy>() -> F {
-    // SAFETY: The caller says so.
+    // SAFETY: The site holds the address of that function, and the caller vouches for its type.
     unsafe { transmute_copy(&Site::called().original) }
 }
 
 unsafe extern "C" fn register_image(wrapper: &Wrapper) -> usize {
-    // SAFETY: The signature is this function's own, as in each call of `original` below.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let handle = unsafe { original::<extern "C" fn(&Wrapper) -> usize>() }(wrapper);
     registry().add_image(handle, wrapper);
     handle
@@ -58,7 +58,7 @@ unsafe extern "C" fn register_image(wrapper: &Wrapper) -> usize {
 
 unsafe extern "C" fn unregister_image(handle: usize) {
     registry().remove_image(handle);
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     unsafe { original::<extern "C" fn(usize)>()(handle) }
 }
 
@@ -79,7 +79,7 @@ unsafe extern "C" fn register_kernel(
     warp_size: Word,
 ) {
     type Register = extern "C" fn(usize, usize, Word, Name, Word, Word, Word, Word, Word, Word);
-    // SAFETY: Same signature, and nvcc passes a string literal.
+    // SAFETY: `replacement` sends only calls of this signature here, and nvcc passes a string literal.
     unsafe {
         original::<Register>()(
             handle,
@@ -108,7 +108,7 @@ unsafe extern "C" fn register_variable(
     is_global: Word,
 ) {
     type Register = extern "C" fn(usize, usize, Word, Name, Word, Word, Word, Word);
-    // SAFETY: Same signature, and nvcc passes a string literal.
+    // SAFETY: `replacement` sends only calls of this signature here, and nvcc passes a string literal.
     unsafe {
         original::<Register>()(handle, host, address, name, is_extern, bytes, is_constant, is_global);
         registry().add_symbol(handle, host, name, Kind::Variable);
@@ -116,7 +116,7 @@ unsafe extern "C" fn register_variable(
 }
 
 unsafe extern "C" fn kernel_handle(handle: *mut usize, host: usize) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let code = unsafe { original::<extern "C" fn(*mut usize, usize) -> Code>() }(handle, host);
     if code == Code::SUCCESS {
         // SAFETY: The runtime has just written there.
@@ -158,14 +158,14 @@ unsafe extern "C" fn launch_plain(
     shared_bytes: usize,
     stream: Handle,
 ) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let launch = unsafe { original::<extern "C" fn(usize, Dim3, Dim3, Arguments, usize, Handle) -> Code>() };
     let forward = || launch(host, grid, block, arguments, shared_bytes, stream);
     intercept(host, Configuration::new(grid, block, shared_bytes, stream), arguments, &forward)
 }
 
 unsafe extern "C" fn launch_configured(given: Option<&Configuration>, host: usize, arguments: Arguments) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let launch = unsafe { original::<extern "C" fn(Option<&Configuration>, usize, Arguments) -> Code>() };
     let forward = || launch(given, host, arguments);
     given.map_or_else(forward, |configuration| intercept(host, *configuration, arguments, &forward))
@@ -176,7 +176,7 @@ static CAPTURES: AtomicUsize = AtomicUsize::new(0);
 
 /// The shorter of the two calls ignores the rest.
 unsafe extern "C" fn begin_capture(stream: Handle, a: Word, b: Word, c: Word, d: Word, e: Word) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let begin = unsafe { original::<extern "C" fn(Handle, Word, Word, Word, Word, Word) -> Code>() };
     let code = begin(stream, a, b, c, d, e);
     CAPTURES.fetch_add((code == Code::SUCCESS).into(), Ordering::Relaxed);
@@ -184,21 +184,21 @@ unsafe extern "C" fn begin_capture(stream: Handle, a: Word, b: Word, c: Word, d:
 }
 
 unsafe extern "C" fn end_capture(stream: Handle, graph: Word) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let code = unsafe { original::<extern "C" fn(Handle, Word) -> Code>() }(stream, graph);
     _ = CAPTURES.try_update(Ordering::Relaxed, Ordering::Relaxed, |captures| captures.checked_sub(1));
     code
 }
 
 unsafe extern "C" fn launch_graph(graph: Handle, stream: Handle) -> Code {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let code = unsafe { original::<extern "C" fn(Handle, Handle) -> Code>() }(graph, stream);
     study::warn("kernels that run in CUDA graphs are not counted; launch them directly to study them");
     code
 }
 
 unsafe extern "C" fn reset() -> c_int {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let reset = unsafe { original::<extern "C" fn() -> c_int>() };
     // Once a kernel has failed, the driver may not even name the device.
     gpu::before_end(|gpu| gpu.is_current_device().unwrap_or(true));

@@ -30,7 +30,7 @@ impl Wrapper {
     /// # Safety
     /// It must point at a wrapper, or at four bytes that are not its magic number.
     pub unsafe fn fatbin_of(start: *const u8) -> Option<*const u8> {
-        // SAFETY: The caller says so.
+        // SAFETY: Four bytes are readable, and the rest is read only if they show a wrapper.
         unsafe {
             (start.cast::<c_int>().read_unaligned() == WRAPPER_MAGIC)
                 .then(|| start.cast::<Wrapper>().read_unaligned().fatbin)
@@ -48,7 +48,7 @@ pub struct Image {
 
 // SAFETY: An image is only read, and its wrapper stays mapped while it is registered.
 unsafe impl Send for Image {}
-// SAFETY: As above.
+// SAFETY: Nothing writes through its pointer.
 unsafe impl Sync for Image {}
 
 /// A kernel or a variable.
@@ -112,7 +112,7 @@ impl Registry {
     /// `name` must be a C string.
     pub unsafe fn add_symbol(&mut self, handle: usize, host: usize, name: *const c_char, kind: Kind) {
         let registered_name = name as usize;
-        // SAFETY: The caller says so.
+        // SAFETY: The caller vouches that it is a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy().into();
         if let Some(image) = self.image(handle) {
             self.add(host, Symbol { image, host, name, registered_name, kind });

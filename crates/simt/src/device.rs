@@ -103,7 +103,7 @@ impl Device {
     /// # Safety
     /// The bytes must stay readable and writable until [`Self::free`].
     pub unsafe fn register(&mut self, address: u64, bytes: u64) -> Result<(), Error> {
-        // SAFETY: the caller's.
+        // SAFETY: the caller keeps the bytes valid until they are freed.
         unsafe { self.memory.register(address, bytes) }
     }
 

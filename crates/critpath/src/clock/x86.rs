@@ -14,7 +14,7 @@ macro_rules! vector {
 
             #[inline(always)]
             fn splat(value: u16) -> Self {
-                // SAFETY: the host has these instructions, as the module's comment says.
+                // SAFETY: `evaluator` uses this type only on a host that has its instructions.
                 unsafe { $splat(value as i16) }
             }
             #[inline(always)]
@@ -31,13 +31,13 @@ macro_rules! vector {
             }
             $(#[inline(always)]
             fn $name(self, other: Self) -> Self {
-                // SAFETY: as above.
+                // SAFETY: `evaluator` uses this type only on a host that has its instructions.
                 unsafe { $intrinsic(self, other) }
             })*
             $(#[inline(always)]
             fn $select(self, $a: Self, $b: Self) -> Self {
                 let $time = self;
-                // SAFETY: as above.
+                // SAFETY: `evaluator` uses this type only on a host that has its instructions.
                 unsafe { $body }
             })*
         }

@@ -25,7 +25,7 @@ impl<T: Copy> Ring<T> {
     #[inline(always)]
     pub fn set(&mut self, number: usize, time: T) {
         let index = number & (self.0.len() - 1);
-        // SAFETY: as above.
+        // SAFETY: the length is not zero, and the index is at most one less.
         unsafe { *self.0.get_unchecked_mut(index) = time }
     }
 }

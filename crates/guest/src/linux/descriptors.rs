@@ -151,7 +151,7 @@ pub(super) fn inheritable_host_descriptors() -> Vec<RawFd> {
 /// # Safety
 /// `result` is -1 or a descriptor that nothing else owns.
 pub(super) unsafe fn owned(result: RawFd) -> Outcome<OwnedFd> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: `host` has ruled out -1, and the caller vouches that nothing else owns the descriptor.
     host(result).map(|_| unsafe { OwnedFd::from_raw_fd(result) })
 }
 

@@ -92,7 +92,7 @@ impl BatchModel {
             // SAFETY: the caller vouches for the sites.
             return unsafe { passes.drain(records) };
         }
-        // SAFETY: likewise.
+        // SAFETY: the caller vouches for the sites.
         records.iter().map(|&record| u64::from(unsafe { self.access(record) }.stall)).sum()
     }
 

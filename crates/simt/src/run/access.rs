@@ -188,7 +188,7 @@ impl Context<'_> {
 /// The pointer must be aligned and valid for `bytes`.
 #[inline(always)]
 pub(super) unsafe fn read(pointer: *const u8, bytes: u8) -> u64 {
-    // SAFETY: the caller's.
+    // SAFETY: the caller vouches for the pointer, and just `bytes` of it are touched.
     unsafe {
         match bytes {
             1 => pointer.read().into(),
@@ -203,7 +203,7 @@ pub(super) unsafe fn read(pointer: *const u8, bytes: u8) -> u64 {
 /// As for [`read`].
 #[inline(always)]
 pub(super) unsafe fn write(pointer: *mut u8, bytes: u8, value: u64) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller vouches for the pointer, and just `bytes` of it are touched.
     unsafe {
         match bytes {
             1 => pointer.write(value as u8),

@@ -45,7 +45,7 @@ impl Image {
     /// # Safety
     /// As above, and the memory must outlive the result.
     unsafe fn borrowed(start: *const u8, magic: [u8; 4]) -> Image {
-        // SAFETY: The caller says so.
+        // SAFETY: The caller vouches for a whole image, and its header or final zero says how long that is.
         unsafe {
             let length = match magic {
                 ELF => Cubin::size(&*start.cast()),
@@ -59,7 +59,7 @@ impl Image {
     /// # Safety
     /// `path` must be a C string.
     pub unsafe fn from_file(path: *const c_char) -> Image {
-        // SAFETY: The caller says so.
+        // SAFETY: The caller vouches that it is a C string.
         let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
         Image(std::fs::read(path).unwrap_or_default().into())
     }

@@ -64,7 +64,7 @@ macro_rules! loading {
             e: Word,
             f: Word,
         ) -> Status {
-            // SAFETY: Same signature.
+            // SAFETY: `replacement` sends only calls of this signature here.
             let status = unsafe { original::<Load<$source>>() }(handle, source, a, b, c, d, e, f);
             if status == Status::SUCCESS {
                 // SAFETY: The driver has just accepted the source, and written the handle.
@@ -79,7 +79,7 @@ loading!(load_data, *const u8, Image::from_memory);
 loading!(load_file, *const c_char, Image::from_file);
 
 unsafe extern "C" fn unload(handle: Handle) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let unload = unsafe { original::<extern "C" fn(Handle) -> Status>() };
     outermost(|| images().remove(handle));
     unload(handle)
@@ -87,7 +87,7 @@ unsafe extern "C" fn unload(handle: Handle) -> Status {
 
 /// Only a kernel has a name.
 unsafe extern "C" fn part_of_library(part: *mut Handle, library: Handle, name: Word) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let status = unsafe { original::<extern "C" fn(*mut Handle, Handle, Word) -> Status>() }(part, library, name);
     if status == Status::SUCCESS {
         // SAFETY: The driver has just written there.
@@ -106,7 +106,7 @@ unsafe extern "C" fn find_function(
 ) -> Status {
     const PER_THREAD_STREAMS: u64 = 2;
     let site = Site::called();
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let find = unsafe { original::<extern "C" fn(*const c_char, *mut usize, c_int, u64, Word) -> Status>() };
     let status = find(name, function, version, flags, result);
     // SAFETY: The driver has just read the name, and written the address of a function or null.
@@ -124,7 +124,7 @@ unsafe extern "C" fn find_function(
 }
 
 unsafe extern "C" fn function_of_kernel(function: *mut Handle, kernel: Handle) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let status = unsafe { original::<extern "C" fn(*mut Handle, Handle) -> Status>() }(function, kernel);
     if status == Status::SUCCESS {
         outermost(|| launch::identify(kernel));
@@ -154,7 +154,7 @@ unsafe extern "C" fn launch_plain(
 ) -> Status {
     type Launch =
         extern "C" fn(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, Word, Word) -> Status;
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let launch = unsafe { original::<Launch>() };
     let forward = |kernel| launch(kernel, x, y, z, block_x, block_y, block_z, shared_bytes, stream, arguments, extra);
     let configuration =
@@ -168,7 +168,7 @@ unsafe extern "C" fn launch_configured(
     arguments: Word,
     extra: Word,
 ) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let launch = unsafe { original::<extern "C" fn(Option<&LaunchConfig>, Handle, Word, Word) -> Status>() };
     let forward = |kernel| launch(given, kernel, arguments, extra);
     given.map_or_else(|| forward(kernel), |given| intercept(Site::called(), kernel, given.into(), &forward))
@@ -180,14 +180,14 @@ fn is_cooperative(configuration: &Configuration) -> bool {
 
 /// A release that is not the last leaves the context alive. That costs only a second rewriting.
 unsafe extern "C" fn end_primary_context(device: c_int) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let end = unsafe { original::<extern "C" fn(c_int) -> Status>() };
     outermost(|| gpu::before_end(|gpu| gpu.device == device));
     end(device)
 }
 
 unsafe extern "C" fn destroy_context(context: Handle) -> Status {
-    // SAFETY: Same signature.
+    // SAFETY: `replacement` sends only calls of this signature here.
     let destroy = unsafe { original::<extern "C" fn(Handle) -> Status>() };
     outermost(|| gpu::before_end(|gpu| gpu.context == Some(context)));
     destroy(context)

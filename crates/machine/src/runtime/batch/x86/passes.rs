@@ -103,7 +103,7 @@ impl Passes {
         let run = |records| match self.unit {
             // SAFETY: the unit proves the host's features, and the caller vouches for the sites.
             Host::Avx2(unit) => unsafe { self.run_avx2(unit, records) },
-            // SAFETY: likewise.
+            // SAFETY: the unit proves the host's features, and the caller vouches for the sites.
             Host::Avx512(unit) => unsafe { self.run_avx512(unit, records) },
         };
         records.chunks(CAPACITY).map(run).sum()
