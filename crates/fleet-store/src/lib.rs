@@ -32,6 +32,7 @@ mod write;
 pub use catalog::{FORMAT, Segment};
 pub use compaction::Compaction;
 pub use error::Error;
+pub use merged::Merged;
 pub use objects::{Place, bucket};
 pub use schema::Table;
 pub use selection::{Matcher, Selection};

@@ -38,15 +38,30 @@ struct Merge<'a> {
     sums: Mutex<Sums>,
 }
 
+/// Samples of one metric, added up by stack.
+pub struct Merged {
+    metric: Metric,
+    stacks: Stacks,
+    /// By node. Their sum fits an `i64`.
+    costs: Vec<u64>,
+    /// What its profile will say of itself.
+    pub run: RunDetails,
+}
+
 impl Store {
-    /// The selected samples, which must be of one metric, by function. A gauge is averaged over time, and
-    /// any other is summed. If nothing is selected, the profile is empty.
+    /// The profile of [`Store::merge`].
     pub fn merged(&self, selection: &Selection) -> Result<Profile, Error> {
+        self.merge(selection).map(Merged::into_profile)
+    }
+
+    /// The selected samples, which must be of one metric, by function. A gauge is averaged over time, and
+    /// any other is summed. If nothing is selected, the result is empty.
+    pub fn merge(&self, selection: &Selection) -> Result<Merged, Error> {
         retrying(|| {
             let snapshot = self.snapshot()?;
             let found = self.find(&snapshot, selection)?;
             let sums = found.alike()?.map(|series| self.sum(&found, series, selection)).transpose()?;
-            profile(&sums.unwrap_or_default(), &found, selection)
+            finish(sums.unwrap_or_default(), &found, selection)
         })
     }
 
@@ -118,7 +133,7 @@ impl Merge<'_> {
     }
 }
 
-fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile, Error> {
+fn finish(sums: Sums, found: &Found, selection: &Selection) -> Result<Merged, Error> {
     let like = found.readings.keys().next();
     let name = like
         .map(|series| &series.metric)
@@ -129,7 +144,7 @@ fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile,
     let mut kinds = vec![MetricKind::Modelled, MetricKind::Estimated, MetricKind::Measured, MetricKind::Counted];
     kinds.retain(|kind| found.readings.keys().any(|series| series.kind == kind.name()));
     let kind = kinds.first().copied().unwrap_or(MetricKind::Measured);
-    let mut builder = ProfileBuilder::new(vec![Metric { unit: unit.unwrap_or_default(), ..Metric::new(name, kind) }]);
+    let metric = Metric { unit: unit.unwrap_or_default(), ..Metric::new(name, kind) };
 
     let mut run = RunDetails { source: "fleet".to_owned(), ..RunDetails::default() };
     run.facts.push(("profiles".to_owned(), found.readings.values().map(|it| it.count).sum::<u64>().to_string()));
@@ -140,23 +155,59 @@ fn profile(sums: &Sums, found: &Found, selection: &Selection) -> Result<Profile,
         let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
         run.warnings.push(format!("this adds {} values; choose labels that keep them apart", kinds.join(" and ")));
     }
-    builder.run(run);
 
-    let (names, nodes) = (&sums.stacks.names.values, &sums.stacks.nodes);
-    builder.reserve(names.len(), nodes.len());
-    let location = |name: &std::sync::Arc<str>| {
-        let function = builder.function(name, "", "");
-        builder.location(Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false })
-    };
-    let locations: Vec<_> = names.iter().map(location).collect();
     // The running total is what is rounded, so that the whole is right however many stacks have fractions.
-    let (mut ids, mut exact, mut given) = (Vec::with_capacity(nodes.len()), 1u128 << (FRACTION_BITS - 1), 0);
-    for (node, sum) in nodes.iter().zip(&sums.by_node) {
-        let id = builder.node(node.parent().map(|parent| ids[parent]), locations[node.name as usize]);
+    let (mut costs, mut exact, mut given) = (Vec::with_capacity(sums.by_node.len()), 1u128 << (FRACTION_BITS - 1), 0);
+    for sum in sums.by_node {
         exact += sum;
         let due = i64::try_from(exact >> FRACTION_BITS).map_err(|_| too_many(&format!("{name} to add up")))?;
-        builder.add(id, &[(due - std::mem::replace(&mut given, due)).unsigned_abs()]);
-        ids.push(id);
+        costs.push((due - std::mem::replace(&mut given, due)).unsigned_abs());
     }
-    Ok(builder.finish())
+    Ok(Merged { metric, stacks: sums.stacks, costs, run })
+}
+
+impl Merged {
+    /// The sum of all stacks.
+    pub fn total(&self) -> u64 {
+        self.costs.iter().sum()
+    }
+
+    /// Multiplies every cost by a factor of 1 or more. Gives nothing if the total would be too large.
+    pub fn scaled(mut self, factor: f64) -> Option<Self> {
+        if factor > 1.0 && self.total() as f64 * factor >= (1u64 << 62) as f64 {
+            return None;
+        }
+        // Only the extra is rounded, and as a running total, so that the whole is right.
+        let (mut sum, mut given) = (0, 0);
+        for cost in &mut self.costs {
+            sum += *cost;
+            let due = (sum as f64 * (factor - 1.0)).round() as u64;
+            *cost += due - std::mem::replace(&mut given, due);
+        }
+        Some(self)
+    }
+
+    /// A page's URL names functions by number, so they are numbered in the order of their names, and not in the one
+    /// in which threads came upon them.
+    pub fn into_profile(self) -> Profile {
+        let (mut builder, nodes) = (ProfileBuilder::new(vec![self.metric]), &self.stacks.nodes);
+        let mut names: Vec<_> = self.stacks.names.values.iter().zip(0usize..).collect();
+        names.sort_unstable();
+        builder.run(self.run);
+        builder.reserve(names.len(), nodes.len());
+        let mut locations = vec![None; names.len()];
+        for (name, number) in names {
+            let function = builder.function(name, "", "");
+            let location = Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false };
+            locations[number] = Some(builder.location(location));
+        }
+        let mut ids = Vec::with_capacity(nodes.len());
+        for (node, cost) in nodes.iter().zip(self.costs) {
+            let location = locations[node.name as usize].expect("each name has one");
+            let id = builder.node(node.parent().map(|parent| ids[parent]), location);
+            builder.add(id, &[cost]);
+            ids.push(id);
+        }
+        builder.finish()
+    }
 }

@@ -9,9 +9,9 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde::Deserialize;
-use whyslow_fleet_store::{Matcher, Selection, Series, Store};
+use whyslow_fleet_store::{Matcher, Merged, Selection, Series, Store};
+use whyslow_profile::Profile;
 use whyslow_profile::diff::Diff;
-use whyslow_profile::{Location, Profile, ProfileBuilder, StringId};
 use whyslow_report::{Page, PageOptions};
 
 use super::{Refusal, Server};
@@ -67,7 +67,7 @@ fn contents(store: &Store, wanted: &Wanted) -> Result<Response, Refusal> {
     let step = old.step().max(new.step());
     let size = |side: &Side| match scale {
         Scale::Profiles => side.profiles(store, step),
-        Scale::Total => Ok(side.profile.total(0)),
+        Scale::Total => Ok(side.merged.total()),
         Scale::None => Ok(1),
     };
     // The smaller side is the one to scale, since dividing would round rare stacks away.
@@ -91,7 +91,7 @@ struct Side {
     /// In milliseconds.
     length: i128,
     series: Vec<Arc<Series>>,
-    profile: Profile,
+    merged: Merged,
 }
 
 impl Side {
@@ -99,9 +99,9 @@ impl Side {
     fn read(store: &Store, metric: &str, from: i64, to: i64, query: &str) -> Result<Option<Self>, Refusal> {
         let (metric, matchers) = (Some(metric.to_owned()), Matcher::parse(query)?);
         let selection = Selection { from: Some(from), to: Some(to), metric, profile_type: None, matchers };
-        let (series, profile) = (store.series(&selection)?, store.merged(&selection)?);
+        let (series, merged) = (store.series(&selection)?, store.merge(&selection)?);
         let length = i128::from(to) - i128::from(from);
-        Ok((profile.total(0) > 0).then_some(Self { selection, length, series, profile }))
+        Ok((merged.total() > 0).then_some(Self { selection, length, series, merged }))
     }
 
     /// The number of a label's values.
@@ -140,36 +140,10 @@ impl Side {
         facts.map(|(label, value)| (label.to_owned(), value)).collect()
     }
 
-    /// The profile, `factor` times. A URL names functions by number, so they are numbered in the order of their names,
-    /// and not in the one in which the store's threads came upon them.
-    fn shown(self, factor: f64) -> Result<Profile, Refusal> {
-        let profile = &self.profile;
-        if factor > 1.0 && profile.total(0) as f64 * factor >= (1u64 << 62) as f64 {
-            return Err(Refusal::bad("the sides differ too much in size to be scaled; compare them as recorded"));
-        }
-        let mut builder = ProfileBuilder::new(profile.metrics().to_vec());
-        builder.reserve(profile.functions().len(), profile.nodes().len());
-        let mut names: Vec<_> = profile.functions().map(|(id, _)| (profile.function_name(id), id.index())).collect();
-        names.sort_unstable();
-        let mut locations = vec![None; names.len()];
-        for (name, index) in names {
-            let function = builder.function(name, "", "");
-            let location = Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false };
-            locations[index] = Some(builder.location(location));
-        }
-        // Only the extra is rounded, and as a running total, so that the whole is right.
-        let (mut nodes, mut sum, mut given) = (Vec::with_capacity(profile.nodes().len()), 0, 0);
-        for ((id, node), &cost) in profile.nodes().zip(profile.self_costs(0)) {
-            let location = locations[profile.location_of(id).function.index()].expect("each function has one");
-            let copy = builder.node(node.parent.map(|parent| nodes[parent.index()]), location);
-            sum += cost;
-            let due = (sum as f64 * (factor - 1.0)).round() as u64;
-            builder.add(copy, &[cost + due - std::mem::replace(&mut given, due)]);
-            nodes.push(copy);
-        }
-        let mut run = profile.run().cloned().unwrap_or_default();
-        run.facts = self.facts(factor);
-        builder.run(run);
-        Ok(builder.finish())
+    /// The profile, `factor` times.
+    fn shown(mut self, factor: f64) -> Result<Profile, Refusal> {
+        self.merged.run.facts = self.facts(factor);
+        let too_large = || Refusal::bad("the sides differ too much in size to be scaled; compare them as recorded");
+        Ok(self.merged.scaled(factor).ok_or_else(too_large)?.into_profile())
     }
 }
