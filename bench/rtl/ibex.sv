@@ -1,5 +1,7 @@
 // Ibex in its "small" configuration, with every request granted at once, and probes.
 // Ports left out read as zero: no debugger, bus errors or interrupts but the software one.
+`include "ibex_small.svh"
+
 module testbench (
     output logic        fetch_request,
     output logic [31:0] fetch_address,
@@ -24,16 +26,8 @@ module testbench (
     if (reset) software_interrupt <= 1'b0;
     else if (data_request && data_writes && data_address == 32'h0200_0000) software_interrupt <= data_written[0];
 
-  ibex_top #(
-      .RV32M(ibex_pkg::RV32MFast),
-      .BranchTargetALU(1'b0),
-      .WritebackStage(1'b0)
-  ) top (
-      .clk_i(clock),
-      .rst_ni(!reset),
-      .scan_rst_ni(1'b1),
-      .boot_addr_i(32'h1000_0000),
-      .fetch_enable_i(ibex_pkg::IbexMuBiOn),
+  ibex_top #(`IBEX_SMALL) top (
+      `IBEX_CLOCK_AND_BOOT,
       .irq_software_i(software_interrupt),
 
       .instr_req_o(fetch_request),
@@ -70,35 +64,4 @@ module testbench (
   // There are no caches, and nothing predicts a taken branch or the target of an indirect jump.
   assign {instruction_miss, instruction_miss_address, data_miss, data_miss_address} = '0;
   assign misprediction = top.u_ibex_core.perf_tbranch || commit && opcode == ibex_pkg::OPCODE_JALR;
-endmodule
-
-// Ibex leaves these three cells to the technology library.
-module prim_clock_gating (
-    input  logic clk_i,
-    input  logic en_i,
-    input  logic test_en_i,
-    output logic clk_o
-);
-  prim_generic_clock_gating generic (.*);
-endmodule
-
-module prim_buf #(
-    parameter int Width = 1
-) (
-    input  logic [Width-1:0] in_i,
-    output logic [Width-1:0] out_o
-);
-  prim_generic_buf #(.Width(Width)) generic (.*);
-endmodule
-
-module prim_flop #(
-    parameter int Width = 1,
-    parameter logic [Width-1:0] ResetValue = 0
-) (
-    input  logic             clk_i,
-    input  logic             rst_ni,
-    input  logic [Width-1:0] d_i,
-    output logic [Width-1:0] q_o
-);
-  prim_generic_flop #(.Width(Width), .ResetValue(ResetValue)) generic (.*);
 endmodule

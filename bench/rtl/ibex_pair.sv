@@ -1,6 +1,8 @@
 // Two Ibex cores in the "small" configuration, whose data ports reach one memory through an arbiter.
 // Each fetches through a port of its own. The memory takes one access at a time, and answers 1 + wait_states cycles
 // after the grant. Ports left out read as zero.
+`include "ibex_small.svh"
+
 module pair (
     input logic       clock,
     input logic       reset,
@@ -49,16 +51,8 @@ module pair (
     wire grant = granted && winner == i;
     assign refused[i] = request[i] && !grant;
 
-    ibex_top #(
-        .RV32M(ibex_pkg::RV32MFast),
-        .BranchTargetALU(1'b0),
-        .WritebackStage(1'b0)
-    ) top (
-        .clk_i(clock),
-        .rst_ni(!reset),
-        .scan_rst_ni(1'b1),
-        .boot_addr_i(32'h1000_0000),
-        .fetch_enable_i(ibex_pkg::IbexMuBiOn),
+    ibex_top #(`IBEX_SMALL) top (
+        `IBEX_CLOCK_AND_BOOT,
 
         .instr_req_o(fetch_request[i]),
         .instr_gnt_i(fetch_request[i]),
@@ -80,6 +74,3 @@ module pair (
     );
   end
 endmodule
-
-// For the technology cells.
-`include "ibex.sv"
