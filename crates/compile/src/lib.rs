@@ -19,8 +19,10 @@ use whyslow_machine::Machine;
 
 use language::Language;
 pub use language::{is_input, is_source};
+pub use target::Platform;
 use target::{Target, optimises_at_link};
 use toolchain::Toolchain;
+pub use toolchain::usual_compiler;
 
 /// They change what GCC reads or runs.
 const VARIABLES: [&str; 6] =

@@ -13,8 +13,9 @@ use crate::language::Language;
 const MAX_CODE: u64 = 16 << 20;
 const MAX_STACK: u64 = 8 << 20;
 
+/// Each has a compiler of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Platform {
+pub enum Platform {
     X86Linux,
     RiscvLinux,
     BareMetal,

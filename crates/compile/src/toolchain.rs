@@ -43,6 +43,20 @@ fn on_path(name: &Path) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
+/// The compiler that is used if none is named, provided that it finds its library's headers.
+pub fn usual_compiler(platform: Platform, has_cpp: bool) -> Result<PathBuf> {
+    let toolchain = Toolchain::find(platform, None, has_cpp)?;
+    let (language, header) = if has_cpp { ("c++", "cstdio") } else { ("c", "stdio.h") };
+    let tried = toolchain.command().args(["-fsyntax-only", "-include", header, "-x", language, "-"]).output()?;
+    let installation = platform.installation(has_cpp);
+    ensure!(
+        tried.status.success(),
+        "{} cannot compile <{header}>; install its library ({installation})",
+        toolchain.name()
+    );
+    Ok(toolchain.path)
+}
+
 impl Toolchain {
     pub fn find(platform: Platform, chosen: Option<&Path>, has_cpp: bool) -> Result<Self> {
         let usual = |tool: &str| {

@@ -15,7 +15,8 @@ mod time;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use whyslow_help::Outline;
 
 use crate::connection::Connected;
 
@@ -58,6 +59,9 @@ enum Command {
     /// Run one query for a server
     #[command(hide = true)]
     Worker,
+    /// Print these commands as JSON, for whyslow's completions and manual
+    #[command(hide = true)]
+    Outline,
 }
 
 fn main() -> ExitCode {
@@ -73,6 +77,7 @@ fn main() -> ExitCode {
         Command::Scheduler(args) => cluster::scheduler(args),
         Command::Executor(args) => cluster::executor(args),
         Command::Worker => return sql::worker::main(),
+        Command::Outline => print(serde_json::json!(Outline::of(&Cli::command())).to_string().as_bytes()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -104,4 +109,19 @@ fn read_text(path: &std::path::Path) -> anyhow::Result<String> {
         _ => std::fs::File::open(path).and_then(|mut file| read(&mut file)),
     };
     anyhow::Context::with_context(text, || format!("cannot read {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        assert_eq!(whyslow_help::faulty_examples(&Cli::command()).join("\n"), "");
+    }
+
+    #[test]
+    fn the_outline_makes_a_sound_command() {
+        Outline::of(&Cli::command()).into_command().debug_assert();
+    }
 }

@@ -21,7 +21,8 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    fn find(&self) -> Result<PathBuf> {
+    /// Where nvcc is.
+    pub fn find(&self) -> Result<PathBuf> {
         if let Some(nvcc) = &self.nvcc {
             return Ok(nvcc.clone());
         }
@@ -35,7 +36,7 @@ impl Compiler {
     }
 
     /// The toolkit's other programs lie beside nvcc, or beside what it is a link to.
-    pub(crate) fn tools(&self) -> Result<Tools> {
+    pub fn tools(&self) -> Result<Tools> {
         let nvcc = std::path::absolute(self.find()?)?;
         let beside = [Some(nvcc.clone()), nvcc.canonicalize().ok()]
             .into_iter()

@@ -22,7 +22,7 @@ const TARGETS: [(&str, Isa); 3] = [("riscv64", Isa::Rv64), ("riscv32", Isa::Rv32
 pub struct Emulator {
     pub(crate) command: Vec<OsString>,
     plugin: OsString,
-    pub(crate) version: Version,
+    pub version: Version,
     /// The guest's instruction set, if the program's name tells it.
     pub isa: Option<Isa>,
 }

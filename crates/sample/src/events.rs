@@ -147,6 +147,14 @@ fn largest_rings(cpus: &[i32], rate: Rate) -> io::Result<Vec<(File, Ring)>> {
     }
 }
 
+/// What the kernel would let this user sample of `target`, in words. Nothing is sampled.
+pub fn describe_sampling(target: &Target) -> Result<String, Error> {
+    let Plan { in_cycles, in_kernel, .. } = Events::open(target, Rate { frequency: 1, stack_bytes: 0 }, true)?.0.plan;
+    let event = if in_cycles { "cycles" } else { "the CPU clock" };
+    let kernel = if in_kernel { "included" } else { "left out; that takes root, or kernel.perf_event_paranoid at 1" };
+    Ok(format!("by {event}, with the kernel {kernel}"))
+}
+
 /// An event for each CPU and each thread or cgroup.
 pub struct Events {
     files: Vec<File>,

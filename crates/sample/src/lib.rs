@@ -27,7 +27,7 @@ mod signals;
 mod tree;
 
 pub use error::Error;
-pub use events::{Rate, Target};
+pub use events::{Rate, Target, describe_sampling};
 pub use monitor::{Interval, Monitor};
 pub use processes::Labels;
 pub use recording::{Subject, record};

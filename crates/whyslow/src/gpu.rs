@@ -15,7 +15,7 @@ use whyslow_cuda::driver::{Driver, ModernDriver};
 use whyslow_gpu::{Campaign, Compiler, Outcome, Request, Selection, Study, Target};
 use whyslow_profile::Exit;
 
-use crate::libraries;
+use crate::libraries::CUDA_SHIM;
 use crate::output::{has_colour, tell, to_stdout};
 use crate::progress::Progress;
 use crate::run::{OWN_FAILURE, check_output};
@@ -274,7 +274,8 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         bail!("{}{problem}", obstacle.collect::<String>());
     }
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    request.environment = whyslow_cuda::environment(&libraries::find("cuda-shim")?, scratch.path(), mode)?;
+    let shim = CUDA_SHIM.find()?;
+    request.environment = whyslow_cuda::environment(shim.path(), scratch.path(), mode)?;
 
     whyslow_gpu::catch_interruptions();
     let Outcome { profile, exit, refusal } = match (&request.study, args.faults.replay) {

@@ -1,6 +1,7 @@
 //! The command line: parse, call, print.
 
 mod diff;
+mod doctor;
 mod explain;
 mod export;
 mod fleet;
@@ -12,6 +13,7 @@ mod page;
 mod progress;
 mod qemu;
 mod record;
+mod reference;
 mod report;
 mod rtl;
 mod run;
@@ -68,6 +70,12 @@ enum Command {
     Record(record::Args),
     /// Profile many machines continuously, query them with SQL, and find their datacenter tax
     Fleet(fleet::Args),
+    /// Say which optional parts are usable here, and how to get the rest
+    Doctor(doctor::Args),
+    /// Print a shell's completions
+    Completions(reference::Completions),
+    /// Print the manual page
+    Manual(reference::Manual),
 }
 
 fn main() -> ExitCode {
@@ -92,6 +100,9 @@ fn main() -> ExitCode {
         Command::Gpu(args) => gpu::main(args),
         Command::Record(args) => record::main(args),
         Command::Fleet(args) => fleet::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Completions(args) => reference::completions(args),
+        Command::Manual(args) => reference::manual(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

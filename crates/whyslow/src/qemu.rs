@@ -11,7 +11,7 @@ use whyslow_machine::Machine;
 use whyslow_qemu::{Emulator, Options};
 use whyslow_trace::fold::{Elf, Trigger};
 
-use crate::libraries;
+use crate::libraries::QEMU_PLUGIN;
 use crate::output::{has_colour, tell};
 use crate::progress::Progress;
 use crate::run::{check_output, exit_with, load_machine};
@@ -54,7 +54,8 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     for input in inputs {
         check_output(&args.output, input, "profile", "-o")?;
     }
-    let emulator = Emulator::inspect(args.command, &libraries::find("qemu-plugin")?)?;
+    let plugin = QEMU_PLUGIN.find()?;
+    let emulator = Emulator::inspect(args.command, plugin.path())?;
     let machine = match (emulator.isa, &args.machine) {
         (Some(isa), name) => load_machine(name.as_deref(), &args.set, isa, &program)?,
         (None, Some(name)) => Machine::load(name, &args.set)?,

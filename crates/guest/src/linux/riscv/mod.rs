@@ -9,6 +9,7 @@ pub(super) use self::frame::{SIGNAL_RETURN_CODE, pop_signal_frame, push_signal_f
 use super::Process;
 use super::abi::times_of;
 use super::call::{Args, Handler, Outcome, require};
+use super::paths::find_in_sysroot;
 use super::threads::CloneRequest;
 use super::time::VirtualClock;
 use crate::{Event, Hart, Protection};
@@ -23,6 +24,7 @@ const ECALL_BYTES: u64 = 4;
 pub(super) const MACHINE: &str = "riscv64";
 /// Where Debian keeps the libraries: those of its cross toolchain, then those of its multiarch packages.
 pub(super) const USUAL_SYSROOTS: [&str; 2] = ["/usr/riscv64-linux-gnu", "/"];
+const LOADER: &str = "/lib/ld-linux-riscv64-lp64d.so.1";
 /// `AT_HWCAP`: a bit for each of the letters I, M, A, F, D and C.
 pub(super) const HARDWARE_CAPABILITIES: u64 = 0x112d;
 pub(super) const CPU_INFO: &str =
@@ -119,6 +121,12 @@ impl From<libc::stat> for Stat {
 }
 
 impl Process {
+    /// Where a dynamic program's loader is found if no sysroot is named.
+    pub fn usual_riscv_sysroot() -> Option<&'static str> {
+        let has_loader = |root: &&str| find_in_sysroot(root.as_ref(), LOADER.as_ref()).is_some();
+        USUAL_SYSROOTS.into_iter().find(has_loader)
+    }
+
     fn riscv_clone(&mut self, [flags, stack, parent_tid, tls, child_tid, _]: Args) -> Outcome {
         self.clone_task(CloneRequest { flags, stack, parent_tid, child_tid, tls })
     }
