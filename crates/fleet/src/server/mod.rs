@@ -49,7 +49,7 @@ impl Server {
         let ((writer, queue), readers) = (mpsc::channel(), Arc::new(Semaphore::new(READERS)));
         let (intake, measures) = (Intake::new(rate), Measures::default());
         let server = Arc::new(Self { store, access, engine, intake, writer, readers, measures });
-        let shared = server.clone();
+        let shared = Arc::downgrade(&server);
         std::thread::spawn(move || writer::run(&shared, &queue));
         server
     }

@@ -1,6 +1,7 @@
 //! The thread that stores uploads. All that arrive during one commit share the next, so a busy server needs fewer.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Weak;
 use std::sync::mpsc::Receiver;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -16,11 +17,12 @@ pub struct Waiting {
     pub answer: oneshot::Sender<Result<Vec<Receipt>, Error>>,
 }
 
-pub fn run(server: &Server, queue: &Receiver<Waiting>) {
-    while let Ok(first) = queue.recv() {
+/// Ends with the server.
+pub fn run(server: &Weak<Server>, queue: &Receiver<Waiting>) {
+    while let (Ok(first), Some(server)) = (queue.recv(), server.upgrade()) {
         let waiting = [first].into_iter().chain(queue.try_iter()).collect();
         // A panic has been reported, and fails these requests alone.
-        let _ = catch_unwind(AssertUnwindSafe(|| store(server, waiting)));
+        let _ = catch_unwind(AssertUnwindSafe(|| store(&server, waiting)));
     }
 }
 
