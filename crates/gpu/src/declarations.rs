@@ -1,6 +1,6 @@
 //! What a handler file declares: handlers, storage for each site, and settings.
 
-use crate::site::Placement;
+use crate::filter::Placement;
 use whyslow_profile::gpu::Distribution;
 use whyslow_ptx::{Initial, Module};
 

@@ -15,6 +15,7 @@ mod backend;
 mod compile;
 mod declarations;
 mod faults;
+mod filter;
 mod names;
 mod placement;
 mod plan;

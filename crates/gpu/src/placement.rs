@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use whyslow_ptx::{self as ptx, Operand};
 
+use crate::filter::{Filter, Moment};
 use crate::ptx::Library;
-use crate::site::{Code, Filter, Moment, Register, Space};
+use crate::site::{Code, Register, Space};
 
 /// What an address is counted from.
 #[derive(Clone, Debug, Default)]

@@ -12,11 +12,11 @@ use whyslow_profile::{Exit, Profile};
 
 use crate::assemble::Assembly;
 use crate::declarations::Declarations;
+use crate::filter::Filter;
 use crate::plan::Plan;
 use crate::process::{interruption, wait_in_foreground};
 use crate::ptx::Library;
 use crate::results::Results;
-use crate::site::Filter;
 use crate::{Compiler, PLAN_VARIABLE, Selection, names};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

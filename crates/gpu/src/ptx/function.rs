@@ -8,8 +8,9 @@ use super::blanks::Site;
 use super::describe::Described;
 use super::inline::{Inliner, statements};
 use super::template::BLANK;
+use crate::filter::Moment;
 use crate::placement::{Base, Context, Details};
-use crate::site::{Classes, Code, Moment, Register, Slot};
+use crate::site::{Classes, Code, Register, Slot};
 
 /// Returns the function's description, and the first word of the counters that it leaves free.
 pub(super) fn instrument(

@@ -22,8 +22,9 @@ use self::describe::{Surroundings, describe};
 use self::inline::Inliner;
 pub(crate) use self::inline::Specialisations;
 pub(crate) use self::template::Library;
+use crate::filter::Filter;
 use crate::placement::Context;
-use crate::site::{Code, Filter};
+use crate::site::Code;
 
 /// What was done to a module.
 #[derive(Default)]

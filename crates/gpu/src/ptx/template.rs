@@ -6,7 +6,7 @@ use whyslow_ptx::{
 };
 
 use crate::declarations::Declarations;
-use crate::site::Placement;
+use crate::filter::Placement;
 
 /// Begins the name of every blank that the header leaves, and of every register that we add.
 pub(super) const BLANK: &str = "%whyslow_";

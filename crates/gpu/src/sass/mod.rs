@@ -13,9 +13,10 @@ use rustc_hash::FxHashMap;
 use whyslow_sass::{Call, Cubin, Handler, Kernel, Options, Rewritten, Site, Source, Tools};
 
 use self::place::{Placer, Planned};
+use crate::filter::Filter;
 use crate::placement::Context;
 use crate::ptx::{Library, Specialisations};
-use crate::site::{Code, Filter};
+use crate::site::Code;
 
 /// The handlers that have been assembled in this process, by their PTX.
 #[derive(Default)]

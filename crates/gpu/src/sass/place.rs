@@ -5,9 +5,10 @@ use whyslow_sass::{self as sass, Function, Kernel, Source};
 
 use super::describe::describe;
 use super::inputs;
+use crate::filter::Moment;
 use crate::placement::{Context, Details, reach};
 use crate::ptx::{Site, Specialisations};
-use crate::site::{Code, Moment, Slot};
+use crate::site::{Code, Slot};
 
 /// One handler at one instruction.
 pub(super) struct Planned {

@@ -16,10 +16,11 @@ use self::counters::Counters;
 use self::rewriting::Rewriting;
 use self::timing::LaunchShape;
 use crate::declarations::Shape;
+use crate::filter::Filter;
 use crate::plan::Plan;
 use crate::ptx::{CONTROL, Control, Instrumented, Library};
 use crate::results::{Event, Tally, Writer};
-use crate::site::{Code, Filter};
+use crate::site::Code;
 use crate::{Backend, Executor, Launch, ModuleId, PLAN_VARIABLE, names};
 
 /// Counts are saved after a launch unless that has already taken this long, plus a share of the time so far.
