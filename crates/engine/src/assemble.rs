@@ -1,7 +1,9 @@
 //! Turns tallies into a [`Profile`]: names, lines, inlined frames, call counts and disassembly.
 
 mod cycles;
+mod events;
 mod explanation;
+mod heap;
 mod ledger;
 mod rows;
 mod timeline;
@@ -22,6 +24,9 @@ use self::rows::{Listing, Rows, Source};
 use self::timeline::SampledRows;
 use crate::costs::{Costs, Executed, METRICS};
 use crate::functions::FunctionMap;
+use crate::heap::Heap;
+use crate::processor::Books;
+use crate::regions::Regions;
 use crate::timeline::Sampler;
 use crate::windows::Windows;
 
@@ -40,14 +45,15 @@ fn columns(machine: &Machine, paged: bool) -> Vec<usize> {
 /// The profile of everything counted so far. `paged` says whether the TLBs were in use.
 pub fn profile(
     blocks: &impl Executed,
-    stacks: &mut Stacks,
-    functions: &FunctionMap,
+    Books { stacks, functions, triggers }: Books,
+    heap: Option<&mut Heap>,
     paged: bool,
     windows: Option<&mut Windows>,
     sampler: &Sampler,
     mut details: RunDetails,
 ) -> Profile {
-    let indirect_calls = stacks.indirect_calls();
+    let (indirect_calls, heap) = (stacks.indirect_calls(), heap.map(|heap| heap.usage(stacks)));
+    let (stacks, functions) = (&*stacks, &*functions);
     let columns = columns(blocks.machine(), paged);
     let mut metrics: Vec<_> = columns.iter().map(|&index| Metric::new(METRICS[index].0, METRICS[index].1)).collect();
     let mut apportionment = Apportionment::default();
@@ -65,6 +71,7 @@ pub fn profile(
         blocks,
         stacks,
         functions,
+        regions: &mut triggers.regions,
         builder: ProfileBuilder::new(metrics),
         own_cycles: FxHashMap::default(),
         is_estimated,
@@ -83,7 +90,9 @@ pub fn profile(
     // Inlining gives an instruction more than one location, and a row more than one node.
     let instructions: usize = rows.listings.iter().map(|listing| listing.insns.len()).sum();
     assembler.builder.reserve(2 * instructions, 2 * rows.count);
+    assembler.regions.add_frames(&mut assembler.builder);
     assembler.add_rows(&rows, &mut apportionment);
+    let events = assembler.regions.rules().is_some().then(|| assembler.find_events(&rows.sources));
     let summarised = rows.summarised;
     drop(rows);
     if !functions.totals_only {
@@ -107,6 +116,8 @@ pub fn profile(
     }
 
     sampler.ledger.iter().for_each(|ledger| assembler.add_ledger(ledger));
+    heap.iter().for_each(|rows| assembler.add_heap(rows));
+    events.iter().for_each(|rows| assembler.add_events(rows));
 
     if let Some(cases) = stacks.stopwatch.as_ref().and_then(|it| it.results(&[], |pc| functions.source_of(pc))) {
         assembler.builder.worst_cases(cases);
@@ -152,6 +163,7 @@ struct Assembler<'a, E: Executed> {
     blocks: &'a E,
     stacks: &'a Stacks,
     functions: &'a FunctionMap,
+    regions: &'a mut Regions,
     builder: ProfileBuilder,
     columns: Vec<usize>,
     /// By compiled function, and the innermost function of the rows.
@@ -162,7 +174,7 @@ struct Assembler<'a, E: Executed> {
     code: FxHashMap<FunctionId, Code>,
     /// Of the call sites and entries that have no row.
     places: FxHashMap<(FunctionId, u64), Place>,
-    /// The node of the instruction that entered each context.
+    /// The node of the instruction that entered each context, or for a root, its region's frame.
     parents: FxHashMap<ContextId, Option<NodeId>>,
     sampled_rows: SampledRows,
 }
@@ -325,7 +337,10 @@ impl<'a, E: Executed> Assembler<'a, E> {
         let chain = std::iter::successors(Some(context), |&context| Some(caller(context)?.context));
         let unknown: Vec<_> = chain.take_while(|context| !self.parents.contains_key(context)).collect();
         for context in unknown.into_iter().rev() {
-            let parent = self.stacks.context(context).0.map(|caller| self.node(caller.context, caller.pc));
+            let parent = match self.stacks.context(context).0 {
+                Some(caller) => Some(self.node(caller.context, caller.pc)),
+                None => self.regions.frame(self.stacks.region_of(context), &mut self.builder),
+            };
             self.parents.insert(context, parent);
         }
         self.parents[&context]

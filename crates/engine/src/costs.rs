@@ -7,6 +7,7 @@ use whyslow_machine::runtime::Misses;
 use whyslow_profile::MetricKind::{self, Counted, Modelled};
 use whyslow_stacks::{FunctionId, Tally};
 
+use crate::callgrind::Events;
 use crate::functions::FunctionMap;
 
 /// What one instruction cost in one calling context.
@@ -119,6 +120,9 @@ pub trait Executed {
     fn for_each_cost_in(&self, function: FunctionId, tally: &Tally, visit: impl FnMut(u64, &Self::Insn, &Costs)) {
         self.for_each_cost(self.reached(function, tally).into_iter(), &tally.counters(), visit);
     }
+
+    /// As [`Executed::for_each_cost_in`], with what Callgrind would count.
+    fn for_each_event(&self, _function: FunctionId, _tally: &Tally, _visit: impl FnMut(u64, Events)) {}
 
     /// A jump counts as a call only if it goes to the start of another function.
     fn call_sites(&self, function: FunctionId, functions: &FunctionMap) -> Vec<CallSite>;

@@ -13,6 +13,7 @@ use whyslow_symbols::{Debuginfod, Image, PerfMap};
 const PAGE: u64 = 4096;
 
 /// An ELF file at one place in memory.
+#[derive(Clone)]
 pub struct Module {
     pub path: String,
     /// Shared, so that a library's tables outlast an `exec`.
@@ -176,7 +177,7 @@ impl FunctionMap {
 
     /// The name of `pc`'s function, and its line if that is known.
     pub fn source_of(&self, pc: u64) -> (String, Option<String>) {
-        match span_at(&self.mappings, pc).map(|(_, index)| &self.modules[index]) {
+        match self.module_at(pc) {
             Some(Module { image, bias, .. }) => whyslow_stacks::describe(image, pc.wrapping_sub(*bias)),
             None => (self.in_no_module(pc).1.name, None),
         }
@@ -219,6 +220,10 @@ impl FunctionMap {
 
     pub fn module_of(&self, id: FunctionId) -> Option<&Module> {
         self.function(id).module.map(|index| &self.modules[index])
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Module> {
+        span_at(&self.mappings, address).map(|(_, index)| &self.modules[index])
     }
 
     /// Every module that was ever mapped. The first is the program.

@@ -12,18 +12,21 @@
 //! an out-of-order core, supplies them.
 //!
 //! [`attached`] has a core that runs a quantum at a time, as part of a larger system. [`replay`] times the path of
-//! a commit trace.
+//! a commit trace. [`callgrind`] makes a run count by Callgrind's rules.
 //!
 //! A guest's `fork` forks the host process, so the caller must have no other threads. The child never returns.
 
 mod assemble;
 pub mod attached;
+pub mod callgrind;
 mod costs;
 mod diagnosis;
 mod functions;
+mod heap;
 mod ledger;
 mod parts;
 mod processor;
+mod regions;
 mod riscv;
 mod session;
 mod timeline;
@@ -71,6 +74,9 @@ pub struct Options {
     pub until: Option<Trigger>,
     /// The functions whose calls are timed one by one.
     pub worst: Vec<String>,
+    /// Follow allocations, and charge data misses to their data too.
+    pub heap: bool,
+    pub callgrind: Option<callgrind::Callgrind>,
     /// Give a Linux program the true clock.
     pub real_time: bool,
     /// Hide from a Linux program which signals its caller ignores.
@@ -167,6 +173,7 @@ impl Options {
                 args: self.args.clone(),
                 env: self.env.clone(),
                 sysroot: self.sysroot.clone(),
+                untraced: self.callgrind.iter().flat_map(|it| it.untraced.clone()).collect(),
             })?),
             ProgramKind::BareMetal => Box::new(board::Board::start(&self.program.path, &self.args, self.layout())?),
         })
@@ -177,8 +184,9 @@ impl Options {
     }
 
     fn processor(&self, world: &dyn World) -> Result<Box<dyn Processor>, Error> {
-        let triggers =
-            Triggers::new(self.start.clone(), self.stop.clone()).until(self.until.clone()).timing(&self.worst);
+        let triggers = Triggers::new(self.start.clone(), self.stop.clone()).until(self.until.clone());
+        let rules = self.callgrind.as_ref().map(|it| it.rules.clone());
+        let triggers = triggers.timing(&self.worst).following(rules, self.heap);
         let windows = Windows::new(&self.machine, &self.analysis);
         Ok(match world.isa() {
             Isa::Rv32 | Isa::Rv64 => {
@@ -228,6 +236,9 @@ impl Options {
         // These count only when given, so that profiles saved without them still compare.
         for (name, trigger) in [("start", &self.start), ("stop", &self.stop), ("until", &self.until)] {
             trigger.iter().for_each(|trigger| (name, trigger.to_string()).hash(&mut hasher));
+        }
+        if self.callgrind.is_some() {
+            "callgrind".hash(&mut hasher);
         }
         if self.real_time {
             "real time".hash(&mut hasher);

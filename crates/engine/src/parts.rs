@@ -35,6 +35,20 @@ impl Parts {
         let _ = profile.save(&self.own);
     }
 
+    /// Lets the first process know that one of Callgrind's hooks has fired in a child.
+    pub fn note_hook(&self, index: usize) {
+        // At worst, the first process warns needlessly.
+        let _ = File::create(self.hook(index));
+    }
+
+    pub fn has_noted_hook(&self, index: usize) -> bool {
+        self.hook(index).exists()
+    }
+
+    fn hook(&self, index: usize) -> PathBuf {
+        self.folder.path().join(format!("{index}.hook"))
+    }
+
     /// `whole` plus the profiles of the children that have ended. Those that end later are lost.
     pub fn merge_into(&self, whole: Profile) -> Profile {
         let merged = self.merge(whole);

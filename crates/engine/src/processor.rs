@@ -7,6 +7,7 @@ use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
 use crate::functions::FunctionMap;
+use crate::heap::Heap;
 use crate::riscv::RiscV;
 use crate::timeline::Sampler;
 use crate::triggers::Triggers;
@@ -25,6 +26,9 @@ pub trait Processor {
     fn as_riscv(&mut self) -> Option<&mut RiscV> {
         None
     }
+
+    /// If allocations are followed. It has had every call and miss so far.
+    fn heap(&mut self) -> Option<&mut Heap>;
 
     /// Instructions retired so far, counted or not.
     fn instructions(&self) -> u64;

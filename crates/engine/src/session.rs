@@ -1,17 +1,17 @@
 //! The loop around the core: asks the world what to run, and follows what happens to threads, code and processes.
 
 pub mod attached;
+mod ending;
 mod firmware;
 mod lent;
 
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::ops::Range;
-use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use whyslow_guest::{Clock, Event, ExitStatus, Step, ThreadId, World};
-use whyslow_profile::{Exit, Profile, RunDetails};
+use whyslow_profile::{Exit, RunDetails};
 use whyslow_stacks::Stacks;
 
 use self::lent::Lent;
@@ -47,6 +47,8 @@ pub struct Session {
     threads: FxHashMap<ThreadId, Position>,
     last_thread: ThreadId,
     details: RunDetails,
+    /// The program that runs now, and its arguments.
+    command: Vec<OsString>,
     sampler: Sampler,
     parts: Parts,
     is_forked_child: bool,
@@ -62,7 +64,9 @@ impl Session {
 
     fn around(options: Options, world: Box<dyn World>, processor: Box<dyn Processor>) -> Result<Self, Error> {
         let (started, details) = (Instant::now(), options.details());
+        let command = [options.program.path.clone().into()].into_iter().chain(options.args.clone()).collect();
         let mut session = Self {
+            command,
             options,
             processor,
             world: Lent::new(world),
@@ -110,7 +114,7 @@ impl Session {
         });
         self.finish_samples();
         self.processor.retire();
-        let profile = self.profile();
+        let profile = self.profile(true);
         if profile.nodes().len() > MANY_NODES {
             *self.processor.books().stacks = Stacks::new();
         }
@@ -136,6 +140,7 @@ impl Session {
         let cycles = self.processor.cycles();
         let Books { stacks, triggers, .. } = self.processor.books();
         stacks.select_thread(thread.0);
+        triggers.regions.select(thread, stacks);
         stacks.reach(cycles);
         triggers.reach_cycle(cycles, stacks);
         if triggers.is_over() {
@@ -209,8 +214,10 @@ impl Session {
             Event::ImageMapped { path, range, file_offset } => {
                 self.processor.forget(&range);
                 let Books { functions, triggers, .. } = self.processor.books();
-                let mapped = functions.map_image(&path, range, file_offset);
+                let mapped = functions.map_image(&path, range.clone(), file_offset);
                 triggers.resolve(functions);
+                let module = functions.module_at(range.start).filter(|_| triggers.follows_heap).cloned();
+                module.zip(self.processor.heap()).into_iter().for_each(|(it, heap)| heap.statics.add_module(&it));
                 if let Err(warning) = mapped {
                     self.warn(warning);
                 }
@@ -219,8 +226,12 @@ impl Session {
             Event::Unmapped(range) => self.unmap(range),
             Event::ThreadStarted(thread) => {
                 let Position { pc, sp } = self.observe(thread);
-                let Books { stacks, functions, .. } = self.processor.books();
+                let Books { stacks, functions, triggers } = self.processor.books();
                 stacks.start_thread(thread.0, functions.target(pc), sp);
+                triggers.regions.start_thread(thread);
+                if let Some((heap, stack)) = self.processor.heap().zip(self.world.memory().stack_below(sp)) {
+                    heap.statics.add_stack(thread, stack);
+                }
                 self.details.threads += 1;
             }
             Event::ThreadExited(thread) => self.end_threads(|id| id == thread),
@@ -244,9 +255,10 @@ impl Session {
             }
             Event::ForkedChild => {
                 let forking = self.last_thread;
+                self.processor.books().triggers.enter_child();
                 self.end_threads(|id| id != forking);
                 self.processor.enter_child();
-                self.processor.books().triggers.enter_child();
+                self.processor.heap().into_iter().for_each(|heap| heap.enter_child());
                 self.sampler = Sampler::new();
                 self.parts.enter_child();
                 self.is_forked_child = true;
@@ -254,8 +266,11 @@ impl Session {
                 self.details.warnings.clear();
             }
             Event::ForkedParent => self.processor.books().functions.preload_lines(),
-            Event::Replaced { .. } => {
+            Event::Replaced { command } => {
+                self.command = command;
                 self.end_threads(|_| true);
+                self.processor.books().triggers.regions.replace_program();
+                self.processor.heap().into_iter().for_each(|heap| heap.replace_program());
                 self.unmap(EVERYWHERE);
                 // The new program's first thread carries on from the one that called `exec`.
                 self.details.threads -= 1;
@@ -305,47 +320,16 @@ impl Session {
             self.sample(thread);
             self.sampler.end_thread(thread);
             self.threads.remove(&thread);
-            self.processor.books().stacks.end_thread(thread.0);
+            let Books { stacks, triggers, .. } = self.processor.books();
+            stacks.end_thread(thread.0);
+            triggers.regions.end_thread(thread);
+            self.processor.heap().into_iter().for_each(|heap| heap.statics.remove_stack(thread));
         }
     }
 
     fn unmap(&mut self, range: Range<u64>) {
         self.processor.forget(&range);
         self.processor.books().functions.unmap(range);
-    }
-
-    /// The host process is about to become another program, so nobody will be left to save the profile.
-    fn save_before_leaving(&mut self, program: &Path, reason: &str) {
-        let warning = format!("{} is {reason}, so it ran without being profiled", program.display());
-        self.warn(warning.clone());
-        self.finish_samples();
-        let profile = self.profile();
-        if self.is_forked_child {
-            return self.parts.save(&profile);
-        }
-        let message = match self.parts.merge_into(profile).save(&self.options.output) {
-            Ok(()) => format!("{warning}; the profile up to there is in {}", self.options.output.display()),
-            Err(error) => error.to_string(),
-        };
-        // The host program must still run if stderr is closed.
-        let _ = writeln!(io::stderr(), "whyslow: {message}");
-    }
-
-    fn profile(&mut self) -> Profile {
-        let now = self.processor.cycles();
-        let Books { stacks, functions, triggers } = self.processor.books();
-        stacks.reach(now);
-        let mut details = self.details.clone();
-        details.host_seconds = self.started.elapsed().as_secs_f64();
-        if !self.is_forked_child {
-            details.warnings.extend(triggers.warnings(functions));
-        }
-        let mut profile = self.processor.profile(&self.sampler, details);
-        if let Some(riscv) = self.processor.as_riscv() {
-            let patterns = self.options.analysis.patterns.then(|| riscv.core().find_patterns(self.world.memory()));
-            riscv.core().report_hardware(&mut profile, patterns, self.is_forked_child);
-        }
-        profile
     }
 
     fn warn(&mut self, warning: String) {

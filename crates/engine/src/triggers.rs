@@ -1,17 +1,22 @@
-//! Which instructions, or cycles, turn counting on and off, end the run, or start a call that is timed.
+//! Which instructions, or cycles, turn counting on and off, change the region, end the run, or start a call that is timed.
 
 use whyslow_isa::Isa;
 use whyslow_stacks::{Stacks, Trigger, TriggerError};
 use whyslow_symbols::nearest_names;
 
+use crate::callgrind::Rules;
 use crate::functions::FunctionMap;
+use crate::regions::{Regions, may_be_request};
 
 /// The triggers that watch one instruction.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
     start: bool,
     stop: bool,
     until: bool,
+    pub may_be_request: bool,
+    /// It starts a function that one of Callgrind's options names.
+    pub has_hook: bool,
 }
 
 struct Watch {
@@ -77,11 +82,21 @@ pub struct Triggers {
     stop: Option<Watch>,
     until: Option<Watch>,
     timed: Vec<Watch>,
+    pub regions: Regions,
+    follows_requests: bool,
+    pub follows_heap: bool,
 }
 
 impl Triggers {
     pub fn new(start: Option<Trigger>, stop: Option<Trigger>) -> Self {
-        Self { start: start.map(Watch::new), stop: stop.map(Watch::new), until: None, timed: Vec::new() }
+        let [start, stop] = [start, stop].map(|trigger| trigger.map(Watch::new));
+        let regions = Regions::new(None);
+        Self { start, stop, until: None, timed: Vec::new(), regions, follows_requests: false, follows_heap: false }
+    }
+
+    /// The program's requests, by Callgrind's `rules` if there are any, and perhaps its allocators.
+    pub fn following(self, rules: Option<Rules>, follows_heap: bool) -> Self {
+        Self { regions: Regions::new(rules), follows_requests: true, follows_heap, ..self }
     }
 
     pub fn until(self, until: Option<Trigger>) -> Self {
@@ -95,6 +110,7 @@ impl Triggers {
     /// Only the first process ends at `--until`.
     pub fn enter_child(&mut self) {
         self.until = None;
+        self.regions.enter_child();
     }
 
     pub fn is_over(&self) -> bool {
@@ -145,8 +161,9 @@ impl Triggers {
     #[inline]
     pub fn mark(&self, pc: u64, bits: u32) -> Option<Mark> {
         let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, bits));
-        let mark = Mark { start: matches(&self.start), stop: matches(&self.stop), until: matches(&self.until) };
-        (mark.start || mark.stop || mark.until).then_some(mark)
+        let (start, stop, until) = (matches(&self.start), matches(&self.stop), matches(&self.until));
+        let may_be_request = self.follows_requests && may_be_request(bits);
+        (start || stop || until || may_be_request).then_some(Mark { start, stop, until, may_be_request, has_hook: false })
     }
 
     /// Acts just before a marked instruction runs. One that both triggers watch toggles counting.

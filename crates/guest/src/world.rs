@@ -1,5 +1,6 @@
 //! What the engine sees of everything around the instructions it runs.
 
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -80,8 +81,8 @@ pub enum Event {
     ForkedChild,
     /// This host process has made a child.
     ForkedParent,
-    /// `exec` replaced all memory and threads. `ImageMapped` and `ThreadStarted` follow.
-    Replaced { program: PathBuf },
+    /// `exec` replaced all memory and threads, to run this path and arguments. `ImageMapped` and `ThreadStarted` follow.
+    Replaced { command: Vec<OsString> },
     /// The next [`World::schedule`] replaces the host process with a program that is not profiled, because it is
     /// `reason`: "a 32-bit program", for example.
     LeavingForHostProgram { program: PathBuf, reason: &'static str },

@@ -28,6 +28,8 @@ pub struct Machine {
     /// Behind both first-level TLBs. It always has ways.
     pub l2tlb: Option<Tlb>,
     pub prefetcher: Option<Prefetcher>,
+    /// Whether a line that the prefetcher brings from memory counts as a miss in the last level. No description says so.
+    pub counts_prefetched_lines: bool,
     /// Stall cycles added by a miss in the last level.
     pub memory_latency: u32,
     pub predictor: Predictor,

@@ -19,7 +19,7 @@ use crate::{
 
 /// Builds a [`Profile`]. Everything is interned: asking twice for the same thing gives the same id.
 pub struct ProfileBuilder {
-    profile: Profile,
+    pub(crate) profile: Profile,
     strings: Ids,
     functions: Ids,
     locations: Ids,
@@ -72,6 +72,7 @@ impl ProfileBuilder {
                 sweep: None,
                 custom: None,
                 worst_cases: None,
+                regions: BTreeMap::new(),
             },
             strings: Ids::new(),
             functions: Ids::new(),
@@ -194,6 +195,11 @@ impl ProfileBuilder {
     ///
     /// The first run details seen describe the whole. Later ones add their threads, processes and warnings.
     pub fn absorb(&mut self, part: &Profile) -> Result<(), Error> {
+        self.absorb_under(None, part).map(drop)
+    }
+
+    /// Returns what the nodes of `part` have become.
+    pub(crate) fn absorb_under(&mut self, root: Option<NodeId>, part: &Profile) -> Result<Vec<NodeId>, Error> {
         let summed: Option<Vec<_>> = self.profile.metrics.iter().zip(&part.metrics).map(sum_of_metrics).collect();
         let Some(metrics) = summed.filter(|_| part.metrics.len() == self.profile.metrics.len()) else {
             let names = |profile: &Profile| {
@@ -214,8 +220,10 @@ impl ProfileBuilder {
             .collect();
         let mut nodes: Vec<NodeId> = Vec::with_capacity(part.nodes.len());
         for old in &part.nodes {
-            nodes.push(self.node(old.parent.map(|parent| nodes[parent.index()]), locations[old.location.index()]));
+            let parent = old.parent.map(|parent| nodes[parent.index()]).or(root);
+            nodes.push(self.node(parent, locations[old.location.index()]));
         }
+        self.absorb_regions(root, part, &nodes);
         for (column, costs) in self.profile.columns.iter_mut().zip(&part.columns) {
             for (node, cost) in nodes.iter().zip(costs) {
                 column[node.index()] += cost;
@@ -252,7 +260,7 @@ impl ProfileBuilder {
             (whole @ None, part) => whole.clone_from(part),
             (Some(_), None) => {}
         }
-        Ok(())
+        Ok(nodes)
     }
 
     /// Adds a metric with these self costs, in place of any of its name, and returns its index.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use crate::file::{MAX_BYTES, VERSION};
 
+const MARK_ONE: &str = "the program marked none, as it would with whyslow.h or the crate whyslow-regions";
+
 /// A profile could not be read, written, merged or compared.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages document the variants")]
@@ -31,6 +33,8 @@ pub enum Error {
     NoCommonMetric { old: String, new: String },
     #[error("{lacking} metric `{name}`; both have {shared}")]
     UnsharedMetric { name: String, lacking: &'static str, shared: String },
+    #[error("there is no region `{name}`; {}", if known.is_empty() { MARK_ONE.into() } else { format!("there are {known}") })]
+    NoSuchRegion { name: String, known: String },
 }
 
 /// What is wrong inside a damaged file.

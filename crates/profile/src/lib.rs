@@ -32,9 +32,11 @@ mod estimate;
 mod explanation;
 mod file;
 pub mod gpu;
+pub mod heap;
 mod model;
 pub mod names;
 mod packets;
+mod regions;
 mod schema;
 mod stitching;
 pub mod sweep;
@@ -53,6 +55,7 @@ pub use model::{
     StringId, Unit,
 };
 pub use packets::{Loop, Packets};
+pub use regions::{Divider, Region};
 pub use stitching::Stitching;
 pub use timeline::{Axis, Entry, Resolution, Slices, Timeline, Track};
 pub use tree::Row;

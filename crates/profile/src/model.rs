@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::custom::Custom;
 use crate::gpu::Gpu;
+use crate::regions::Root;
 use crate::sweep::Sweep;
 use crate::system::System;
 use crate::worst::WorstCases;
@@ -248,6 +249,7 @@ pub struct Profile {
     pub(crate) sweep: Option<Sweep>,
     pub(crate) custom: Option<Custom>,
     pub(crate) worst_cases: Option<WorstCases>,
+    pub(crate) regions: BTreeMap<NodeId, Root>,
 }
 
 impl Profile {
@@ -289,6 +291,12 @@ impl Profile {
     /// The sum of all self costs.
     pub fn total(&self, metric: usize) -> u64 {
         self.columns[metric].iter().sum()
+    }
+
+    /// Drops all but the first `count` metrics. The timeline and the variances must have none of the others.
+    pub fn truncate_metrics(&mut self, count: usize) {
+        self.metrics.truncate(count.max(1));
+        self.columns.truncate(count.max(1));
     }
 
     /// The text of an interned string.

@@ -142,6 +142,7 @@ impl Profile {
             sweep: None,
             custom: None,
             worst_cases: None,
+            regions: Default::default(),
         }
     }
 }

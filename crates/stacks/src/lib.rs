@@ -12,6 +12,7 @@
 //! The tree is exact but for these rules, which keep its size independent of the length of the run:
 //! - a call to a function already on the context's path folds back to that earlier context;
 //! - a tail call replaces the caller's frame;
+//! - each *region* of the run has a tree of its own, and a thread that enters one takes its whole stack along;
 //! - once tallies fill their memory budget, new contexts lose their callers. [`Stacks::pack`] puts that off.
 
 mod naming;
@@ -27,7 +28,7 @@ pub use naming::{Compiled, Namer};
 pub use shadow::{Frame, Thread};
 pub use stopwatch::{Moment, Stopwatch, describe};
 pub use transfers::Stacks;
-pub use tree::{Caller, ContextId, Tally};
+pub use tree::{Caller, ContextId, RegionId, Tally};
 pub use trigger::{Trigger, TriggerError};
 
 /// Slots in the link of a direct site: the tally it leads to, or 0 for "ask [`Stacks`]".

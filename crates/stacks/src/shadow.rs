@@ -4,6 +4,8 @@ use std::ptr;
 
 use memmap2::{MmapMut, MmapOptions};
 
+use crate::RegionId;
+
 /// Enough for the smallest frames to fill a guest's usual 8 MiB stack.
 const CAPACITY: usize = 1 << 19;
 /// Room below the limit for translated code, which uses the shadow stack as its host stack.
@@ -54,6 +56,9 @@ pub struct Thread {
     end: *mut Frame,
     /// Names the stack that it is on.
     pub(crate) task: u64,
+    pub(crate) region: RegionId,
+    /// Nothing is counted for this thread, whatever holds for the others.
+    pub(crate) is_muted: bool,
     _memory: Option<MmapMut>,
 }
 
@@ -61,7 +66,8 @@ impl Thread {
     /// The placeholder for when no thread is selected.
     pub(crate) fn none() -> Self {
         let nowhere = ptr::dangling_mut();
-        Self { top: nowhere, limit: nowhere, tally: ptr::null_mut(), end: nowhere, task: 0, _memory: None }
+        let (tally, region) = (ptr::null_mut(), RegionId::default());
+        Self { top: nowhere, limit: nowhere, tally, end: nowhere, task: 0, region, is_muted: false, _memory: None }
     }
 
     pub(crate) fn new(tally: *mut u64, task: u64) -> Self {
@@ -72,7 +78,7 @@ impl Thread {
             .expect("out of address space for a shadow stack");
         let limit = memory.as_mut_ptr().wrapping_add(HOST_BYTES).cast::<Frame>();
         let end = limit.wrapping_add(CAPACITY);
-        Self { top: end, limit, tally, end, task, _memory: Some(memory) }
+        Self { top: end, limit, tally, end, task, _memory: Some(memory), ..Self::none() }
     }
 
     /// Innermost first.

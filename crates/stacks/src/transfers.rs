@@ -5,9 +5,9 @@ use std::ptr;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::shadow::{DETOUR, SENTINEL};
-use crate::tree::{TallyId, Tree};
+use crate::tree::{Scope, TallyId, Tree};
 use crate::unwind::{Parked, Tasks};
-use crate::{Caller, ContextId, Frame, FunctionId, Site, Stopwatch, Tally, Target, Thread};
+use crate::{Caller, ContextId, Frame, FunctionId, RegionId, Site, Stopwatch, Tally, Target, Thread};
 
 const DEFAULT_BUDGET: usize = 96 << 20;
 
@@ -105,7 +105,7 @@ impl Stacks {
 
     pub fn start_thread(&mut self, id: u32, entry: Target, sp: u64) {
         self.end_thread(id);
-        let root = self.tree.enter(None, entry.function, self.counting);
+        let root = self.tree.enter(None, entry.function, Scope { region: RegionId::default(), counted: self.counting });
         let mut thread = Thread::new(self.tree.pointer(root), self.tasks.another());
         thread.push(Frame { resume: self.foreign_resume, return_address: SENTINEL, sp, caller: thread.tally });
         self.waiting.insert(id, thread);
@@ -142,8 +142,47 @@ impl Stacks {
         }
     }
 
+    /// For the selected thread.
+    #[inline]
     pub fn is_counting(&self) -> bool {
-        self.counting
+        self.counting && !self.thread.is_muted
+    }
+
+    /// Moves the selected thread to a region. If it `is_muted`, nothing of it is counted there.
+    pub fn enter_region(&mut self, region: RegionId, is_muted: bool) {
+        if (self.thread.region, self.thread.is_muted) != (region, is_muted) {
+            (self.thread.region, self.thread.is_muted) = (region, is_muted);
+            self.follow_counting();
+        }
+    }
+
+    /// Where the selected thread's costs go, if they are counted.
+    #[inline]
+    pub fn region(&self) -> Option<RegionId> {
+        self.is_counting().then_some(self.thread.region)
+    }
+
+    pub fn region_of(&self, context: ContextId) -> RegionId {
+        self.tree.region_of(context)
+    }
+
+    /// The context in `region` that has the same stack.
+    pub fn context_within(&mut self, context: ContextId, region: RegionId) -> ContextId {
+        self.tree.within(context, region)
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        Scope { region: self.thread.region, counted: self.is_counting() }
+    }
+
+    /// Names the stack that the selected thread is on, and counts its frames.
+    pub fn depth(&mut self) -> (u64, usize) {
+        (self.thread.task, self.thread.frames().len())
+    }
+
+    /// Has translated code leave once the innermost call has returned.
+    pub fn leave_at_return(&mut self) {
+        self.thread.frames()[0].resume = self.foreign_resume;
     }
 
     /// Takes constant time: the frames are brought up to date one by one, as they return.
@@ -161,7 +200,7 @@ impl Stacks {
     }
 
     pub(crate) fn resume_in(&mut self, tally: TallyId) {
-        let tally = self.tree.twin(tally, self.counting);
+        let tally = self.tree.twin(tally, self.scope());
         self.thread.tally = self.tree.pointer(tally);
     }
 
@@ -194,7 +233,7 @@ impl Stacks {
 
     /// Adds a rare cost, which has no slot, to the instruction at `pc` in the current context.
     pub fn charge(&mut self, pc: u64, amount: u64) {
-        if self.counting && amount > 0 {
+        if self.is_counting() && amount > 0 {
             self.charge_in(self.current_context(), pc, amount);
         }
     }
@@ -285,7 +324,7 @@ impl Stacks {
     pub fn relocate(&mut self, target: Target) {
         if target.function != self.function() {
             let context = self.tree.context_of(self.current());
-            let tally = self.tree.enter(self.tree.context(context).0, target.function, self.counting);
+            let tally = self.tree.enter(self.tree.context(context).0, target.function, self.scope());
             self.thread.tally = self.tree.pointer(tally);
         }
     }

@@ -19,6 +19,17 @@ const NO_TARGET: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ContextId(pub u32);
 
+/// A part of the run whose costs are kept apart. The caller numbers them, and threads start in the default one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RegionId(pub u32);
+
+/// Which of a stack's tallies is meant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Scope {
+    pub region: RegionId,
+    pub counted: bool,
+}
+
 /// The instruction, and its context, from which a context was entered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Caller {
@@ -55,6 +66,8 @@ pub(crate) struct TallyId(u32);
 struct Context {
     caller: Option<Caller>,
     function: FunctionId,
+    /// Its caller's too.
+    region: RegionId,
     /// Indexed by `counted`, then `reentered`.
     tallies: [[Option<TallyId>; 2]; 2],
 }
@@ -62,7 +75,7 @@ struct Context {
 struct Record {
     context: ContextId,
     function: FunctionId,
-    counted: bool,
+    scope: Scope,
     reentered: bool,
     /// Set once its counts have been moved to the function's callerless tally, to save memory.
     merged_into: Option<TallyId>,
@@ -97,7 +110,9 @@ struct Function {
 #[derive(Default)]
 pub(crate) struct Tree {
     contexts: Vec<Context>,
-    children: FxHashMap<(Option<Caller>, FunctionId), ContextId>,
+    children: FxHashMap<(Option<Caller>, FunctionId, RegionId), ContextId>,
+    /// The same stack in another region.
+    copies: FxHashMap<(ContextId, RegionId), ContextId>,
     records: Vec<Record>,
     functions: Vec<Function>,
     edges: Vec<Edge>,
@@ -168,8 +183,10 @@ impl Tree {
     }
 
     /// The tally of `function` when entered from `caller`.
-    pub(crate) fn enter(&mut self, caller: Option<Caller>, function: FunctionId, counted: bool) -> TallyId {
-        if let Some(&context) = self.children.get(&(caller, function)) {
+    pub(crate) fn enter(&mut self, caller: Option<Caller>, function: FunctionId, scope: Scope) -> TallyId {
+        let Scope { region, counted } = scope;
+        let caller = caller.map(|caller| Caller { context: self.within(caller.context, region), ..caller });
+        if let Some(&context) = self.children.get(&(caller, function, region)) {
             return self.tally(context, counted, false);
         }
         let mut ancestor = caller;
@@ -180,39 +197,73 @@ impl Tree {
             }
             ancestor = next;
         }
+        let context = self.child(caller, function, region);
+        self.tally(context, counted, false)
+    }
+
+    /// Finds or adds a context, which is a root if there is no room for it.
+    fn child(&mut self, caller: Option<Caller>, function: FunctionId, region: RegionId) -> ContextId {
+        if let Some(&context) = self.children.get(&(caller, function, region)) {
+            return context;
+        }
         if caller.is_some() && self.bytes > self.budget {
             self.lost_callers = true;
-            return self.enter(None, function, counted);
+            return self.child(None, function, region);
         }
         let context = ContextId(self.contexts.len() as u32);
-        self.contexts.push(Context { caller, function, tallies: Default::default() });
-        self.children.insert((caller, function), context);
+        self.contexts.push(Context { caller, function, region, tallies: Default::default() });
+        self.children.insert((caller, function, region), context);
         self.bytes += RECORD_BYTES;
-        self.tally(context, counted, false)
+        context
+    }
+
+    #[inline]
+    pub(crate) fn region_of(&self, id: ContextId) -> RegionId {
+        self.contexts[id.0 as usize].region
+    }
+
+    /// The context in `region` that has the stack of `id`.
+    #[inline]
+    pub(crate) fn within(&mut self, id: ContextId, region: RegionId) -> ContextId {
+        if self.region_of(id) == region { id } else { self.copy(id, region) }
+    }
+
+    fn copy(&mut self, id: ContextId, region: RegionId) -> ContextId {
+        let chain = std::iter::successors(Some(id), |&context| Some(self.context(context).0?.context));
+        let uncopied: Vec<_> = chain.take_while(|&context| !self.copies.contains_key(&(context, region))).collect();
+        for original in uncopied.into_iter().rev() {
+            let (caller, function) = self.context(original);
+            let caller = caller.map(|caller| Caller { context: self.copies[&(caller.context, region)], ..caller });
+            let copy = self.child(caller, function, region);
+            self.copies.insert((original, region), copy);
+        }
+        self.copies[&(id, region)]
     }
 
     /// The tally of `function` when it takes over the frame of `from` at `pc`.
     pub(crate) fn replace(&mut self, from: TallyId, pc: u64, function: FunctionId) -> TallyId {
-        let &Record { context, counted, reentered, .. } = self.record(from);
+        let &Record { context, scope, reentered, .. } = self.record(from);
         // The outer activation of a reentered function is still on the stack.
         let caller = if reentered { Some(Caller { context, pc }) } else { self.context(context).0 };
-        self.enter(caller, function, counted)
+        self.enter(caller, function, scope)
     }
 
-    /// The tally of the same activations as `id`, for while counting is on or off.
-    pub(crate) fn twin(&mut self, id: TallyId, counted: bool) -> TallyId {
+    /// The tally of the same activations as `id`, in `scope`.
+    pub(crate) fn twin(&mut self, id: TallyId, scope: Scope) -> TallyId {
         let &Record { context, reentered, .. } = self.record(id);
-        self.tally(context, counted, reentered)
+        let context = self.within(context, scope.region);
+        self.tally(context, scope.counted, reentered)
     }
 
     fn tally(&mut self, context: ContextId, counted: bool, reentered: bool) -> TallyId {
-        let Context { caller, function, tallies } = self.contexts[context.0 as usize];
+        let Context { caller, function, region, tallies } = self.contexts[context.0 as usize];
+        let scope = Scope { region, counted };
         if let Some(id) = tallies[usize::from(counted)][usize::from(reentered)] {
             return id;
         }
         if caller.is_some() && self.is_overfull() {
             self.lost_callers = true;
-            return self.enter(None, function, counted);
+            return self.enter(None, function, scope);
         }
         let id = TallyId(self.records.len() as u32);
         self.contexts[context.0 as usize].tallies[usize::from(counted)][usize::from(reentered)] = Some(id);
@@ -220,7 +271,7 @@ impl Tree {
         let capacity = self.function(function).capacity;
         self.bytes += RECORD_BYTES + capacity * 8;
         let slots = Slots::new(id, capacity);
-        self.records.push(Record { context, function, counted, reentered, merged_into: None, slots, packed: None });
+        self.records.push(Record { context, function, scope, reentered, merged_into: None, slots, packed: None });
         id
     }
 
@@ -264,8 +315,8 @@ impl Tree {
         let to = if is_tail {
             self.replace(from, site.pc, function)
         } else {
-            let &Record { context, counted, .. } = self.record(from);
-            self.enter(Some(Caller { context, pc: site.pc }), function, counted)
+            let &Record { context, scope, .. } = self.record(from);
+            self.enter(Some(Caller { context, pc: site.pc }), function, scope)
         };
         self.bytes += RECORD_BYTES;
         self.edge_index.insert((from, site.link, function), self.edges.len());
@@ -313,7 +364,8 @@ impl Tree {
     fn view(&self, id: TallyId) -> Option<Tally<'_>> {
         let record = self.record(self.record(id).merged_into.unwrap_or(id));
         let &Record { context, function, reentered, .. } = record;
-        record.counted.then(|| Tally { context, reentered, record, slots: self.functions[function.0 as usize].used })
+        let slots = self.functions[function.0 as usize].used;
+        record.scope.counted.then_some(Tally { context, reentered, record, slots })
     }
 
     pub(crate) fn tallies(&self, function: FunctionId) -> impl Iterator<Item = Tally<'_>> {

@@ -142,14 +142,14 @@ impl Stacks {
     }
 
     fn root(&mut self, marker: FunctionId) -> Caller {
-        let tally = self.tree.enter(None, marker, self.counting);
+        let tally = self.tree.enter(None, marker, self.scope());
         Caller { context: self.tree.context_of(tally), pc: 0 }
     }
 
     fn push_handler(&mut self, caller: Caller, interrupted_sp: u64, handler: Target, sp: u64) {
         self.push(INTERRUPTED, interrupted_sp, self.thread.tally);
         self.push(HANDLER, sp, self.thread.tally);
-        let tally = self.tree.enter(Some(caller), handler.function, self.counting);
+        let tally = self.tree.enter(Some(caller), handler.function, self.scope());
         self.thread.tally = self.tree.pointer(tally);
     }
 
@@ -186,7 +186,7 @@ impl Stacks {
     pub fn adopt(&mut self, callers: &[Suspended], target: Target, base: u64) {
         let count = self.thread.frames().len();
         self.thread.discard(count);
-        let mut tally = self.tree.enter(None, callers.last().map_or(target.function, |it| it.function), self.counting);
+        let mut tally = self.tree.enter(None, callers.last().map_or(target.function, |it| it.function), self.scope());
         let pointer = self.tree.pointer(tally);
         self.push(SENTINEL, base + SAME_STACK_BYTES, pointer);
         for (index, call) in callers.iter().enumerate().rev() {
@@ -196,7 +196,7 @@ impl Stacks {
             tally = self.tree.enter(
                 Some(Caller { context: self.tree.context_of(tally), pc: call.pc }),
                 callee,
-                self.counting,
+                self.scope(),
             );
         }
         self.thread.tally = self.tree.pointer(tally);
@@ -208,7 +208,7 @@ impl Stacks {
             // The frame was dropped. All that is known is that it lay beneath this caller.
             let context = self.tree.context_of(Tree::id(top.caller));
             let pc = self.thread.frames()[1].return_address.saturating_sub(2) & !DETOUR;
-            let tally = self.tree.enter(Some(Caller { context, pc }), target.function, self.counting);
+            let tally = self.tree.enter(Some(Caller { context, pc }), target.function, self.scope());
             self.thread.tally = self.tree.pointer(tally);
             return;
         }
@@ -261,7 +261,7 @@ impl Stacks {
         self.park();
         self.thread.task = task;
         for frame in stack[ended..].iter().rev() {
-            let caller = self.tree.twin(frame.caller, self.counting);
+            let caller = self.tree.twin(frame.caller, self.scope());
             let pointer = self.tree.pointer(caller);
             self.push(frame.return_address, frame.sp, pointer);
         }
@@ -272,7 +272,7 @@ impl Stacks {
         self.park();
         self.thread.task = self.tasks.another();
         let caller = self.tasks.marker(target, sp).map(|marker| self.root(marker));
-        let root = self.tree.enter(caller, target.function, self.counting);
+        let root = self.tree.enter(caller, target.function, self.scope());
         self.thread.tally = self.tree.pointer(root);
         self.push(SENTINEL, sp, self.thread.tally);
     }

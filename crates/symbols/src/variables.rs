@@ -1,11 +1,13 @@
 //! Names the variable, and the element or member of it, that holds an address.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use addr2line::gimli::{self, AttributeValue, DwAt, EndianSlice, LittleEndian, UnitOffset};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
-use crate::{Image, demangle};
+use crate::symbol_table::{preference, without_version};
+use crate::{Image, MappedElf, demangle};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a, 'u> = gimli::DebuggingInformationEntry<'u, 'u, Reader<'a>>;
@@ -14,6 +16,29 @@ type Entry<'a, 'u> = gimli::DebuggingInformationEntry<'u, 'u, Reader<'a>>;
 const DEEPEST: usize = 32;
 
 impl Image {
+    /// The addresses from its first segment to the end of its last.
+    pub fn extent(&self) -> Range<u64> {
+        let ranges = |file: object::File| {
+            let ranges = file.segments().map(|it| it.address()..it.address().saturating_add(it.size()));
+            ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
+        };
+        self.elf.parse().and_then(ranges).unwrap_or_default()
+    }
+
+    /// The variables that have symbols, with those. They are sorted by address, and the best of aliases comes first.
+    pub fn variables(&self) -> Vec<(Range<u64>, String)> {
+        let mut variables = Vec::new();
+        for file in [&self.elf].into_iter().chain(self.debug_file()).filter_map(MappedElf::parse) {
+            let symbols = file.symbols().chain(file.dynamic_symbols());
+            for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0) {
+                let name = without_version(symbol.name().unwrap_or_default()).to_owned();
+                variables.push((symbol.address()..symbol.address().saturating_add(symbol.size()), name));
+            }
+        }
+        variables.sort_by(|a, b| (a.0.start, preference(&a.1, 0)).cmp(&(b.0.start, preference(&b.1, 0))));
+        variables
+    }
+
     /// Such as `stats[2].hits`, or `stats+72` without debug information. This reads all of that, so it is slow.
     pub fn variable_at(&self, address: u64) -> Option<String> {
         let file = self.elf.parse()?;

@@ -20,6 +20,7 @@ use super::front_end::{EntryMisses, WrongPathMisses};
 use super::offload::Replaced;
 use super::probe_choice::probed_ops;
 use crate::functions::FunctionMap;
+use crate::heap::Signature;
 use crate::triggers::{Mark, Triggers};
 
 pub const MAX_INSTRUCTIONS: usize = 64;
@@ -106,6 +107,8 @@ pub struct Block {
     pub accelerator: Option<usize>,
     /// A function that is timed starts here, which also needs the interpreter.
     pub is_timed: bool,
+    /// So does an allocator whose calls are followed.
+    pub allocator: Option<Signature>,
     /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
     pub cut_short: Vec<(usize, u32)>,
 }
@@ -398,6 +401,7 @@ impl Blocks {
             Control::None | Control::Return | Control::Trap => 0,
         };
         let is_timed = around.triggers.timed_at(pc).next().is_some();
+        let allocator = around.triggers.follows_heap.then(|| Signature::at(pc, function, around.functions)).flatten();
         // Laid out twice, to measure and then to place. Slots that most runs touch come first, to share a host line.
         let mut block = Block {
             pc,
@@ -418,10 +422,11 @@ impl Blocks {
             taken: ExitSlots::default(),
             link_slot: 0,
             fall_link_slot: 0,
-            needs_rust: needs_rust || is_timed,
+            needs_rust: needs_rust || is_timed || allocator.is_some(),
             mark,
             accelerator: None,
             is_timed,
+            allocator,
             cut_short: Vec::new(),
             function_range,
         };

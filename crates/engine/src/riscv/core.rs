@@ -9,6 +9,7 @@ use whyslow_machine::{Carry, Machine};
 use whyslow_stacks::Stacks;
 
 use super::block::{BlockId, Blocks, Surroundings};
+use super::heap::{HeapWatch, MissLog};
 use super::offload::Offload;
 use super::outside::Outside;
 use super::scratchpads::Scratchpads;
@@ -52,6 +53,9 @@ pub struct Core {
     pub outside: Option<Box<Outside>>,
     pub scratchpads: Scratchpads,
     pub offload: Offload,
+    /// Present if allocations are followed.
+    pub heap: Option<Box<HeapWatch>>,
+    pub miss_log: MissLog,
 }
 
 impl Core {
@@ -65,6 +69,8 @@ impl Core {
         let mut blocks = Blocks::new(machine.clone(), xlen, data, fetch);
         blocks.probes_every_access = machine.scratchpads.iter().any(|it| data.is_some() || it.latency > 1);
         Ok(Self {
+            heap: triggers.follows_heap.then(HeapWatch::new),
+            miss_log: MissLog::new(),
             hart: Hart::default(),
             budget: 0,
             cycles: 0,
@@ -122,6 +128,7 @@ impl Core {
 
     /// The block at `hart.pc` for the current hazards. Afterwards the current tally is one of its function.
     pub fn block_here(&mut self, memory: &Memory) -> Result<BlockId, Exception> {
+        self.follow_allocator(memory);
         let Self { hart, carry, blocks, functions, triggers, stacks, .. } = self;
         let id = blocks.get(hart.pc, carry, &mut Surroundings { memory, functions, triggers, stacks })?;
         if blocks[id].function != stacks.function() {

@@ -11,9 +11,13 @@ use super::block::BlockId;
 use super::core::{Core, SP};
 use super::front_end::{EntryMisses, WrongPathMisses};
 use super::semantics;
+use crate::regions::Request;
 
 /// The alternate link register. Its callees are millicode, which may return with another stack pointer.
 pub const MILLICODE_LINK: u8 = 5;
+
+/// The register that points at the words of a request.
+const REQUEST: usize = 14;
 
 /// Why the instruction at `hart.pc` needs the guest's world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +64,7 @@ impl Core {
     pub fn step(&mut self, memory: &mut Memory) -> Flow {
         match self.block_here(memory) {
             Ok(id) => {
-                self.fire_mark(id);
+                self.fire_mark(id, memory);
                 self.run_block::<false>(id, 0, Probed::Nothing, memory)
             }
             Err(exception) => Flow::Stopped(Stopped::Undecodable(exception)),
@@ -68,12 +72,23 @@ impl Core {
     }
 
     /// Comes before a block is entered afresh.
-    pub fn fire_mark(&mut self, id: BlockId) {
+    pub fn fire_mark(&mut self, id: BlockId, memory: &Memory) {
         if let Some(mark) = self.blocks[id].mark {
             self.triggers.fire(mark, &mut self.stacks);
             if self.triggers.is_over() {
                 self.end_quantum();
             }
+            let (isa, block) = (self.blocks.machine.isa, self.xlen.address(self.hart.x[REQUEST]));
+            if mark.may_be_request
+                && let Some(request) = Request::read(isa, self.blocks[id].pc, block, memory)
+            {
+                // Only Callgrind's rules have replies, and they are for x86-64.
+                self.triggers.regions.follow(request, &mut self.stacks);
+            }
+            self.tell_heap_of_region();
+        }
+        if let Some(signature) = self.blocks[id].allocator {
+            self.enter_allocator(signature);
         }
         if self.blocks[id].is_timed {
             for function in self.triggers.timed_at(self.blocks[id].pc) {
@@ -126,12 +141,16 @@ impl Core {
             }
             if let Some(probe) = probes.next_if(|probe| probe.op == op) {
                 let misses = misses(counters, probe.slot);
+                let before = *misses;
                 let served = self.scratchpads.serve(address, probe.write, misses).unwrap_or_else(|| {
                     if self.predictor.description.data_miss_replays && !self.memory_model.holds_data(address) {
                         self.predictor.replay();
                     }
                     self.memory_model.serve(address, if probe.write { Record::STORE } else { Record::LOAD }, misses)
                 });
+                if let Some(watch) = self.heap.as_mut().filter(|_| misses.first_level > before.first_level) {
+                    watch.miss(&mut self.miss_log, address, misses.last_level - before.last_level);
+                }
                 self.cycles += u64::from(served.stall);
                 if TRACED && served != Served::HIT {
                     self.notes.misses.push((op, served));

@@ -7,6 +7,7 @@ mod costs;
 mod custom;
 mod executor;
 mod front_end;
+mod heap;
 mod interpreter;
 #[cfg(target_arch = "x86_64")]
 mod jit;

@@ -16,6 +16,7 @@ use super::executor::Executor;
 use super::interpreter::{Flow, Stopped};
 use super::semantics::execute_in_world;
 use super::trace::Tracer;
+use crate::heap::Heap;
 use crate::processor::{Books, Processor};
 use crate::timeline::Sampler;
 use crate::triggers::Triggers;
@@ -72,6 +73,10 @@ impl Processor for RiscV {
         Some(self)
     }
 
+    fn heap(&mut self) -> Option<&mut Heap> {
+        Some(self.core.heap.as_mut()?.settle(&mut self.core.miss_log))
+    }
+
     fn instructions(&self) -> u64 {
         self.core.instructions()
     }
@@ -95,6 +100,7 @@ impl Processor for RiscV {
         }
         core.hart.clone_from(hart);
         core.begin_quantum(instructions);
+        core.begin_heap_turn(thread);
         let offloaded =
             if core.offload.is_serving(thread) { core.continue_offload(thread, world.memory()) } else { None };
         let flow = offloaded.unwrap_or_else(|| match (&mut self.tracer, instructions) {
@@ -108,6 +114,7 @@ impl Processor for RiscV {
             tracer.follow_return(transfer);
         }
         self.stopped = if let Flow::Stopped(stopped) = flow { Some(stopped) } else { None };
+        core.end_heap_turn(thread, self.stopped.is_some());
         world.hart(thread).clone_from(&core.hart);
         self.stopped.is_some()
     }
@@ -178,9 +185,10 @@ impl Processor for RiscV {
     }
 
     fn profile(&mut self, sampler: &Sampler, mut details: RunDetails) -> Profile {
-        let Core { blocks, stacks, functions, .. } = &mut *self.core;
+        let Core { blocks, stacks, functions, triggers, heap, miss_log, .. } = &mut *self.core;
         blocks.describe_packets(stacks, functions, &mut details);
         let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
-        assemble::profile(blocks, stacks, functions, self.paged, windows, sampler, details)
+        let heap = heap.as_mut().map(|watch| watch.settle(miss_log));
+        assemble::profile(blocks, Books { stacks, functions, triggers }, heap, self.paged, windows, sampler, details)
     }
 }

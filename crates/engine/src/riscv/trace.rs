@@ -124,7 +124,7 @@ impl Tracer {
             Ok(id) => id,
             Err(exception) => return Flow::Stopped(Stopped::Undecodable(exception)),
         };
-        core.fire_mark(id);
+        core.fire_mark(id, memory);
         if core.blocks[id].accelerator.is_some() {
             return core.run_block::<false>(id, 0, Probed::Nothing, memory);
         }

@@ -498,7 +498,7 @@ impl Core {
             core.session.follow_events();
         });
         self.session.sampler.ledger = Some(self.ledger);
-        let profile = self.session.profile();
+        let profile = self.session.profile(true);
         let (status, unsupported) = (status.unwrap_or(ExitStatus::Code(0)), self.session.unsupported);
         Outcome { profile, status, unsupported, unknown_function: None }
     }
@@ -528,6 +528,8 @@ fn options(setup: &Setup, kind: ProgramKind) -> Result<Options, Error> {
         stop: None,
         until: None,
         worst: Vec::new(),
+        heap: false,
+        callgrind: None,
         real_time: false,
         default_signals: true,
         interpret: setup.interpret,

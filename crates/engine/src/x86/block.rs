@@ -13,6 +13,8 @@ use whyslow_stacks::{DIRECT_LINK_SLOTS, FunctionId, Stacks, Target};
 use super::decode::{Decoded, Ending, decode};
 use super::probes::{self, Access, Extent};
 
+const SYSTEM_CALL_SLOTS: u32 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BlockId(pub u32);
 
@@ -62,6 +64,8 @@ pub struct Step {
     pub len: u8,
     pub loads: u8,
     pub stores: u8,
+    /// The accesses that are among both.
+    pub modifies: u8,
     /// In fractions of a cycle.
     pub cost: u32,
 }
@@ -74,13 +78,17 @@ pub struct Probe {
     pub writes: bool,
     pub extent: Extent,
     pub base: Register,
-    /// Where its [`Misses`] are. Unless its extent is one, the number of accesses follows.
+    /// Where its [`Misses`] are. Unless its extent is one, the number of accesses follows, and then of elements.
     pub slot: u32,
 }
 
 impl Probe {
     pub fn amount(&self) -> u32 {
         self.slot + Misses::SLOTS
+    }
+
+    pub fn elements(&self) -> u32 {
+        self.amount() + 1
     }
 }
 
@@ -132,6 +140,12 @@ impl Block {
 
     pub fn has_leave_slots(&self) -> bool {
         matches!(self.ending, Ending::Return | Ending::Emulated)
+    }
+
+    /// After an emulated instruction: the system calls that it made, and their elapsed and CPU time, if they are timed.
+    pub fn system_call_slots(&self) -> Range<usize> {
+        let first = self.leave_slot as usize + 2;
+        first..first + SYSTEM_CALL_SLOTS as usize
     }
 
     /// The block's first address in each line of `line` bytes, and where the [`Misses`] of its fetch are.
@@ -223,6 +237,7 @@ impl Blocks {
         for access in accesses.iter().filter(|access| access.extent == Extent::One && !access.is_tail) {
             steps[access.insn].loads += u8::from(access.reads);
             steps[access.insn].stores += u8::from(access.writes);
+            steps[access.insn].modifies += u8::from(access.reads && access.writes);
         }
         let mut block = Block {
             pc: code.pc(),
@@ -239,9 +254,10 @@ impl Blocks {
         let id = BlockId(self.blocks.len() as u32);
         let mut reserve = |slots| self.owners.reserve(id, function, slots, stacks);
         block.leave_slot = reserve(2 * u32::from(block.has_leave_slots()));
+        reserve(SYSTEM_CALL_SLOTS * u32::from(ending == Ending::Emulated));
         block.first_line_slot = reserve(block.lines(self.line).count() as u32 * Misses::SLOTS);
         let probe = |&Access { insn, address, reads, writes, extent, .. }: &Access| {
-            let slot = reserve(Misses::SLOTS + u32::from(extent != Extent::One));
+            let slot = reserve(Misses::SLOTS + 2 * u32::from(extent != Extent::One));
             Probe { insn: insn as u8, reads, writes, extent, base: address.base.full_register(), slot }
         };
         block.probes = accesses.iter().filter(|access| access.is_probed).map(probe).collect();
@@ -256,7 +272,7 @@ impl Blocks {
         for (op, cost) in self.ops.iter().zip(self.machine.steady_cost(&self.ops, loops)) {
             match steps.last_mut() {
                 Some(step) if !op.starts_instruction() => step.cost += cost,
-                _ => steps.push(Step { len: op.len, loads: 0, stores: 0, cost }),
+                _ => steps.push(Step { len: op.len, loads: 0, stores: 0, modifies: 0, cost }),
             }
         }
         steps.into()

@@ -2,21 +2,23 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whyslow_guest::{Clock, Exception, Memory, ThreadId, World};
 use whyslow_machine::keeper::Keeper;
-use whyslow_machine::runtime::{BatchModel, Record};
+use whyslow_machine::runtime::BatchModel;
 use whyslow_machine::{Cpuid, Machine};
 use whyslow_profile::{Profile, RunDetails};
 use whyslow_stacks::Stacks;
 
+use super::behind::{Batch, Behind, Events};
 use super::block::{BlockId, Blocks};
-use super::jit::{Exit, Jit, Reason};
-use super::stream::Behind;
+use super::jit::{Exit, Jit, Pending, Reason};
 use super::trace::Tracer;
 use crate::assemble;
 use crate::functions::FunctionMap;
+use crate::heap::{Heap, RegionWatch};
 use crate::processor::{Books, Processor};
 use crate::timeline::Sampler;
 use crate::triggers::Triggers;
@@ -50,7 +52,13 @@ pub struct Core {
     pub(super) blocks: Blocks,
     pub(super) caches: Keeper<Behind>,
     /// Records on their way from the stream to `caches`.
-    pub(super) handed_over: Vec<Record>,
+    pub(super) handed_over: Batch,
+    /// What the heap is to hear, by position in the stream.
+    pub(super) heap_events: Events,
+    /// Present if allocations are followed.
+    pub(super) heap_region: Option<RegionWatch>,
+    /// The calls of allocators that other threads are in.
+    suspended_calls: FxHashMap<ThreadId, Pending>,
     pub(super) stacks: Stacks,
     pub(super) functions: FunctionMap,
     pub(super) triggers: Triggers,
@@ -68,12 +76,26 @@ pub struct Core {
     stopped: Option<Stopped>,
 }
 
+fn new_model(jit: &Jit, machine: &Machine) -> io::Result<BatchModel> {
+    if jit.first_level.is_inline() { BatchModel::behind_first_level(machine) } else { BatchModel::new(machine) }
+}
+
+/// The elapsed time and the CPU time of this thread, each since some fixed point.
+fn host_times() -> [Duration; 2] {
+    [libc::CLOCK_MONOTONIC, libc::CLOCK_THREAD_CPUTIME_ID].map(|clock| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is a whole `timespec`.
+        unsafe { libc::clock_gettime(clock, &mut time) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    })
+}
+
 impl Core {
     /// The core belongs to the calling thread. Fails if the host refuses memory.
     pub fn new(machine: &Machine, triggers: Triggers, windows: Option<Box<Windows>>) -> io::Result<Self> {
         let cpuid = Cpuid::new(machine);
         let blocks = Blocks::new(machine);
-        let jit = Jit::new(&blocks, cpuid.xcr0(), triggers.next_cycle().is_some())?;
+        let jit = Jit::new(&blocks, cpuid.xcr0(), triggers.next_cycle().is_some(), triggers.follows_heap)?;
         let mut stacks = Stacks::with_budget(TALLY_BYTES);
         stacks.set_counting(triggers.counts_from_entry());
         stacks.set_foreign_resume(jit.foreign_resume());
@@ -83,10 +105,13 @@ impl Core {
              differ on a computer that has them",
             machine.name
         );
-        let new_model = if jit.first_level.is_inline() { BatchModel::behind_first_level } else { BatchModel::new };
+        let heap = triggers.follows_heap.then(|| Box::new(Heap::new()));
         Ok(Self {
-            caches: Keeper::new(Behind(new_model(machine)?)),
-            handed_over: Vec::new(),
+            heap_region: heap.is_some().then(RegionWatch::default),
+            caches: Keeper::new(Behind { model: new_model(&jit, machine)?, heap }),
+            handed_over: Batch::default(),
+            heap_events: Events::new(),
+            suspended_calls: FxHashMap::default(),
             jit,
             blocks,
             stacks,
@@ -135,8 +160,30 @@ impl Core {
         self.drain_if_due();
         let grant = grant.min(self.steer_tracing());
         let (exit, left) = self.jit.enter(code, grant, &mut self.stacks.thread);
+        if self.heap_region.is_some() {
+            self.collect_calls(grant);
+        }
         self.instructions += (grant as i64 - left) as u64;
         exit
+    }
+
+    pub(super) fn empty_caches(&mut self) {
+        self.drain();
+        let first_level = self.jit.first_level;
+        first_level.evict_all(&mut self.jit.context().lines);
+        match new_model(&self.jit, &self.blocks.machine) {
+            Ok(model) => self.caches.settle().model = model,
+            Err(error) => self.warnings.push(format!("the outer caches stayed warm, for want of memory: {error}")),
+        }
+    }
+
+    /// Has the world make the system call that ends a block, and times that as Callgrind does.
+    fn time_system_call(&mut self, id: BlockId, call: impl FnOnce()) {
+        let before = host_times();
+        call();
+        let ([elapsed, cpu], slots) = (host_times(), self.blocks[id].system_call_slots());
+        let counts = [1, (elapsed - before[0]).as_nanos() as u64, cpu.saturating_sub(before[1]).as_nanos() as u64];
+        self.stacks.counters()[slots].iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
 
     fn follow(&mut self, exit: Exit, memory: &Memory) -> Next {
@@ -148,11 +195,7 @@ impl Core {
                 Next::Head(id)
             }
             Reason::Marked { mark, resume } => {
-                self.report_untraced();
-                self.with_tracer(|_, _| {});
-                self.triggers.fire(mark, &mut self.stacks);
-                self.steer_tracing();
-                self.with_tracer(|tracer, program| tracer.reopen(id, program));
+                self.fire(id, mark, memory);
                 Next::Resume(resume)
             }
             Reason::Repeated { insn, resume } => {
@@ -196,6 +239,12 @@ impl Processor for Core {
         Books { stacks: &mut self.stacks, functions: &mut self.functions, triggers: &mut self.triggers }
     }
 
+    fn heap(&mut self) -> Option<&mut Heap> {
+        self.heap_region.as_ref()?;
+        self.drain();
+        self.caches.settle().heap.as_deref_mut()
+    }
+
     fn instructions(&self) -> u64 {
         self.instructions
     }
@@ -210,7 +259,10 @@ impl Processor for Core {
 
     fn run(&mut self, world: &mut dyn World, thread: ThreadId, instructions: u64) -> bool {
         self.jit.context().load(world.registers(thread));
+        self.jit.context().pending = self.suspended_calls.remove(&thread).unwrap_or_default();
+        self.tell_heap_of_region();
         self.stopped = self.run_quantum(world.memory(), instructions);
+        self.suspended_calls.extend(Some((thread, self.jit.context().pending)).filter(|(_, call)| call.frame != 0));
         self.jit.context().store(world.registers(thread));
         // A system call may fork.
         if self.stopped.is_some() {
@@ -225,7 +277,8 @@ impl Processor for Core {
     }
 
     fn complete(&mut self, world: &mut dyn World, thread: ThreadId, now: Clock) {
-        let exception = match self.stopped.take().expect("an instruction has stopped") {
+        let stopped = self.stopped.take().expect("an instruction has stopped");
+        let exception = match stopped {
             Stopped::Exception(exception) => Some(exception),
             Stopped::Emulated(id) => {
                 let block = &self.blocks[id];
@@ -236,7 +289,12 @@ impl Processor for Core {
         if let Some(exception) = exception {
             let warning = self.unsupported(exception, world.position(thread).0, world.memory());
             self.warnings.extend(warning);
-            world.exception(thread, exception, now);
+            let mut take = || world.exception(thread, exception, now);
+            let is_timed = self.triggers.regions.rules().is_some_and(|rules| rules.times_system_calls);
+            match (stopped, exception) {
+                (Stopped::Emulated(id), Exception::EnvironmentCall) if is_timed => self.time_system_call(id, take),
+                _ => take(),
+            }
         }
     }
 
@@ -276,6 +334,8 @@ impl Processor for Core {
 
     fn profile(&mut self, sampler: &Sampler, details: RunDetails) -> Profile {
         let windows = self.tracer.as_mut().map(|tracer| &mut *tracer.windows);
-        assemble::profile(&self.blocks, &mut self.stacks, &self.functions, true, windows, sampler, details)
+        let books = Books { stacks: &mut self.stacks, functions: &mut self.functions, triggers: &mut self.triggers };
+        let heap = self.caches.settle().heap.as_deref_mut();
+        assemble::profile(&self.blocks, books, heap, true, windows, sampler, details)
     }
 }

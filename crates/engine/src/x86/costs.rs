@@ -9,6 +9,7 @@ use whyslow_stacks::{FunctionId, Tally};
 use super::block::{Block, Blocks, Route};
 use super::decode::{Ending, MAX_LENGTH, decode};
 use super::probes::Extent;
+use crate::callgrind::Events;
 use crate::costs::{CallSite, Costs, Executed, misses_at};
 use crate::functions::FunctionMap;
 
@@ -137,6 +138,20 @@ impl Executed for Blocks {
                     visit(block.pc + offset as u64, &bytes, cost);
                 }
                 offset += len;
+            }
+        }
+    }
+
+    fn for_each_event(&self, function: FunctionId, tally: &Tally, mut visit: impl FnMut(u64, Events)) {
+        let (counters, mut costs) = (tally.counters(), Vec::new());
+        for block in self.reached(function, tally) {
+            self.costs(block, &counters, &mut costs);
+            let mut pc = block.pc;
+            for (step, events) in block.steps.iter().zip(self.events(block, &counters, &costs)) {
+                if events != Events::default() {
+                    visit(pc, events);
+                }
+                pc += u64::from(step.len);
             }
         }
     }

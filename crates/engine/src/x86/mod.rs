@@ -5,14 +5,17 @@
 //! There is no interpreter: on anything rare, translated code leaves with the guest's state exact, and Rust does what
 //! was missing and sends it on.
 
+mod behind;
 mod block;
 mod core;
 mod costs;
 mod decode;
 mod emulate;
+mod events;
 mod flags;
 mod goroutines;
 mod jit;
+mod marks;
 mod penalties;
 mod probes;
 mod stream;

@@ -2,8 +2,9 @@
 
 use iced_x86::{OpKind, Register};
 use whyslow_machine::keeper::Model;
-use whyslow_machine::runtime::{BatchModel, Record, Served};
+use whyslow_machine::runtime::{Record, Served};
 
+use super::behind::Behind;
 use super::block::{BlockId, Probe};
 use super::core::Core;
 use super::jit::{BATCH_RECORDS, DIRECTION_FLAG, FirstLevel, Lines, MAX_GRANT, Side, Tracing};
@@ -26,7 +27,7 @@ const TRACED_GRANT: u64 = 4096;
 pub struct Caches<'a> {
     first_level: FirstLevel,
     lines: &'a mut Lines,
-    pub behind: &'a mut BatchModel,
+    pub behind: &'a mut Behind,
 }
 
 impl Caches<'_> {
@@ -41,22 +42,6 @@ impl Caches<'_> {
     }
 }
 
-/// The model of all that translated code does not model itself.
-pub struct Behind(pub BatchModel);
-
-// SAFETY: the model owns the tables that it points to.
-unsafe impl Send for Behind {}
-
-impl Model for Behind {
-    type Batch = Vec<Record>;
-
-    fn take(&mut self, records: &mut Vec<Record>) {
-        // SAFETY: no tally moves, and none of its misses are touched, until `Core::drain` has settled the keeper.
-        unsafe { self.0.drain(records) };
-        records.clear();
-    }
-}
-
 /// The kind of record for an access.
 pub fn kind(probe: &Probe, tell_stores: bool) -> u64 {
     // The core waits for what it reads, even if it then writes there.
@@ -67,21 +52,24 @@ impl Core {
     /// Must come before anything that may move a tally, since records point into them.
     pub fn drain(&mut self) {
         let behind = self.caches.settle();
-        if !self.handed_over.is_empty() {
+        if self.handed_over.len() > 0 {
             behind.take(&mut self.handed_over);
         }
         let (first_level, context) = (self.jit.first_level, self.jit.context());
         let (records, lines) = context.take_records();
         let program = Program { blocks: &self.blocks, stacks: &self.stacks, functions: &self.functions };
-        // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
-        let stalls = unsafe {
-            match &mut self.tracer {
-                Some(tracer) if tracer.tracing != Tracing::Off => {
-                    tracer.drain(records, Caches { first_level, lines, behind: &mut behind.0 }, program)
-                }
-                _ => behind.0.drain(records),
-            }
+        let Some(tracer) = self.tracer.as_mut().filter(|tracer| tracer.tracing != Tracing::Off) else {
+            // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
+            context.cycles += unsafe { behind.drain(records, &mut self.heap_events) };
+            return;
         };
+        let (mut stalls, mut done) = (0, 0);
+        for (end, event) in self.heap_events.drain(..).map(|(end, it)| (end, Some(it))).chain([(records.len(), None)]) {
+            let part = &records[std::mem::replace(&mut done, end)..end];
+            // SAFETY: likewise.
+            stalls += unsafe { tracer.drain(part, Caches { first_level, lines, behind }, program) };
+            behind.heap.iter_mut().zip(event).for_each(|(heap, event)| heap.follow(event));
+        }
         context.cycles += stalls;
     }
 
@@ -138,7 +126,7 @@ impl Core {
     }
 
     pub fn drain_if_due(&mut self) {
-        if self.jit.context().record_count() >= BATCH_RECORDS {
+        if self.jit.context().record_count() + self.heap_events.len() >= BATCH_RECORDS {
             self.hand_over();
         }
     }
@@ -148,7 +136,7 @@ impl Core {
         if self.is_tracing() || self.triggers.next_cycle().is_some() {
             return self.drain();
         }
-        self.handed_over.extend_from_slice(self.jit.context().take_records().0);
+        self.handed_over.append(self.jit.context().take_records().0, &mut self.heap_events);
         if self.handed_over.len() >= HANDOVER_RECORDS {
             self.caches.submit(&mut self.handed_over);
         }
@@ -217,13 +205,16 @@ impl Core {
                 }
                 let record = self.new_record(address, probe.slot, kind(&probe, tell_stores));
                 // SAFETY: the site is the probe's `Misses` in the current tally.
-                let served = unsafe { self.caches.settle().0.access(record) };
+                let served = unsafe { self.caches.settle().access(record) };
                 self.jit.context().cycles += u64::from(served.stall);
                 (probe.writes, address, served)
             };
             let lines: Vec<_> = covered.map(serve).collect();
             self.with_tracer(|tracer, program| tracer.string(id, insn, &lines, cycles, program));
         }
-        sides.iter().for_each(|(probe, _, lines)| self.stacks.counters()[probe.amount() as usize] += lines);
+        for (probe, _, lines) in sides {
+            self.stacks.counters()[probe.amount() as usize] += lines;
+            self.stacks.counters()[probe.elements() as usize] += bytes / element;
+        }
     }
 }

@@ -229,7 +229,7 @@ impl Tracer {
             } else {
                 if !self.backlog.is_empty() {
                     // SAFETY: the caller vouches for the sites.
-                    stalls += unsafe { caches.behind.drain(&self.backlog) };
+                    stalls += unsafe { caches.behind.drain(&self.backlog, &mut Vec::new()) };
                     self.backlog.clear();
                 }
                 // SAFETY: likewise.
@@ -243,7 +243,7 @@ impl Tracer {
             }
         }
         // SAFETY: likewise.
-        stalls += unsafe { caches.behind.drain(&self.backlog) };
+        stalls += unsafe { caches.behind.drain(&self.backlog, &mut Vec::new()) };
         self.backlog.clear();
         stalls
     }

@@ -9,6 +9,7 @@ use super::core::{Core, Next, Stopped};
 use super::decode::{Decoded, Ending, first_bits};
 use super::flags::NeededFlags;
 use super::jit::{Arrival, EdgeId, Fresh, NEAR_STACK_BYTES};
+use crate::heap::Signature;
 
 const WORD: u64 = 8;
 
@@ -26,11 +27,16 @@ impl Core {
         let code = Decoded::at(pc, limit, memory, |pc, bits| self.triggers.mark(pc, bits).is_some())?;
         self.note_features(&code);
         let (id, accesses) = self.blocks.intern(&code, function, &mut self.stacks);
-        let mark = self.triggers.mark(pc, first_bits(code.bytes_of(&code.insns[0])));
-        Ok((id, Some(Fresh { needs_flags: NeededFlags::of(&code, memory), code, accesses, mark })))
+        let mut mark = self.triggers.mark(pc, first_bits(code.bytes_of(&code.insns[0])));
+        if self.triggers.regions.has_hook(pc, function, &self.functions) {
+            mark.get_or_insert_default().has_hook = true;
+        }
+        let allocator = self.triggers.follows_heap.then(|| Signature::at(pc, function, &self.functions)).flatten();
+        Ok((id, Some(Fresh { needs_flags: NeededFlags::of(&code, memory), code, accesses, mark, allocator })))
     }
 
     pub fn look_up(&mut self, memory: &Memory) -> Next {
+        self.follow_unwinding();
         // Each time waits four times as long as the last.
         let is_due = self.instructions > 4 * self.flushed_at && self.jit.is_worth_redoing(self.instructions);
         if self.jit.is_nearly_full() || is_due {

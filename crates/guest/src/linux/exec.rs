@@ -25,6 +25,8 @@ const LONGEST_ARGUMENT: u64 = 32 * Memory::PAGE;
 /// More than fit on the initial stack.
 const MOST_ARGUMENT_BYTES: usize = 8 << 20;
 
+const UNTRACED: &str = "a child that is not to be traced";
+
 /// The arguments of `execve`.
 #[derive(Clone)]
 pub(super) struct Command {
@@ -131,7 +133,9 @@ impl Process {
         for _ in 0..=MOST_NESTED_SCRIPTS {
             require(command.fits_on_stack(), E2BIG)?;
             let file = self.locate_program(&command.path)?;
-            match identify(&file, self.isa)? {
+            let path = command.path.to_string_lossy();
+            let is_untraced = self.untraced.iter().any(|pattern| pattern.matches(&path));
+            match identify(&file, self.isa).map(|format| if is_untraced { Format::Host(UNTRACED) } else { format })? {
                 Format::Script(interpreter) => command = command.through(interpreter),
                 Format::Guest => return self.replace_program(as_path(&file), &command),
                 // The host process takes the guest's working directory, so a relative path can stay as it is.
@@ -164,7 +168,9 @@ impl Process {
         self.signals.forget_handlers();
         self.timers.retain(|id| !matches!(id, TimerId::Posix(_)));
         let caller = self.take_only_thread();
-        self.events.extend([Event::ThreadExited(caller.id), Event::Replaced { program: executable.path().into() }]);
+        let words = [&command.path].into_iter().chain(command.arguments.iter().skip(1));
+        let replaced = Event::Replaced { command: words.map(|word| as_path(word).into()).collect() };
+        self.events.extend([Event::ThreadExited(caller.id), replaced]);
         let cleared = self.memory.unmap(0..Memory::SIZE).map_err(LoadError::Memory);
         let cpu = cleared.and_then(|()| self.load(&executable, command)).unwrap_or_else(|error| {
             self.warn_once(format!("exec failed: {error}"));

@@ -65,6 +65,8 @@ pub struct Options {
     pub default_signals: bool,
     /// The text of `/proc/cpuinfo`, for x86-64.
     pub cpu_info: String,
+    /// Patterns for the paths of programs that `exec` runs natively.
+    pub untraced: Vec<String>,
 }
 
 /// A running Linux program, for RV64 or x86-64.
@@ -90,6 +92,7 @@ pub struct Process {
     child_exits: child_exits::ChildExits,
     settings: system::Settings,
     random: fastrand::Rng,
+    untraced: Vec<wildmatch::WildMatch>,
     host_program: Option<exec::Command>,
     exit: Option<ExitStatus>,
     events: Vec<Event>,
@@ -126,6 +129,7 @@ impl Process {
             child_exits: child_exits::ChildExits::default(),
             settings: system::Settings::default(),
             random: if options.real_time { fastrand::Rng::new() } else { fastrand::Rng::with_seed(0) },
+            untraced: options.untraced.iter().map(|pattern| wildmatch::WildMatch::new(pattern)).collect(),
             host_program: None,
             exit: None,
             events: Vec::new(),

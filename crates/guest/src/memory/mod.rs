@@ -242,6 +242,11 @@ impl Memory {
         self.checked.fill(Cell::new(0));
     }
 
+    /// The stack that a thread has if it starts with `sp`: the mapping beneath, and the rest of that page.
+    pub fn stack_below(&self, sp: u64) -> Option<Range<u64>> {
+        Some(self.regions.at(sp.checked_sub(1)?)?.range.start..sp.next_multiple_of(PAGE))
+    }
+
     pub(crate) fn regions(&self) -> &Regions {
         &self.regions
     }

@@ -6,6 +6,7 @@
 mod features;
 mod host;
 mod likeness;
+mod valgrind;
 
 use iced_x86::CpuidFeature;
 
@@ -37,6 +38,8 @@ pub(crate) struct Identity {
     /// At most 47 ASCII characters.
     pub brand: String,
     pub features: Features,
+    /// What it tells of its caches, if not the truth.
+    pub caches: Option<[Option<Cache>; 4]>,
 }
 
 /// The answers of the `cpuid` instruction on a described machine with one core.
@@ -79,6 +82,7 @@ impl Cpuid {
                 && feature.needs.is_none_or(|needed| found.has(needed))
         });
         let caches = [machine.l1d, machine.l1i, machine.outer.first().copied(), machine.outer.get(1).copied()];
+        let caches = identity.caches.unwrap_or(caches);
         let mut cpuid = Self { identity, offered, clock_hz: machine.clock_hz, caches, components: [(0, 0); 8] };
         let xcr0 = cpuid.xcr0();
         for bit in (2..8).filter(|bit| xcr0 >> bit & 1 != 0) {

@@ -96,6 +96,35 @@ impl BatchModel {
         records.iter().map(|&record| u64::from(unsafe { self.access(record) }.stall)).sum()
     }
 
+    /// As [`BatchModel::drain`]. It also shows `watch` each record, in order, with what that met.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn drain_watched(&mut self, records: &[Record], mut watch: impl FnMut(Record, &Misses)) -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        if let Method::Passes(passes) = &mut self.0
+            && records.len() >= FEWEST_FOR_PASSES
+        {
+            // SAFETY: the caller vouches for the sites.
+            return unsafe { passes.drain_watched(records, watch) };
+        }
+        // SAFETY: likewise.
+        records.iter().map(|&record| u64::from(unsafe { self.access_watched(record, &mut watch) }.stall)).sum()
+    }
+
+    /// As [`BatchModel::drain_watched`], for one record.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn access_watched(&mut self, record: Record, watch: impl FnOnce(Record, &Misses)) -> Served {
+        let mut met = Misses::default();
+        let served = self.serve(record, &mut met);
+        // SAFETY: the caller vouches for the site.
+        unsafe { &mut *record.misses() }.add(&met);
+        watch(record, &met);
+        served
+    }
+
     /// Drains one record, and says how it was served.
     ///
     /// # Safety
@@ -103,7 +132,11 @@ impl BatchModel {
     #[inline]
     pub unsafe fn access(&mut self, record: Record) -> Served {
         // SAFETY: the caller vouches for the site.
-        let misses = unsafe { &mut *record.misses() };
+        self.serve(record, unsafe { &mut *record.misses() })
+    }
+
+    #[inline]
+    fn serve(&mut self, record: Record, misses: &mut Misses) -> Served {
         match &mut self.0 {
             #[cfg(target_arch = "x86_64")]
             Method::Passes(passes) => passes.access(record, misses),

@@ -104,7 +104,7 @@ fn price(machine: &Machine, outcome: Outcome) -> (Misses, Served) {
 
     let misses = Misses {
         first_level: u64::from(missed_caches > 0),
-        last_level: u64::from(waits_for_memory),
+        last_level: u64::from(waits_for_memory || from_memory && machine.counts_prefetched_lines),
         tlb: u64::from(missed_tlbs > 0 && missed_tlbs == tlbs.count()),
         cycles: stall.into(),
     };

@@ -47,6 +47,7 @@ pub(crate) fn machine(name: &str, s: &mut Settings) -> Result<Machine, Error> {
         dtlb: caches.dtlb,
         l2tlb: caches.l2tlb,
         prefetcher: caches.prefetcher,
+        counts_prefetched_lines: false,
         memory_latency: caches.memory_latency,
         predictor,
         scratchpads: scratchpads::scratchpads(s, isa, &mut board),

@@ -8,10 +8,10 @@ use super::Change;
 /// Keeps every product in [`Threshold::judge`] within 128 bits.
 const MOST_DECIMALS: usize = 15;
 
-/// `instructions=1.5%` or `cycles=20000`
+/// `instructions=1.5%`, `cycles=20000` or `allocations@parse=0`
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Threshold {
-    /// As it was typed.
+    /// As it was typed, with any region.
     pub metric: String,
     /// As it was typed.
     pub limit: String,
@@ -56,7 +56,7 @@ impl FromStr for Threshold {
     type Err = BadThreshold;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (metric, limit) = text.split_once('=').ok_or(BadThreshold("there is no `=`"))?;
+        let (metric, limit) = text.rsplit_once('=').ok_or(BadThreshold("there is no `=`"))?;
         let (metric, limit) = (metric.trim(), limit.trim());
         if metric.is_empty() {
             return Err(BadThreshold("no metric is named"));

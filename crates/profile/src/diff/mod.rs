@@ -6,10 +6,12 @@
 mod code;
 mod gate;
 mod pairing;
+mod regions;
 mod stacks;
 mod warnings;
 
 pub use gate::{BadThreshold, Threshold, Verdict};
+pub use regions::{Limit, RegionChange};
 pub use warnings::Warning;
 
 use self::pairing::Pairing;
@@ -88,6 +90,8 @@ pub struct Diff<'a> {
     pub totals: Vec<Change>,
     /// Every function of either profile, in no particular order. Their self costs add up to the totals.
     pub functions: Vec<FunctionChange<'a>>,
+    /// Every region of either profile, in the new one's order.
+    pub regions: Vec<RegionChange>,
     /// Each metric's index in the old and the new profile.
     columns: Vec<[usize; 2]>,
     /// For each side and function, its position in `functions`.
@@ -109,8 +113,8 @@ impl<'a> Diff<'a> {
             variance: variance(old, before) + variance(new, after),
         };
         let Pairing { rows, functions } = Pairing::new([old, new], metrics.len());
-        let mut diff =
-            Self { old, new, metrics, totals: columns.iter().map(total).collect(), functions, columns, rows };
+        let (totals, regions) = (columns.iter().map(total).collect(), regions::pair([old, new], &columns));
+        let mut diff = Self { old, new, metrics, totals, functions, regions, columns, rows };
         diff.add_costs(0, |change| &mut change.old);
         diff.add_costs(1, |change| &mut change.new);
         Ok(diff)

@@ -1,6 +1,6 @@
 //! Reasons why a difference may not be the program's.
 
-use super::Diff;
+use super::{Diff, Presence};
 use crate::{Exit, Profile, RunDetails};
 
 const SIDES: [&str; 2] = ["old", "new"];
@@ -33,6 +33,8 @@ pub enum Warning {
     Empty(&'static str),
     #[error("only the {side} profile has {metrics}, which cannot be compared")]
     Unshared { side: &'static str, metrics: String },
+    #[error("only the {side} profile has the {}, so no limit applies there", listed(names))]
+    UnsharedRegions { side: &'static str, names: Vec<String> },
     #[error("the {side} run warned: {warning}")]
     OfOneRun { side: &'static str, warning: String },
     #[error("both runs warned: {0}")]
@@ -45,8 +47,17 @@ impl Diff<'_> {
         let mut warnings = self.old.run().zip(self.new.run()).map_or_else(Vec::new, |(old, new)| of_pair(old, new));
         warnings.extend(of_one(SIDES[0], self.old, self.new));
         warnings.extend(of_one(SIDES[1], self.new, self.old));
+        for (side, presence) in SIDES.into_iter().zip([Presence::OnlyOld, Presence::OnlyNew]) {
+            let unshared = self.regions.iter().filter(|region| region.presence == presence);
+            let names: Vec<_> = unshared.map(|region| region.name.clone()).collect();
+            warnings.extend((!names.is_empty()).then_some(Warning::UnsharedRegions { side, names }));
+        }
         warnings
     }
+}
+
+fn listed(names: &[String]) -> String {
+    format!("region{} {}", if names.len() == 1 { "" } else { "s" }, crate::regions::list(names.iter()))
 }
 
 fn of_pair(old: &RunDetails, new: &RunDetails) -> Vec<Warning> {

@@ -5,6 +5,7 @@
 mod custom;
 mod gpu;
 mod graph;
+mod regions;
 mod run;
 mod stitching;
 mod timeline;
@@ -17,6 +18,7 @@ use prost::Message;
 use self::custom::Custom;
 use self::gpu::Gpu;
 use self::graph::{Explanation, Variances};
+use self::regions::Regions;
 use self::run::Run;
 use self::timeline::Timeline;
 use self::worst::WorstCases;
@@ -34,6 +36,7 @@ const GPU: &str = "gpu";
 const SYSTEM: &str = "system";
 const SWEEP: &str = "sweep";
 const WORST_CASES: &str = "worst_cases";
+const REGIONS: &str = "regions";
 const EXPLANATION: &str = "explanation";
 
 #[derive(Message)]
@@ -239,6 +242,7 @@ fn pack_sections(profile: &model::Profile) -> Vec<Section> {
         (SWEEP, profile.sweep.as_ref().map(Sweep::encode_to_vec)),
         (SYSTEM, profile.system.as_ref().map(System::encode_to_vec)),
         (WORST_CASES, profile.worst_cases.as_ref().map(|cases| WorstCases::pack(cases).encode_to_vec())),
+        (REGIONS, (!profile.regions.is_empty()).then(|| Regions::pack(&profile.regions).encode_to_vec())),
         (GPU, profile.gpu.as_ref().map(|gpu| Gpu::pack(gpu).encode_to_vec())),
     ];
     bodies.into_iter().filter_map(|(kind, body)| Some(Section { kind: kind.to_owned(), body: body? })).collect()
@@ -285,6 +289,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
         sweep: None,
         custom: None,
         worst_cases: None,
+        regions: BTreeMap::new(),
     };
     for section in file.sections {
         let body = section.body.as_slice();
@@ -299,6 +304,7 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
             SWEEP => profile.sweep = Some(Sweep::decode(body)?.checked()?),
             SYSTEM => profile.system = Some(System::unpack(body)?),
             WORST_CASES => profile.worst_cases = Some(WorstCases::decode(body)?.unpack()?),
+            REGIONS => profile.regions = Regions::decode(body)?.unpack(&profile)?,
             GPU => profile.gpu = Some(Gpu::decode(body)?.unpack(&profile)?),
             _written_by_a_later_version => {}
         }

@@ -1,5 +1,7 @@
 //! Keeps tallies within their budget as functions grow and contexts multiply.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use rustc_hash::FxHashSet;
 
 use super::slots::{Packed, Slots};
@@ -46,11 +48,12 @@ impl Tree {
     /// Adds up a function's unpacked tallies in its callerless ones.
     fn merge(&mut self, id: FunctionId) -> Vec<Slots> {
         self.unlink_where(|tree, edge| tree.function_of(edge.from) == id);
-        let roots = [false, true].map(|counted| self.enter(None, id, counted));
+        let scopes: BTreeSet<_> = self.unpacked_tallies(id).into_iter().map(|it| self.record(it).scope).collect();
+        let roots: BTreeMap<_, _> = scopes.into_iter().map(|scope| (scope, self.enter(None, id, scope))).collect();
         let mut moved = Vec::new();
-        roots.into_iter().for_each(|root| _ = self.pointer(root));
-        for tally in std::mem::replace(&mut self.function(id).tallies, roots.to_vec()) {
-            if roots.contains(&tally) {
+        roots.values().for_each(|&root| _ = self.pointer(root));
+        for tally in std::mem::replace(&mut self.function(id).tallies, roots.values().copied().collect()) {
+            if roots.get(&self.record(tally).scope) == Some(&tally) {
                 continue;
             }
             if self.record(tally).packed.is_some() {
@@ -58,7 +61,7 @@ impl Tree {
                 continue;
             }
             let record = &mut self.records[tally.0 as usize];
-            let root = roots[usize::from(record.counted)];
+            let root = roots[&record.scope];
             record.merged_into = Some(root);
             let slots = std::mem::replace(&mut record.slots, Slots::new(tally, 0));
             for (sum, count) in self.counters(root).iter_mut().zip(slots.get()) {
@@ -71,8 +74,10 @@ impl Tree {
         // The sums of empty links' targets could pass for addresses.
         for index in 0..self.edges.len() {
             let Edge { from, site, .. } = self.edges[index];
-            if self.function_of(from) == id {
-                roots.into_iter().for_each(|root| self.unlink(root, site));
+            if self.function_of(from) == id
+                && let Some(&root) = roots.get(&self.record(from).scope)
+            {
+                self.unlink(root, site);
             }
         }
         moved
@@ -100,10 +105,10 @@ impl Tree {
     /// Returns the tally to count in, which is a callerless one if there is no room for `id`.
     #[cold]
     pub(super) fn unpack(&mut self, id: TallyId) -> *mut u64 {
-        let &Record { context, function, counted, .. } = self.record(id);
+        let &Record { context, function, scope, .. } = self.record(id);
         if self.context(context).0.is_some() && self.is_overfull() {
             self.lost_callers = true;
-            let root = self.enter(None, function, counted);
+            let root = self.enter(None, function, scope);
             return self.pointer(root);
         }
         let capacity = self.function(function).capacity;

@@ -13,6 +13,7 @@ use super::emitter::Emitter;
 use super::float::result_register;
 use super::layout::Width::{self, Full};
 use super::layout::{GUEST_MEMORY, data_state, pinned, slot};
+use super::miss_log::probed_address;
 use crate::x64::{absolute, at, indexed, resized};
 
 impl Emitter<'_> {
@@ -114,6 +115,10 @@ impl Emitter<'_> {
                 let routine = if probe.write { misses.store } else { misses.load };
                 // What misses in the model is likely to miss on the host, which can fetch it meanwhile.
                 this.asm.op1(Prefetcht0_m8, place);
+                if this.core.heap.is_some() {
+                    this.asm.op2(Mov_rm64_r64, probed_address(), base);
+                    this.asm.op2(Add_rm64_imm32, probed_address(), offset);
+                }
                 this.prefetch_gather();
                 this.asm.op2(Lea_r64_m, RCX, slot(probe.slot));
                 this.asm.jump(Call_rel32_64, routine);

@@ -56,14 +56,18 @@ impl MissRoutines {
             Some((side, victims)) => Generator { asm, variables, core, side, victims, access }.routine(),
             None => call_rust(asm, core, in_rust, matches!(access, Access::Load | Access::Store)),
         };
-        Self {
+        let mut routines = Self {
             load: routine(data, Access::Load, data_miss::<false> as _),
             store: routine(data, Access::Store, data_miss::<true> as _),
             fetch: routine(fetch, Access::Fetch, fetch_miss as _),
             entry: routine(fetch, Access::Entry, entry_miss as _),
             wrong_path: routine(fetch, Access::WrongPath, wrong_path_miss as _),
             data_is_branchless: data.is_some(),
+        };
+        if core.heap.is_some() {
+            [routines.load, routines.store] = [routines.load, routines.store].map(|it| super::miss_log::around(asm, it));
         }
+        routines
     }
 }
 

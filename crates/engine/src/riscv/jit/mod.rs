@@ -13,6 +13,7 @@ mod gates;
 mod gather;
 mod integer;
 mod layout;
+mod miss_log;
 mod misses;
 mod prediction;
 mod probes;
@@ -183,7 +184,7 @@ impl Jit {
                 if core.pauses_at_marks && core.blocks[id].mark.is_some() {
                     return Flow::Next;
                 }
-                core.fire_mark(id);
+                core.fire_mark(id, memory);
                 core.run_block::<false>(id, 0, Probed::Nothing, memory)
             } else {
                 let exit = self.enter(core, id, memory);

@@ -53,6 +53,7 @@ impl Emitter<'_> {
         if let Some(mark) = fresh.mark {
             self.leave(|resume| Reason::Marked { mark, resume });
         }
+        fresh.allocator.into_iter().for_each(|signature| self.enter_allocator(signature));
     }
 
     /// The cold path serves both for a spent budget and for tracing, so that tracing costs nothing while it is off.
@@ -174,6 +175,9 @@ impl Emitter<'_> {
     /// Returns on the shadow stack, so that the host predicts it. The guest's stack pointer travels in [`SPARE`].
     fn return_to_caller(&mut self, index: usize, popped: i32) {
         let frame = |offset: usize| at(RSP, offset as i32);
+        if self.jit.logs_allocations {
+            self.leave_allocator();
+        }
         self.may_fault(index, Register::None);
         self.op2(Mov_r64_rm64, SCRATCH, at(RSP, 0));
         let unmatched = self.jit.cold_exit(self.exit(Reason::UnmatchedReturn), |asm| {

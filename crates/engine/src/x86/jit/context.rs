@@ -10,6 +10,7 @@ use whyslow_guest::x86::{Extended, Registers};
 use whyslow_machine::runtime::Record;
 use whyslow_stacks::Frame;
 
+use super::allocations::{Logged, Pending};
 use super::first_level::Lines;
 use super::traps::Fault;
 use crate::x64::{at, indexed};
@@ -66,6 +67,8 @@ pub struct Context {
     /// The hash tables of indirect transfers with many targets: host addresses.
     pub dispatch: [usize; DISPATCH_ENTRIES],
     records: [Record; STREAM_RECORDS],
+    /// A block logs at most two.
+    calls: [Logged; 2 * (MAX_GRANT as usize + 1)],
     /// The direction predictor. The upper two states expect a branch to disagree with its bias.
     pub counters: [u8; 1 << 20],
     /// The indirect predictor: the low halves of targets.
@@ -89,6 +92,8 @@ pub struct Context {
     pub cycles: u64,
     /// The blocks' static costs, if a trigger waits for a cycle.
     pub cycle_fractions: u64,
+    pub pending: Pending,
+    pub next_call: *mut Logged,
     pub rflags: u64,
     pub rip: u64,
     pub gpr: [u64; 16],
@@ -149,7 +154,23 @@ impl Context {
     }
 
     pub fn record_count(&self) -> usize {
-        (self.stream.addr() - self.records.as_ptr().addr()) / size_of::<Record>()
+        self.position(self.stream.addr())
+    }
+
+    /// How many records lie before an address in the stream.
+    fn position(&self, address: usize) -> usize {
+        (address - self.records.as_ptr().addr()) / size_of::<Record>()
+    }
+
+    pub fn clear_calls(&mut self) {
+        self.next_call = self.calls.as_mut_ptr();
+    }
+
+    /// The calls of allocators that have been logged, each with its position in the stream.
+    pub fn take_calls(&mut self) -> impl Iterator<Item = (usize, &Logged)> {
+        let count = (self.next_call.addr() - self.calls.as_ptr().addr()) / size_of::<Logged>();
+        self.clear_calls();
+        self.calls[..count].iter().map(|call| (self.position(call.stream), call))
     }
 
     pub fn push_record(&mut self, record: Record) {

@@ -90,6 +90,15 @@ impl FirstLevel {
         lines.clock = CLOCK_START;
     }
 
+    /// As [`FirstLevel::empty`], for lines that have been in use.
+    pub fn evict_all(&self, lines: &mut Lines) {
+        for (side, shape) in self.shapes.iter().flatten().enumerate() {
+            let held = &lines.ways[side][..((shape.set_mask + 1) * shape.ways) as usize];
+            held.iter().for_each(|&line| lines.stamps[side][line as usize] = 0);
+        }
+        self.empty(lines);
+    }
+
     pub fn is_inline(&self) -> bool {
         self.shapes.is_some()
     }

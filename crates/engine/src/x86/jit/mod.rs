@@ -5,6 +5,7 @@
 //! translated when first taken, with their target right behind them, so the code follows the path that it runs. Each
 //! target of an indirect transfer gets an edge of its own.
 
+mod allocations;
 mod body;
 mod context;
 mod dispatch;
@@ -28,8 +29,9 @@ use rustc_hash::FxHashMap;
 use whyslow_machine::CYCLE_FRACTIONS;
 use whyslow_stacks::Thread;
 
-pub use self::context::{ARITHMETIC_FLAGS, BATCH_RECORDS, CARRY_FLAG, DIRECTION_FLAG, MARKER, MAX_GRANT};
-use self::context::{BUDGET_SHIFT, Context, DISPATCH_ENTRIES, Flags};
+pub use self::allocations::Pending;
+pub use self::context::{ARITHMETIC_FLAGS, BATCH_RECORDS, BUDGET_SHIFT, CARRY_FLAG, DIRECTION_FLAG, MARKER, MAX_GRANT};
+use self::context::{Context, DISPATCH_ENTRIES, Flags};
 use self::dispatch::Dispatch;
 pub use self::edges::{Arrival, Edge, EdgeId, NEAR_STACK_BYTES};
 pub use self::first_level::{FirstLevel, Lines, Side};
@@ -38,6 +40,7 @@ use super::block::{BlockId, Blocks};
 use super::decode::{Decoded, MAX_INSTRUCTIONS, MAX_LENGTH};
 use super::flags::NeededFlags;
 use super::probes::Access;
+use crate::heap::Signature;
 use crate::triggers::Mark;
 use crate::x64::{Assembler, NearMemory, Placement, Section};
 
@@ -50,6 +53,8 @@ pub struct Fresh {
     pub accesses: Vec<Access>,
     pub needs_flags: NeededFlags,
     pub mark: Option<Mark>,
+    /// Present if it starts an allocator whose calls are logged.
+    pub allocator: Option<Signature>,
 }
 
 /// What the stream holds besides the misses.
@@ -136,6 +141,7 @@ pub struct Jit {
     /// The state components that the guest is told of.
     xcr0: u64,
     live_cycles: bool,
+    logs_allocations: bool,
     factory: InstructionInfoFactory,
     /// By block.
     translations: Vec<Translation>,
@@ -154,7 +160,7 @@ pub struct Jit {
 
 impl Jit {
     /// With `live_cycles`, translated code keeps [`Jit::cycles`]. Fails if the host refuses memory.
-    pub fn new(blocks: &Blocks, xcr0: u64, live_cycles: bool) -> io::Result<Self> {
+    pub fn new(blocks: &Blocks, xcr0: u64, live_cycles: bool, logs_allocations: bool) -> io::Result<Self> {
         let mut asm = Assembler::new(SECTION_BYTES, Placement::High)?;
         let first_level = FirstLevel::new(&blocks.machine, blocks.tell_stores);
         let mut jit = Self {
@@ -165,6 +171,7 @@ impl Jit {
             context: NearMemory::data(size_of::<Context>() as u32, Placement::High)?,
             xcr0,
             live_cycles,
+            logs_allocations,
             factory: InstructionInfoFactory::new(),
             translations: Vec::new(),
             by_address: FxHashMap::default(),
@@ -178,6 +185,7 @@ impl Jit {
         };
         let (code_origin, context) = (jit.asm.host_address(0), jit.context());
         context.clear_records();
+        context.clear_calls();
         context.code_origin = code_origin;
         context.charges = std::array::from_fn(|length| (length as u64) << BUDGET_SHIFT | 1);
         first_level.empty(&mut context.lines);

@@ -31,6 +31,8 @@ pub struct Routines {
     pub mark_or_leave: u32,
     /// Where a probe goes that has missed, by [`Side`].
     pub missed: [u32; 2],
+    /// Logs the call of an allocator that is about to return.
+    pub log_call: u32,
     pub recover: u32,
     pub foreign_resume: u32,
 }
@@ -100,6 +102,7 @@ impl Routines {
         asm.op1(Jmp_rm64, SPARE);
 
         let missed = [Side::Data, Side::Fetch].map(|side| first_level.emit_routine(asm, side));
-        Self { enter, leave, mark_or_leave, missed, recover, foreign_resume }
+        let log_call = super::allocations::emit_routine(asm);
+        Self { enter, leave, mark_or_leave, missed, log_call, recover, foreign_resume }
     }
 }

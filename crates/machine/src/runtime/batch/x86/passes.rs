@@ -109,6 +109,20 @@ impl Passes {
         records.chunks(CAPACITY).map(run).sum()
     }
 
+    /// # Safety
+    /// As for [`crate::runtime::BatchModel::drain`].
+    pub unsafe fn drain_watched(&mut self, records: &[Record], mut watch: impl FnMut(Record, &Misses)) -> u64 {
+        let run = |records: &[Record]| {
+            // SAFETY: the caller vouches for the sites.
+            let stalls = unsafe { self.drain(records) };
+            for (&outcome, &record) in self.work.outcomes.0.iter().zip(records) {
+                watch(record, self.stalls.misses(outcome as Outcome + record.kind() as Outcome));
+            }
+            stalls
+        };
+        records.chunks(CAPACITY).map(run).sum()
+    }
+
     #[target_feature(enable = "avx2,bmi1,popcnt")]
     unsafe fn run_avx2(&mut self, unit: Avx2, records: &[Record]) -> u64 {
         self.find_outcomes(unit, records);
