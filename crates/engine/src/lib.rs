@@ -47,7 +47,7 @@ use whyslow_guest::elf::{Program, ProgramKind};
 use whyslow_guest::{ExitStatus, LoadError, World, board, linux};
 use whyslow_isa::Isa;
 use whyslow_machine::{Cpuid, Machine};
-use whyslow_profile::{Profile, RunDetails};
+use whyslow_profile::{Destination, Profile, RunDetails};
 
 use processor::Processor;
 pub use riscv::replay;
@@ -84,7 +84,7 @@ pub struct Options {
     /// Use the interpreter even if the host can run translated code.
     pub interpret: bool,
     /// Where the profile goes if the guest executes a host program, in which case [`run`] never returns.
-    pub output: PathBuf,
+    pub output: Destination,
 }
 
 /// How a run ended.
@@ -153,6 +153,28 @@ pub fn run(options: Options, progress: &mut dyn FnMut(u64)) -> Result<Outcome, E
 }
 
 impl Options {
+    /// The program alone, without arguments or an environment.
+    pub fn new(program: Program, machine: Machine) -> Self {
+        Self {
+            program,
+            args: Vec::new(),
+            env: Vec::new(),
+            sysroot: None,
+            machine,
+            analysis: Analysis::default(),
+            start: None,
+            stop: None,
+            until: None,
+            worst: Vec::new(),
+            heap: false,
+            callgrind: None,
+            real_time: false,
+            default_signals: false,
+            interpret: false,
+            output: Destination::default(),
+        }
+    }
+
     /// Whether the program's addresses go through TLBs.
     fn is_paged(&self) -> bool {
         self.program.kind == ProgramKind::Linux

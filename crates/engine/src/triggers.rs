@@ -163,7 +163,13 @@ impl Triggers {
         let matches = |watch: &Option<Watch>| watch.as_ref().is_some_and(|watch| watch.matches(pc, bits));
         let (start, stop, until) = (matches(&self.start), matches(&self.stop), matches(&self.until));
         let may_be_request = self.follows_requests && may_be_request(bits);
-        (start || stop || until || may_be_request).then_some(Mark { start, stop, until, may_be_request, has_hook: false })
+        (start || stop || until || may_be_request).then_some(Mark {
+            start,
+            stop,
+            until,
+            may_be_request,
+            has_hook: false,
+        })
     }
 
     /// Acts just before a marked instruction runs. One that both triggers watch toggles counting.

@@ -16,6 +16,7 @@ mod columns;
 mod error;
 mod firefox;
 mod folded;
+mod folder;
 mod labelled;
 mod layout;
 mod limits;
@@ -30,7 +31,7 @@ mod table;
 mod tree;
 mod unpack;
 
-pub use callgrind::write_callgrind;
+pub use callgrind::{DumpOptions, Layout, write_callgrind, write_callgrind_dump};
 pub use error::Error;
 pub use firefox::write_firefox;
 pub use folded::write_folded;
@@ -40,7 +41,7 @@ pub use perfetto::write_perfetto;
 pub use pprof::write_pprof;
 
 /// `text` as a field of a line-based format: on one line, and never blank.
-fn single_line(text: &str) -> String {
+pub fn single_line(text: &str) -> String {
     match text.replace(char::is_control, " ").trim() {
         "" => "???".to_owned(),
         text => text.to_owned(),

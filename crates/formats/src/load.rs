@@ -16,7 +16,7 @@ use crate::recognise::{Format, GZIP, HEAD_BYTES, decoded, recognise};
 use crate::unpack::unpacked_size;
 use crate::{callgrind, folded, perf, pprof};
 
-/// Reads a profile in any format that whyslow knows. `-` is standard input.
+/// Reads a profile in any format that whyslow knows. `-` is standard input, and a folder is the sum of its profiles.
 ///
 /// Addresses without names are looked up in this computer's binaries, where their build ids match.
 pub fn load(path: &Path) -> Result<Profile, Error> {
@@ -40,6 +40,11 @@ fn open(path: &Path, keeps_labels: bool) -> Result<Labelled, Error> {
         let parts: Vec<&[u8]> = parts.iter().map(AsRef::as_ref).collect();
         let read = perf::read_data(parts[0], &parts[1..], input.binaries).map(Labelled::from);
         return read.map_err(|fault| Kind::Faulty { name: name_of(path), format: Format::PerfData, fault }.into());
+    }
+    if path.is_dir()
+        && let Some(profile) = crate::folder::read(path)?
+    {
+        return Ok(profile.into());
     }
     let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
     input.read(&file, is_regular.then(|| map(&file).ok()).flatten().as_deref())

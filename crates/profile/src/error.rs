@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::file::{MAX_BYTES, VERSION};
 
-const MARK_ONE: &str = "the program marked none, as it would with whyslow.h or the crate whyslow-regions";
+const MARK_ONE: &str = "the program marked none, as it would with whyslow_regions.h or the crate whyslow-regions";
 
 /// A profile could not be read, written, merged or compared.
 #[derive(Debug, thiserror::Error)]

@@ -26,6 +26,7 @@ mod builder;
 mod category;
 mod children;
 pub mod custom;
+mod destination;
 pub mod diff;
 mod error;
 mod estimate;
@@ -47,6 +48,7 @@ pub mod worst;
 
 pub use builder::ProfileBuilder;
 pub use category::{Categories, Category, TopDown, UnknownCategory};
+pub use destination::Destination;
 pub use error::{Defect, Error};
 pub use estimate::{Estimate, Variances};
 pub use explanation::{Breakdown, Cost, Criticality, Explanation, Extent, Fix, Sampling, UnitUse};

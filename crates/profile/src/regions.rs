@@ -46,7 +46,8 @@ impl ProfileBuilder {
     /// The frame of a region, inside the one at `outer`. Another `instance` of a name gets another frame.
     pub fn region(&mut self, outer: Option<NodeId>, name: &str, instance: u64, entries: u64) -> NodeId {
         let function = self.function(&format!("[region {name}]"), "", "");
-        let at = self.location(Location { function, file: StringId::EMPTY, line: 0, address: instance, inlined: false });
+        let at =
+            self.location(Location { function, file: StringId::EMPTY, line: 0, address: instance, inlined: false });
         let node = self.node(outer, at);
         self.root(node, self.name_within(outer, name)).entries += entries;
         node
@@ -188,7 +189,8 @@ impl<'a> Divider<'a> {
     /// What lies beneath these frames of regions.
     pub fn beneath(&self, roots: &[NodeId]) -> Profile {
         let whole = self.whole;
-        let mut copy = Copier { whole, builder: ProfileBuilder::new(whole.metrics.clone()), locations: FxHashMap::default() };
+        let mut copy =
+            Copier { whole, builder: ProfileBuilder::new(whole.metrics.clone()), locations: FxHashMap::default() };
         let mut nodes = FxHashMap::default();
         let mut variances = BTreeMap::<usize, Variances>::new();
         for old in roots.iter().flat_map(|root| self.descendants(root)) {
@@ -199,8 +201,10 @@ impl<'a> Divider<'a> {
                 column[new.index()] += costs[old.index()];
             }
             for (&metric, rates) in &self.variance_rates {
-                let variance = rates[whole.location_of(old).function.index()] * whole.columns[metric][old.index()] as f64;
-                let (sums, function) = (variances.entry(metric).or_default(), copy.builder.location_at(location).function);
+                let variance =
+                    rates[whole.location_of(old).function.index()] * whole.columns[metric][old.index()] as f64;
+                let (sums, function) =
+                    (variances.entry(metric).or_default(), copy.builder.location_at(location).function);
                 sums.total += variance;
                 *sums.functions.entry(function).or_default() += variance;
             }

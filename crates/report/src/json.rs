@@ -32,9 +32,9 @@ impl<K: Serialize, V: Serialize> Serialize for Object<K, V> {
     }
 }
 
-type PerMetric<'a, T> = Object<&'a str, T>;
+pub(crate) type PerMetric<'a, T> = Object<&'a str, T>;
 
-fn per_metric<T>(profile: &Profile, values: Vec<T>) -> PerMetric<'_, T> {
+pub(crate) fn per_metric<T>(profile: &Profile, values: Vec<T>) -> PerMetric<'_, T> {
     profile.metrics().iter().map(|metric| metric.name.as_str()).zip(values).collect()
 }
 
@@ -48,6 +48,10 @@ struct Report<'a> {
     margins: Option<PerMetric<'a, f64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<Run<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    regions: Vec<crate::regions::Json<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    data: Vec<crate::heap::Json<'a>>,
     functions: Vec<Function<'a>>,
     #[serde(flatten)]
     view: Option<Extra<'a>>,
@@ -196,6 +200,8 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
             .collect(),
         margins: margins(profile, None),
         run: profile.run().map(Run::new),
+        regions: crate::regions::json(profile),
+        data: crate::heap::json(profile),
         functions: functions(profile, options),
         view: match &options.view {
             View::Functions => None,

@@ -10,7 +10,7 @@ use crate::table::{Cell, Table};
 use crate::text::{
     self, BOLD, DIM, PLAIN, WARM, counted, grouped, heat, paint, paragraph, percent, quote, ratio, shorten,
 };
-use crate::{counters, custom, explain, gpu, hot_lines, names, system};
+use crate::{counters, custom, explain, gpu, heap, hot_lines, names, regions, system};
 
 const HOTTEST_FUNCTIONS: usize = 8;
 /// Anything smaller would be shown as 0.0%.
@@ -48,6 +48,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     }
 
     let mut summary = overview(profile, WARNINGS, colour) + &system::text(profile, colour);
+    summary += &regions::text(profile, metric, regions::IN_A_SUMMARY, colour);
     let saved = path.to_string_lossy();
     let awake = rows.iter().find(|row| profile.function_name(row.key) != "[idle]");
     let Some(hottest) = awake.or(rows.first()) else {
@@ -56,6 +57,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let file = if saved == DEFAULT_PATH { String::new() } else { format!(" {}", quote(&saved)) };
     let next = format!("whyslow report{file} --annotate {}", quote(&handle(profile, hottest.key)));
     summary += &table.render(colour);
+    summary += &heap::text(profile, metric, heap::IN_A_SUMMARY, colour);
     summary += &crate::worst::text(profile, crate::worst::IN_A_SUMMARY, colour);
     if profile.run().is_some_and(|run| run.facts.iter().any(|(label, _)| label == RunDetails::COMPILED_WITH)) {
         summary += &hot_lines::table(profile, metric, colour);

@@ -10,7 +10,7 @@ use crate::costs::{self, Entries, INLINED, Row};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{DIM, base_name, compact, counted, grouped, heat, paint, percent, ratio};
-use crate::{Options, View, annotate, counters, custom, gpu, summary, system};
+use crate::{Options, View, annotate, counters, custom, gpu, heap, regions, summary, system};
 
 /// Deeper frames of the stack view show their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 48;
@@ -26,15 +26,20 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     if let (Some(report), View::Functions) = (crate::SweepReport::of(profile, options), &options.view) {
         writeln!(out, "{}\n{}\n", report.text(options.limit, options.colour), report.profiled(options.colour))?;
     }
+    let limit = options.limit.unwrap_or(usize::MAX);
     let body = match &options.view {
-        View::Functions => system::text(profile, options.colour) + &functions(profile, options),
+        View::Functions => {
+            let Options { metric, colour, .. } = *options;
+            let before = system::text(profile, colour) + &regions::text(profile, metric, limit, colour);
+            before + &functions(profile, options) + &heap::text(profile, metric, limit, colour)
+        }
         View::Lines => lines(profile, options),
         View::Stacks => stacks(&profile.without_lines(), options),
         View::Annotated(functions) => return annotate::write(profile, functions, options, out),
     };
     write!(out, "{}{body}", summary::overview(profile, usize::MAX, options.colour))?;
     write!(out, "{}", custom::patterns(profile, options.colour))?;
-    write!(out, "{}", crate::worst::text(profile, options.limit.unwrap_or(usize::MAX), options.colour))?;
+    write!(out, "{}", crate::worst::text(profile, limit, options.colour))?;
     let pointer = paint("`whyslow explain` says what to fix, and what each fix would buy.", DIM, options.colour);
     if profile.explanation().is_some() { writeln!(out, "{pointer}") } else { Ok(()) }
 }

@@ -71,7 +71,7 @@ impl Stacks {
     pub fn sleep(&mut self, pc: u64, marker: FunctionId, during: Range<u64>) {
         if self.counting {
             let caller = Caller { context: self.current_context(), pc };
-            let tally = self.tree.enter(Some(caller), marker, true);
+            let tally = self.tree.enter(Some(caller), marker, self.scope());
             self.charge_in(self.tree.context_of(tally), 0, during.end - during.start);
         }
         self.time_sleep(during);

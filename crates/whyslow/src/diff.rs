@@ -8,7 +8,7 @@ use whyslow_profile::diff::{Diff, Threshold};
 use whyslow_report::{Comparison, DiffFormat, Page};
 
 use crate::output::{has_colour, tell, to_file_or_stdout};
-use crate::page;
+use crate::{input, page};
 
 const ROWS_FOR_A_READER: usize = 20;
 
@@ -21,8 +21,9 @@ pub struct Args {
     old: PathBuf,
     /// The profile of the change
     new: PathBuf,
-    /// Exit with status 1 if a total grew by more than this, as in instructions=1% or l1d_misses=5000; repeatable
-    #[arg(long, value_name = "METRIC=LIMIT")]
+    /// Exit with status 1 if a total grew by more than this, as in instructions=1%, or a region's, as in 'allocations@parse*=0';
+    /// repeatable
+    #[arg(long, value_name = "METRIC[@REGION]=LIMIT")]
     fail_above: Vec<Threshold>,
     /// The metric to sort and draw by [default: that of the first --fail-above, or cycles]
     #[arg(long, value_name = "M")]
@@ -39,6 +40,8 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    input: input::Args,
     #[command(flatten)]
     page: page::Args,
 }
@@ -73,21 +76,19 @@ impl Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let (old, new) = (whyslow_formats::load(&args.old)?, whyslow_formats::load(&args.new)?);
+    let (old, new) = (args.input.load(&args.old)?, args.input.load(&args.new)?);
     let diff = Diff::new(&old, &new)?;
-    let metrics = args.fail_above.iter().map(|threshold| Ok((diff.metric(&threshold.metric)?, threshold)));
-    let thresholds = metrics.collect::<anyhow::Result<Vec<_>>>()?;
-    let metric = match (&args.metric, thresholds.first()) {
+    let limits = diff.limits(&args.fail_above)?;
+    let metric = match (&args.metric, limits.first()) {
         (Some(name), _) => diff.metric(name)?,
-        (None, Some(&(metric, _))) => metric,
+        (None, Some(limit)) => limit.metric,
         (None, None) => diff.metric("cycles").unwrap_or(0),
     };
     let (format, on_stdout) = (args.format(), args.output.is_none());
     let on_terminal = format == Some(DiffFormat::Text) && on_stdout && io::stdout().is_terminal();
     let default_limit = (on_terminal || format == Some(DiffFormat::Markdown)).then_some(ROWS_FOR_A_READER);
     let limit = args.limit.or(default_limit).filter(|&limit| limit > 0);
-    let comparison =
-        Comparison { diff: &diff, metric, limit, thresholds, colour: on_stdout && has_colour(&io::stdout()) };
+    let comparison = Comparison { diff: &diff, metric, limit, limits, colour: on_stdout && has_colour(&io::stdout()) };
     let (output, profiles) = (args.output.as_deref(), [args.old.as_path(), &args.new]);
     match format {
         Some(format) => to_file_or_stdout(output, &profiles, |out| comparison.write(format, out))?,

@@ -7,7 +7,7 @@ use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Page, SweepReport};
 
 use crate::output::{is_terminal, to_file_or_stdout};
-use crate::page;
+use crate::{input, page};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,6 +26,8 @@ pub struct Args {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    input: input::Args,
     #[command(flatten)]
     page: page::Args,
 }
@@ -51,7 +53,7 @@ enum Format {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = whyslow_formats::load(&args.file)?;
+    let profile = args.input.load(&args.file)?;
     let metric = whyslow_report::find_metric(&profile, args.metric.as_deref())?;
     let write = match args.format {
         Format::Html => {

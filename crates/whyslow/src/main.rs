@@ -6,6 +6,7 @@ mod explain;
 mod export;
 mod fleet;
 mod gpu;
+mod input;
 mod libraries;
 mod machine;
 mod output;
@@ -21,6 +22,7 @@ mod subject;
 mod sweep;
 mod system;
 mod trace;
+mod valgrind;
 mod view;
 
 use std::process::ExitCode;
@@ -46,6 +48,8 @@ enum Command {
     Sweep(sweep::Args),
     /// Profile several cores at once, with their bus, caches and FIFOs
     System(system::Args),
+    /// Stand in for `valgrind --tool=callgrind`, as for gungraun and CodSpeed's benchmarks
+    Valgrind(valgrind::Args),
     /// Show a profile by function, line or stack, or annotate a function
     Report(report::Args),
     /// Say why the run took so long, and what each fix would buy
@@ -79,7 +83,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = subject::parse(|cli: &mut Cli| match &mut cli.command {
+    let cli = subject::parse(valgrind::command_line(), |cli: &mut Cli| match &mut cli.command {
         Command::Run(args) => Some(&mut args.subject),
         Command::Sweep(args) => Some(&mut args.subject),
         _ => None,
@@ -88,6 +92,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Sweep(args) => sweep::main(args),
         Command::System(args) => system::main(args),
+        Command::Valgrind(args) => valgrind::main(args),
         Command::Report(args) => report::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Diff(args) => diff::main(args),

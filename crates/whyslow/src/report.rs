@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Options, View, find_functions, find_metric, write_json, write_text};
 
+use crate::input;
 use crate::output::{has_colour, to_stdout};
 
 const ROWS_ON_A_TERMINAL: usize = 30;
@@ -36,6 +37,8 @@ pub struct Args {
     /// Print JSON, with every metric
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: input::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,7 +49,7 @@ enum By {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = whyslow_formats::load(&args.file)?;
+    let profile = args.input.load(&args.file)?;
     let terminal = io::stdout().is_terminal();
     let options = Options {
         view: match (&args.annotate, args.by) {

@@ -13,6 +13,7 @@ use whyslow_engine::{Analysis, Ideal, Options, Stitch, Trigger};
 use whyslow_guest::elf::Program;
 use whyslow_isa::Isa;
 use whyslow_machine::Machine;
+use whyslow_profile::Destination;
 
 use crate::output::tell;
 use crate::progress::Progress;
@@ -36,6 +37,9 @@ pub struct Args {
     set: Vec<String>,
     #[command(flatten)]
     conditions: Conditions,
+    /// Count allocations by stack, and charge data-cache misses to variables and allocation sites too
+    #[arg(long)]
+    heap: bool,
     /// Rank the dataflow patterns that would save most cycles as new RISC-V instructions
     #[arg(long)]
     patterns: bool,
@@ -57,6 +61,9 @@ pub struct Args {
     /// Where to save the profile
     #[arg(short, long, value_name = "FILE", default_value = whyslow_profile::DEFAULT_PATH)]
     output: PathBuf,
+    /// Save it in this folder instead, under the program's name and beside any others
+    #[arg(long, value_name = "DIR", conflicts_with = "output")]
+    output_dir: Option<PathBuf>,
     #[command(flatten)]
     pub subject: subject::Args,
 }
@@ -161,7 +168,9 @@ impl Conditions {
             default_signals: self.clean_env,
             real_time: self.real_time,
             interpret: self.interpret,
-            output,
+            heap: false,
+            callgrind: None,
+            output: Destination::replacing(output),
         }
     }
 }
@@ -169,7 +178,11 @@ impl Conditions {
 fn profile(args: Args) -> anyhow::Result<i32> {
     let subject = args.subject.resolve()?;
     let machine = subject.machine(args.machine.as_deref(), &args.set)?;
-    let output = check_output_among(&args.output, subject.files(), "profile", "-o")?;
+    let (named, flag) = match &args.output_dir {
+        Some(folder) => (file_in(folder, &subject.files()[0])?, "--output-dir"),
+        None => (args.output, "-o"),
+    };
+    let output = check_output_among(&named, subject.files(), "profile", flag)?;
     let built = subject.build(&machine)?;
     let save_windows = args.save_windows.map(|path| start_recording(&path, subject.files())).transpose()?;
     let mut options = args.conditions.options(built.program.clone(), subject.args, machine, output.clone());
@@ -177,6 +190,11 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     options.analysis.stitch = args.stitch.then_some(Stitch { length: args.stitch_length, period: args.stitch_period });
     options.analysis.save_windows = save_windows;
     options.analysis.patterns = args.patterns;
+    options.heap = args.heap;
+    if args.output_dir.is_some() {
+        options.output = Destination::beside(output.clone());
+    }
+    let destination = options.output.clone();
 
     whyslow_guest::install_signal_handlers();
     let mut progress = Progress::new();
@@ -191,18 +209,29 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     }
 
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let summarise = || whyslow_report::summary(&outcome.profile, &args.output, colour);
-    let summary = thread::scope(|scope| {
+    let summarise = || whyslow_report::summary(&outcome.profile, &named, colour);
+    let (saved, summary) = thread::scope(|scope| {
         // The guest shares our limits, and may have left no room for a thread.
         let beside = thread::Builder::new().spawn_scoped(scope, summarise).ok();
-        outcome.profile.save(&output)?;
-        anyhow::Ok(beside.and_then(|thread| thread.join().ok()).unwrap_or_else(summarise))
+        let saved = destination.save(&outcome.profile)?;
+        if saved != output {
+            let saved = named.with_file_name(saved.file_name().unwrap_or_default());
+            return Ok((saved.clone(), whyslow_report::summary(&outcome.profile, &saved, colour)));
+        }
+        anyhow::Ok((named.clone(), beside.and_then(|thread| thread.join().ok()).unwrap_or_else(summarise)))
     })?;
     if let Some(unsupported) = &outcome.unsupported {
-        bail!("{unsupported}. The profile up to there is in {}", args.output.display());
+        bail!("{unsupported}. The profile up to there is in {}", saved.display());
     }
     tell(&summary);
     Ok(outcome.status.shell_code())
+}
+
+/// The profile of `program` in a folder, which is made if need be.
+fn file_in(folder: &Path, program: &Path) -> anyhow::Result<PathBuf> {
+    let cannot = || format!("cannot make the folder {}; choose another with --output-dir", folder.display());
+    std::fs::create_dir_all(folder).with_context(cannot)?;
+    Ok(folder.join(program.file_name().unwrap_or_default()).with_added_extension("whyslow"))
 }
 
 /// The named machine, or else the default one, for the code that `program` runs.

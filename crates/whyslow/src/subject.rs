@@ -37,11 +37,10 @@ pub struct Args {
 /// Parses the command line. `subject` finds these arguments in it, if the subcommand has them.
 ///
 /// Whatever follows a program is its own, but options may follow sources. That takes a second pass.
-pub fn parse<Cli: Parser>(subject: fn(&mut Cli) -> Option<&mut Args>) -> Cli {
-    let mut cli = Cli::parse();
+pub fn parse<Cli: Parser>(mut words: Vec<OsString>, subject: fn(&mut Cli) -> Option<&mut Args>) -> Cli {
+    let mut cli = Cli::parse_from(&words);
     let Some(args) = subject(&mut cli).filter(|args| names_source(args.command[0].as_ref())) else { return cli };
     let arguments = args.command.split_off(args.end_of_sources());
-    let mut words: Vec<_> = std::env::args_os().collect();
     words.truncate(words.len() - arguments.len());
     let with_options_anywhere = |it: clap::Command| it.mut_arg("command", |command| command.trailing_var_arg(false));
     let matches = Cli::command().mut_subcommand(words[1].to_string_lossy(), with_options_anywhere);

@@ -17,7 +17,7 @@ use whyslow_profile::diff::Diff;
 use whyslow_report::{Page, find_metric};
 
 use crate::output::{tell, to_stdout};
-use crate::page;
+use crate::{input, page};
 
 /// Any other name that leads here belongs to a web site, which could then read the page (DNS rebinding).
 const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
@@ -43,6 +43,8 @@ pub struct Args {
     #[arg(long)]
     no_open: bool,
     #[command(flatten)]
+    input: input::Args,
+    #[command(flatten)]
     page: page::Args,
 }
 
@@ -66,9 +68,9 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 }
 
 fn html(args: &Args) -> anyhow::Result<String> {
-    let (options, profile, mut html) = (args.page.options()?, whyslow_formats::load(&args.file)?, Vec::new());
+    let (options, profile, mut html) = (args.page.options()?, args.input.load(&args.file)?, Vec::new());
     if let Some(other) = &args.other {
-        let other = whyslow_formats::load(other)?;
+        let other = args.input.load(other)?;
         let diff = Diff::new(&profile, &other)?;
         let metric = args.metric.as_deref().map_or(Ok(diff.metric("cycles").unwrap_or(0)), |name| diff.metric(name))?;
         Page::comparing(&diff, metric, &options).write(&mut html)?;

@@ -50,8 +50,10 @@ impl<E: Executed> Assembler<'_, E> {
             Data::Static(Static::Stack) => ("[stack]".to_owned(), ""),
             Data::Static(Static::Other) => ("[other data]".to_owned(), ""),
         };
-        let (outer, function) = (self.regions.frame(region, &mut self.builder), self.builder.function(&name, module, ""));
-        let at = self.builder.location(Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false });
+        let (outer, function) =
+            (self.regions.frame(region, &mut self.builder), self.builder.function(&name, module, ""));
+        let at =
+            self.builder.location(Location { function, file: StringId::EMPTY, line: 0, address: 0, inlined: false });
         self.builder.node(outer, at)
     }
 }

@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn only_operators_that_own_memory_count() {
-        let owning = ["new(unsigned long)", "new[](unsigned long, std::nothrow_t const&)", "delete(void*, unsigned long)"];
+        let owning =
+            ["new(unsigned long)", "new[](unsigned long, std::nothrow_t const&)", "delete(void*, unsigned long)"];
         let others = ["new(unsigned long, void*)", "delete(void*, void*)", "new(unsigned long)@plt", "bool()"];
         let counts = |name: &&str| Signature::of(&format!("operator {name}")).is_some();
         assert!(owning.iter().all(counts) && !others.iter().any(counts));

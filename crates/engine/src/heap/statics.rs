@@ -10,9 +10,14 @@ use crate::functions::Module;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Static {
     /// The symbol is mangled.
-    Variable { module: String, symbol: String },
+    Variable {
+        module: String,
+        symbol: String,
+    },
     /// Constants, tables and variables without a symbol.
-    Unnamed { module: String },
+    Unnamed {
+        module: String,
+    },
     Stack,
     Other,
 }
@@ -47,7 +52,8 @@ impl Statics {
         for (variable, symbol) in image.variables() {
             let variable = moved(variable);
             // An alias, or a name for part of the last one, adds nothing.
-            if variable.start >= starts[starts.len() - 1] && variable.start < variable.end && variable.end <= range.end {
+            if variable.start >= starts[starts.len() - 1] && variable.start < variable.end && variable.end <= range.end
+            {
                 starts.extend([variable.start, variable.end]);
                 pieces.extend([(Some(symbol), None), (None, None)]);
             }

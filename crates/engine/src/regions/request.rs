@@ -1,4 +1,4 @@
-//! Reads what a program asks for with Valgrind's sequence of idle instructions. `whyslow.h` uses the same one.
+//! Reads what a program asks for with Valgrind's sequence of idle instructions. `whyslow_regions.h` uses the same one.
 
 use whyslow_guest::Memory;
 use whyslow_isa::Isa;

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use whyslow_guest::board::{Board, Layout, Wiring};
@@ -518,21 +517,10 @@ fn options(setup: &Setup, kind: ProgramKind) -> Result<Options, Error> {
         return refuse(format!("{path} is not {wanted} program; build it as one"));
     }
     Ok(Options {
-        program: program.clone(),
         args: setup.args.clone(),
-        env: Vec::new(),
-        sysroot: None,
-        machine: machine.clone(),
         analysis: Analysis { detail: Detail::Fast, ..Analysis::default() },
-        start: None,
-        stop: None,
-        until: None,
-        worst: Vec::new(),
-        heap: false,
-        callgrind: None,
-        real_time: false,
         default_signals: true,
         interpret: setup.interpret,
-        output: PathBuf::new(),
+        ..Options::new(program.clone(), machine.clone())
     })
 }

@@ -19,8 +19,8 @@ impl Session {
         if self.is_forked_child {
             return self.parts.save(&profile);
         }
-        let message = match self.parts.merge_into(profile).save(&self.options.output) {
-            Ok(()) => format!("{warning}; the profile up to there is in {}", self.options.output.display()),
+        let message = match self.options.output.save(&self.parts.merge_into(profile)) {
+            Ok(path) => format!("{warning}; the profile up to there is in {}", path.display()),
             Err(error) => error.to_string(),
         };
         // The host program must still run if stderr is closed.

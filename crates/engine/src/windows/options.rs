@@ -20,7 +20,7 @@ pub enum Detail {
 }
 
 impl Detail {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Fast => "fast",
             Self::Shotgun => "shotgun",

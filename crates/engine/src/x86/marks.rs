@@ -72,7 +72,13 @@ impl Core {
             let tally = if logged.new == 0 { self.stacks.thread.tally } else { logged.tally };
             // SAFETY: translated code has just counted in it, and only Rust moves tallies.
             let (_, context, _) = unsafe { self.stacks.tally_at(tally) };
-            let call = Call { old: logged.old, new: logged.new, size: logged.size.saturating_mul(logged.count), time, context };
+            let call = Call {
+                old: logged.old,
+                new: logged.new,
+                size: logged.size.saturating_mul(logged.count),
+                time,
+                context,
+            };
             self.heap_events.push((position, Event::Call(call)));
         }
     }

@@ -2,6 +2,7 @@
 
 mod cycles;
 mod derive;
+mod dump;
 mod events;
 mod graph;
 mod names;
@@ -9,6 +10,7 @@ mod parse;
 mod read;
 mod write;
 
+pub use dump::{DumpOptions, write_callgrind_dump};
 pub use parse::is_callgrind;
 pub use read::read;
-pub use write::write_callgrind;
+pub use write::{Layout, write_callgrind};

@@ -11,6 +11,26 @@ use whyslow_profile::{FunctionId, Location, Profile, StringId, Unit};
 
 use crate::single_line;
 
+/// How a Callgrind file writes positions and names.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Layout {
+    pub has_addresses: bool,
+    pub has_lines: bool,
+    pub compresses_names: bool,
+}
+
+impl Layout {
+    fn columns(self, address: String, line: String) -> String {
+        let columns = [self.has_addresses.then_some(address), self.has_lines.then_some(line)];
+        columns.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn spell(self, at: &Position) -> String {
+        self.columns(format!("{:#x}", at.address), at.line.to_string())
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     file: StringId,
@@ -79,16 +99,16 @@ fn entry(profile: &Profile, function: FunctionId, body: &Body) -> Position {
 }
 
 /// The format's name compression, which also keeps a name like `(1) x` from being misread.
-#[derive(Default)]
-struct Names(FxHashMap<StringId, usize>);
+struct Names(Option<FxHashMap<StringId, usize>>);
 
 impl Names {
     fn spell(&mut self, profile: &Profile, name: StringId) -> String {
-        if let Some(number) = self.0.get(&name) {
+        let Some(numbers) = &mut self.0 else { return single_line(profile.string(name)) };
+        if let Some(number) = numbers.get(&name) {
             return format!("({number})");
         }
-        self.0.insert(name, self.0.len() + 1);
-        format!("({}) {}", self.0.len(), single_line(profile.string(name)))
+        numbers.insert(name, numbers.len() + 1);
+        format!("({}) {}", numbers.len(), single_line(profile.string(name)))
     }
 }
 
@@ -102,8 +122,6 @@ fn spaced(costs: &[u64]) -> String {
 pub fn write_callgrind(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut events: Vec<usize> = (0..profile.metrics().len()).collect();
     events[..=metric].rotate_right(1);
-    let totals = spaced(&events.iter().map(|&metric| profile.total(metric)).collect::<Vec<_>>());
-    let event_names: Vec<_> = events.iter().map(|&metric| profile.metrics()[metric].name.as_str()).collect();
     writeln!(out, "# callgrind format\nversion: 1\ncreator: whyslow {}", env!("CARGO_PKG_VERSION"))?;
     if let Some(run) = profile.run() {
         for (key, value) in [("cmd", &run.command.join(" ")), ("desc: Machine", &run.machine)] {
@@ -115,11 +133,19 @@ pub fn write_callgrind(profile: &Profile, metric: usize, out: &mut dyn Write) ->
     for metric in profile.metrics().iter().filter(|metric| metric.unit != Unit::Count) {
         writeln!(out, "event: {0} : {0} ({1})", metric.name, metric.unit.name())?;
     }
-    writeln!(out, "positions: instr line\nevents: {}\nsummary: {totals}", event_names.join(" "))?;
+    write_costs(profile, &events, Layout { has_addresses: true, has_lines: true, compresses_names: true }, out)
+}
 
-    let bodies = bodies(profile, &events);
+/// Writes all that follows the descriptions. `events` are metrics.
+pub(super) fn write_costs(profile: &Profile, events: &[usize], layout: Layout, out: &mut dyn Write) -> io::Result<()> {
+    let totals = spaced(&events.iter().map(|&metric| profile.total(metric)).collect::<Vec<_>>());
+    let event_names: Vec<_> = events.iter().map(|&metric| profile.metrics()[metric].name.as_str()).collect();
+    let positions = layout.columns("instr".into(), "line".into());
+    writeln!(out, "positions: {positions}\nevents: {}\nsummary: {totals}", event_names.join(" "))?;
+
+    let bodies = bodies(profile, events);
     let entries: Vec<_> = profile.functions().map(|(id, _)| entry(profile, id, &bodies[id.index()])).collect();
-    let (mut modules, mut files, mut names) = (Names::default(), Names::default(), Names::default());
+    let [mut modules, mut files, mut names] = [(); 3].map(|()| Names(layout.compresses_names.then(Default::default)));
     for (id, function) in profile.functions().filter(|(id, _)| !bodies[id.index()].is_empty()) {
         let mut file = entries[id.index()].file;
         writeln!(out, "\nob={}", modules.spell(profile, function.module))?;
@@ -129,7 +155,7 @@ pub fn write_callgrind(profile: &Profile, metric: usize, out: &mut dyn Write) ->
                 file = at.file;
                 writeln!(out, "fi={}", files.spell(profile, file))?;
             }
-            writeln!(out, "{:#x} {} {}", at.address, at.line, spaced(&site.costs))?;
+            writeln!(out, "{} {}", layout.spell(at), spaced(&site.costs))?;
             for (&callee, edge) in &site.callees {
                 let (target, callee) = (entries[callee.index()], profile.function(callee));
                 if callee.module != function.module {
@@ -139,8 +165,8 @@ pub fn write_callgrind(profile: &Profile, metric: usize, out: &mut dyn Write) ->
                     writeln!(out, "cfi={}", files.spell(profile, target.file))?;
                 }
                 writeln!(out, "cfn={}", names.spell(profile, callee.name))?;
-                writeln!(out, "calls={} {:#x} {}", edge.calls.max(1), target.address, target.line)?;
-                writeln!(out, "{:#x} {} {}", at.address, at.line, spaced(&edge.costs))?;
+                writeln!(out, "calls={} {}", edge.calls.max(1), layout.spell(&target))?;
+                writeln!(out, "{} {}", layout.spell(at), spaced(&edge.costs))?;
             }
         }
     }

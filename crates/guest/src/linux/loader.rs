@@ -90,10 +90,6 @@ impl Executable {
     pub fn isa(&self) -> Isa {
         self.program.elf.isa
     }
-
-    pub fn path(&self) -> &Path {
-        &self.program.path
-    }
 }
 
 impl Object {

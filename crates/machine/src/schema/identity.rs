@@ -26,6 +26,7 @@ pub(super) fn identity(s: &mut Settings) -> Identity {
         stepping: s.number_or("cpu.stepping", 0..=15, 0),
         brand: s.optional("cpu.brand", brand).flatten().unwrap_or_else(|| "whyslow".into()),
         features: features(s),
+        caches: None,
     }
 }
 

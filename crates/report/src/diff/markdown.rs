@@ -2,7 +2,7 @@
 
 use whyslow_profile::diff::Change;
 
-use super::{Comparison, certainty, describe, mark, relative, signed};
+use super::{Comparison, certainty, describe, mark, region_mark, relative, signed};
 use crate::names::for_table;
 use crate::text::{grouped, printable, shorten};
 
@@ -13,8 +13,8 @@ pub(super) fn render(comparison: &Comparison) -> String {
     let Comparison { diff, metric, .. } = *comparison;
     let mut page = format!("### whyslow: {}\n\n", headline(comparison));
     page += &format!("- Old: {}\n- New: {}\n", code(&describe(diff.old)), code(&describe(diff.new)));
-    for gate in comparison.gates() {
-        page += &format!("- **{}:** {}\n", gate.outcome(), escaped(&gate.reason()));
+    for (outcome, reason) in comparison.verdicts() {
+        page += &format!("- **{outcome}:** {}\n", escaped(&reason));
     }
     for warning in diff.warnings() {
         page += &format!("- **warning:** {}\n", escaped(&warning.to_string()));
@@ -26,6 +26,8 @@ pub(super) fn render(comparison: &Comparison) -> String {
             &format!("| {} | {} | {} |\n", code(comparison.name(metric)), cells(change), certainty(comparison, metric));
     }
 
+    page += &regions(comparison);
+
     let (changed, name) = (comparison.changed(), code(comparison.name(metric)));
     if changed.rows.is_empty() {
         return page + &format!("\nNo function's own {name} changed.\n");
@@ -35,11 +37,29 @@ pub(super) fn render(comparison: &Comparison) -> String {
     for (function, origin) in changed.rows {
         let mut label = code(&shorten(&for_table(&function.name), LONGEST_NAME)) + mark(function, metric);
         label.extend(origin.map(|origin| format!(" in {}", code(&origin))));
-        // A table ends its cell at a bar even inside a code span.
-        let (label, total) = (label.replace('|', "\\|"), signed(function.total[metric].growth()));
+        let (label, total) = (in_a_cell(&label), signed(function.total[metric].growth()));
         page += &format!("| {label} | {} | {total} |\n", cells(function.own[metric]));
     }
     page + &changed.rest.map(|rest| format!("\n{}.\n", escaped(&rest))).unwrap_or_default()
+}
+
+fn regions(comparison: &Comparison) -> String {
+    let ((regions, rest), metric) = (comparison.regions(), comparison.metric);
+    if regions.is_empty() {
+        return String::new();
+    }
+    let name = code(comparison.name(metric));
+    let mut table = format!("\n| {name} by region | Old | New | Change | % |\n|---|--:|--:|--:|--:|\n");
+    for region in regions {
+        let label = code(&shorten(&region.name, LONGEST_NAME)) + &region_mark(region, metric);
+        table += &format!("| {} | {} |\n", in_a_cell(&label), cells(region.totals[metric]));
+    }
+    table + &rest.map(|rest| format!("\n{rest}.\n")).unwrap_or_default()
+}
+
+/// A table ends its cell at a bar even inside a code span.
+fn in_a_cell(text: &str) -> String {
+    text.replace('|', "\\|")
 }
 
 fn headline(comparison: &Comparison) -> String {

@@ -11,10 +11,13 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use whyslow_profile::Profile;
-use whyslow_profile::diff::{Change, Diff, FunctionChange, Presence, Threshold, Verdict};
+use whyslow_profile::diff::{Change, Diff, FunctionChange, Limit, Presence, RegionChange, Verdict};
 
 use crate::summary::title;
-use crate::text::{WARM, grouped, paint, printable, ratio, whole_number};
+use crate::text::{WARM, counted, grouped, paint, printable, ratio, whole_number};
+
+/// If more regions than this pass a limit, they share a line.
+const PASSES_TO_LIST: usize = 3;
 
 /// The form of a [`Comparison`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +37,8 @@ pub struct Comparison<'a> {
     pub metric: usize,
     /// The most functions to show.
     pub limit: Option<usize>,
-    /// Each with its metric.
-    pub thresholds: Vec<(usize, &'a Threshold)>,
+    /// From [`Diff::limits`].
+    pub limits: Vec<Limit<'a>>,
     /// Use ANSI colours.
     pub colour: bool,
 }
@@ -43,6 +46,7 @@ pub struct Comparison<'a> {
 /// A threshold, applied.
 struct Gate<'a> {
     metric: &'a str,
+    region: Option<&'a str>,
     limit: &'a str,
     change: Change,
     verdict: Verdict,
@@ -63,7 +67,9 @@ impl Comparison<'_> {
     pub fn remarks(&self, colour: bool) -> String {
         let label = paint("warning:", WARM, colour);
         let warnings = self.diff.warnings().into_iter().map(|it| format!("{label} {}\n", printable(&it.to_string())));
-        warnings.chain(self.gates().map(|gate| format!("{}: {}\n", gate.outcome(), gate.reason()))).collect()
+        warnings
+            .chain(self.verdicts().into_iter().map(|(outcome, why)| format!("{outcome}: {}\n", printable(&why))))
+            .collect()
     }
 
     /// Whether any threshold was exceeded.
@@ -72,10 +78,43 @@ impl Comparison<'_> {
     }
 
     fn gates(&self) -> impl Iterator<Item = Gate<'_>> {
-        self.thresholds.iter().map(|&(metric, threshold)| {
-            let change = self.diff.totals[metric];
-            Gate { metric: self.name(metric), limit: &threshold.limit, change, verdict: threshold.judge(change) }
-        })
+        self.limits.iter().map(|&limit| self.gate(limit))
+    }
+
+    fn gate<'a>(&'a self, limit: Limit<'a>) -> Gate<'a> {
+        let (Limit { metric, region, threshold }, change) = (limit, self.diff.change_under(limit));
+        let region = region.map(|region| self.diff.regions[region].name.as_str());
+        Gate { metric: self.name(metric), region, limit: &threshold.limit, change, verdict: threshold.judge(change) }
+    }
+
+    /// Each outcome with its reason.
+    fn verdicts(&self) -> Vec<(&'static str, String)> {
+        let mut verdicts = Vec::new();
+        for limits in self.limits.chunk_by(|one, other| std::ptr::eq(one.threshold, other.threshold)) {
+            let mut gates: Vec<_> = limits.iter().map(|&limit| self.gate(limit)).collect();
+            let passes = gates.iter().filter(|gate| gate.verdict == Verdict::Passed).count();
+            let Gate { metric, limit, .. } = gates[0];
+            let shared = format!("{metric} is within the limit of {limit} in {passes} regions");
+            gates.retain(|gate| passes <= PASSES_TO_LIST || gate.verdict != Verdict::Passed);
+            verdicts.extend(gates.iter().map(|gate| (gate.outcome(), gate.reason())));
+            verdicts.extend((passes > PASSES_TO_LIST).then_some(("passed", shared)));
+        }
+        verdicts
+    }
+
+    /// The regions in their order, or if there are too many, those that changed most. Also says what is left out.
+    fn regions(&self) -> (Vec<&RegionChange>, Option<String>) {
+        let (mut regions, limit): (Vec<_>, _) = (self.diff.regions.iter().collect(), self.limit.unwrap_or(usize::MAX));
+        if regions.len() <= limit {
+            return (regions, None);
+        }
+        let size = |region: &RegionChange| {
+            let change = region.totals[self.metric];
+            change.growth().unsigned_abs() as f64 / change.old.max(change.new).max(1) as f64
+        };
+        regions.sort_by(|one, other| size(other).total_cmp(&size(one)));
+        let hidden = counted(regions.split_off(limit).len() as u64, "more region");
+        (regions, Some(format!("{hidden} changed no more than these")))
     }
 
     fn name(&self, metric: usize) -> &str {
@@ -150,7 +189,8 @@ impl Gate<'_> {
     }
 
     fn reason(&self) -> String {
-        let Self { metric, limit, change, verdict } = *self;
+        let Self { metric, region, limit, change, verdict } = *self;
+        let metric = region.map_or(metric.to_owned(), |region| format!("{metric} in {region}"));
         let share = if change.old == 0 { "from zero".to_owned() } else { relative(change) };
         let moved = match change.growth() {
             0 => format!("{metric} did not change"),
@@ -204,12 +244,25 @@ fn is_noise(change: Change) -> bool {
     change.growth() != 0 && !change.is_significant()
 }
 
+/// What follows a region's name.
+fn region_mark(region: &RegionChange, metric: usize) -> String {
+    let Change { old, new, .. } = region.entries;
+    match region.presence {
+        Presence::Both if old != new => format!(" (entries: {}, then {})", grouped(old), grouped(new)),
+        presence => mark_of(presence, region.totals[metric]).to_owned(),
+    }
+}
+
 /// What follows a function's name.
 fn mark(function: &FunctionChange, metric: usize) -> &'static str {
-    match function.presence {
+    mark_of(function.presence, function.own[metric])
+}
+
+fn mark_of(presence: Presence, change: Change) -> &'static str {
+    match presence {
         Presence::OnlyNew => " (new)",
         Presence::OnlyOld => " (gone)",
-        Presence::Both if is_noise(function.own[metric]) => " (inside its interval)",
+        Presence::Both if is_noise(change) => " (inside its interval)",
         Presence::Both => "",
     }
 }

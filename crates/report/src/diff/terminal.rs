@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use whyslow_profile::diff::Change;
 
-use super::{Comparison, certainty, describe, mark, relative, sign, signed};
+use super::{Comparison, certainty, describe, mark, region_mark, relative, sign, signed};
 use crate::names::for_table;
 use crate::table::{Cell, Table};
 use crate::text::{BOLD, DIM, PLAIN, compact, grouped, paint};
@@ -12,7 +12,7 @@ use crate::views::footer;
 pub(super) fn render(comparison: &Comparison) -> String {
     let run = |label, profile| format!("{label}  {}\n", paint(&describe(profile), BOLD, comparison.colour));
     let runs = run("old", comparison.diff.old) + &run("new", comparison.diff.new);
-    format!("{runs}\n{}\n{}", totals(comparison), functions(comparison))
+    format!("{runs}\n{}\n{}{}", totals(comparison), regions(comparison), functions(comparison))
 }
 
 fn style(change: Change) -> Style {
@@ -42,6 +42,30 @@ fn totals(comparison: &Comparison) -> String {
     table.render(comparison.colour)
 }
 
+fn briefly(change: Change) -> Cell {
+    match change.growth() {
+        0 => Cell::plain(""),
+        growth => Cell::plain(sign(growth).to_owned() + &compact(growth.unsigned_abs())),
+    }
+}
+
+/// A table that ends in a blank line, or nothing.
+fn regions(comparison: &Comparison) -> String {
+    let ((regions, rest), metric, causes) = (comparison.regions(), comparison.metric, comparison.causes());
+    if regions.is_empty() {
+        return String::new();
+    }
+    let headings = headings().into_iter().chain(causes.iter().map(|&(_, heading)| heading.to_owned()));
+    let mut table = Table::new(headings.collect(), &format!("{} by region", comparison.name(metric)));
+    for region in regions {
+        let mut numbers = cells(region.totals[metric]);
+        numbers.extend(causes.iter().map(|&(cause, _)| briefly(region.totals[cause])));
+        table.push(numbers, vec![Cell::plain(&region.name), Cell(region_mark(region, metric), DIM)]);
+    }
+    let rest = rest.map(|rest| format!("{rest}; --limit 0 shows all."));
+    table.render(comparison.colour) + &footer(rest.as_slice(), comparison.colour) + "\n"
+}
+
 fn functions(comparison: &Comparison) -> String {
     let (changed, metric, causes) = (comparison.changed(), comparison.metric, comparison.causes());
     if changed.rows.is_empty() {
@@ -50,10 +74,6 @@ fn functions(comparison: &Comparison) -> String {
     let mut headings = headings();
     headings.extend(["total"].into_iter().chain(causes.iter().map(|&(_, heading)| heading)).map(str::to_owned));
     let mut table = Table::new(headings, "function");
-    let briefly = |change: Change| match change.growth() {
-        0 => Cell::plain(""),
-        growth => Cell::plain(sign(growth).to_owned() + &compact(growth.unsigned_abs())),
-    };
     for (function, origin) in changed.rows {
         let mut numbers = cells(function.own[metric]);
         numbers.push(briefly(function.total[metric]));

@@ -24,7 +24,8 @@ pub fn around(asm: &mut Assembler, inner: u32) -> u32 {
     let start = asm.here();
     let [first_level, last_level] =
         [offset_of!(Misses, first_level), offset_of!(Misses, last_level)].map(|offset| at(RCX, offset as i32));
-    let (length, entries) = (core_field(offset_of!(Core, miss_log.length)), core_field(offset_of!(Core, miss_log.entries)));
+    let (length, entries) =
+        (core_field(offset_of!(Core, miss_log.length)), core_field(offset_of!(Core, miss_log.entries)));
     // With the return address these are an even number of words, which keeps the stack's alignment.
     asm.op1(Push_rm64, first_level);
     asm.op1(Push_rm64, last_level);

@@ -65,7 +65,8 @@ impl MissRoutines {
             data_is_branchless: data.is_some(),
         };
         if core.heap.is_some() {
-            [routines.load, routines.store] = [routines.load, routines.store].map(|it| super::miss_log::around(asm, it));
+            [routines.load, routines.store] =
+                [routines.load, routines.store].map(|it| super::miss_log::around(asm, it));
         }
         routines
     }

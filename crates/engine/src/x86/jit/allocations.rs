@@ -6,8 +6,8 @@
 use std::mem::offset_of;
 
 use iced_x86::Code::*;
-use iced_x86::Register::{self, EAX, RAX, RCX, RDI, RDX, RSI};
 use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, EAX, RAX, RCX, RDI, RDX, RSI};
 
 use super::context::{BUDGET, SCRATCH, SPARE, TALLY, field};
 use super::emitter::Emitter;
