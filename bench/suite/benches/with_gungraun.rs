@@ -5,31 +5,31 @@ use std::hint::black_box;
 use gungraun::{library_benchmark, library_benchmark_group, main};
 
 #[library_benchmark]
-#[bench::b01(suite::fibonacci, 40)]
-#[bench::b02(suite::edit_distance, 81)]
-#[bench::b03(suite::sort, 50)]
+#[bench::b01(suite::fibonacci, 64)]
+#[bench::b02(suite::edit_distance, 49)]
+#[bench::b03(suite::sort, 36)]
 #[bench::b04(suite::schedule, 200)]
-#[bench::b05(suite::count_words, 25)]
+#[bench::b05(suite::count_words, 18)]
 #[bench::b06(suite::print_and_parse, 30)]
-#[bench::b07(suite::ordered_map, 400)]
-#[bench::b08(suite::multiply, 16_000)]
+#[bench::b07(suite::ordered_map, 250)]
+#[bench::b08(suite::multiply, 11_000)]
 #[bench::b09(suite::sieve, 20_000)]
-#[bench::b10(suite::copy_buffers, 40)]
+#[bench::b10(suite::copy_buffers, 55)]
 fn short(job: fn(usize) -> u64, size: usize) -> u64 {
     job(black_box(size))
 }
 
 #[library_benchmark]
-#[bench::b11(suite::fibonacci, 60_000)]
-#[bench::b12(suite::copy_buffers, 170)]
-#[bench::b13(suite::schedule, 33_000)]
-#[bench::b14(suite::multiply, 1_300_000)]
-#[bench::b15(suite::edit_distance, 1_500_000)]
-#[bench::b16(suite::sieve, 3_000_000)]
+#[bench::b11(suite::fibonacci, 88_000)]
+#[bench::b12(suite::copy_buffers, 250)]
+#[bench::b13(suite::schedule, 30_000)]
+#[bench::b14(suite::multiply, 900_000)]
+#[bench::b15(suite::edit_distance, 1_200_000)]
+#[bench::b16(suite::sieve, 2_600_000)]
 #[bench::b17(suite::print_and_parse, 90_000)]
-#[bench::b18(suite::sort, 1_000_000)]
-#[bench::b19(suite::ordered_map, 1_000_000)]
-#[bench::b20(suite::count_words, 1_800_000)]
+#[bench::b18(suite::sort, 900_000)]
+#[bench::b19(suite::ordered_map, 1_200_000)]
+#[bench::b20(suite::count_words, 1_420_000)]
 fn long(job: fn(usize) -> u64, size: usize) -> u64 {
     job(black_box(size))
 }

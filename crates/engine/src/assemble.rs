@@ -52,6 +52,7 @@ pub fn profile(
     sampler: &Sampler,
     mut details: RunDetails,
 ) -> Profile {
+    details.warnings.extend(heap.as_ref().and_then(|heap| heap.warning(functions)).map(str::to_owned));
     let (indirect_calls, heap) = (stacks.indirect_calls(), heap.map(|heap| heap.usage(stacks)));
     let (stacks, functions) = (&*stacks, &*functions);
     let columns = columns(blocks.machine(), paged);

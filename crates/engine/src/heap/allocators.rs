@@ -4,6 +4,9 @@ use whyslow_stacks::FunctionId;
 
 use crate::functions::FunctionMap;
 
+/// Of Rust's own entry points, and of jemalloc's, mimalloc's and tcmalloc's.
+const PREFIXES: [&str; 5] = ["__rustc::", "_rjem_", "je_", "mi_", "tc_"];
+
 /// Which of a function's integer arguments say what, counted from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
@@ -40,8 +43,14 @@ impl Signature {
                 _ => None,
             };
         }
-        Some(match name.strip_prefix("__rustc::").unwrap_or(name) {
+        let prefixed = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
+        Some(match prefixed.unwrap_or(name) {
             "malloc" | "valloc" | "pvalloc" | "__rust_alloc" | "__rust_alloc_zeroed" => sized(0),
+            "mallocx" | "malloc_aligned" | "zalloc" | "zalloc_aligned" | "new" | "newarray" if prefixed.is_some() => {
+                sized(0)
+            }
+            "rallocx" | "realloc_aligned" if prefixed.is_some() => Self { size: Some(1), ..frees },
+            "dallocx" | "sdallocx" | "delete" | "deletearray" | "delete_sized" if prefixed.is_some() => frees,
             "calloc" => Self { count: Some(0), ..sized(1) },
             "memalign" | "aligned_alloc" => sized(1),
             "posix_memalign" => Self { place: Some(0), ..sized(2) },
@@ -54,13 +63,10 @@ impl Signature {
     }
 }
 
-/// What to tell the user if no allocator could have been seen, and so no allocation.
-pub fn warning(functions: &FunctionMap) -> Option<String> {
-    let has_run = functions.ids().any(|id| Signature::of(&functions.function(id).name).is_some());
-    let is_there = || functions.modules().iter().any(|module| !module.image.find("malloc").is_empty());
-    let warning = "--heap counted no allocations, since no function is called malloc, operator new or __rust_alloc; \
-                   if the program is stripped, keep its symbols";
-    (!has_run && !is_there()).then(|| warning.to_owned())
+/// Whether an allocator has run, or at least could have been seen to.
+pub fn are_known(functions: &FunctionMap) -> bool {
+    functions.ids().any(|id| Signature::of(&functions.function(id).name).is_some())
+        || functions.modules().iter().any(|module| !module.image.find("malloc").is_empty())
 }
 
 #[cfg(test)]

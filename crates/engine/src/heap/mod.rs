@@ -14,14 +14,17 @@ use rustc_hash::FxHashMap;
 use whyslow_guest::Memory;
 use whyslow_stacks::{ContextId, RegionId, Stacks};
 
-pub use self::allocators::{Signature, warning};
+pub use self::allocators::Signature;
 use self::shadow::{GRANULE, Shadow};
 pub use self::statics::Static;
 use self::statics::Statics;
+use crate::functions::FunctionMap;
 use crate::regions::Regions;
 
 /// A block is short-lived if it is freed within this many instructions.
 const SHORT_LIFE: u64 = 500;
+/// A few blocks come from inside an allocator, such as the exception that `operator new` throws.
+const KNOWN_PER_UNKNOWN_BLOCK: u64 = 100;
 /// The owner of what is neither a live block, a file's data nor a stack.
 const OTHER: u32 = 0;
 
@@ -140,6 +143,8 @@ pub struct Heap {
     /// The owners that have misses.
     missed: Vec<u32>,
     earlier_misses: FxHashMap<(RegionId, u32), [u64; 2]>,
+    /// The blocks that were freed or resized: those that nobody was seen to allocate, and the others.
+    given_back: [u64; 2],
 }
 
 impl Heap {
@@ -156,6 +161,7 @@ impl Heap {
             regions: Box::default(),
             missed: Vec::new(),
             earlier_misses: FxHashMap::default(),
+            given_back: [0; 2],
         }
     }
 
@@ -179,7 +185,9 @@ impl Heap {
     #[inline]
     pub fn follow(&mut self, event: Event) {
         match event {
-            Event::Call(Call { old, new: 0, size: 0, time, .. }) => self.free(old, time),
+            Event::Call(Call { old, new: 0, size: 0, time, .. }) => {
+                self.take_back(old).into_iter().for_each(|number| self.free(number, time));
+            }
             Event::Call(call) if call.new != 0 && call.new.saturating_add(call.size) < Memory::SIZE => {
                 self.allocate(Call { size: call.size.max(1), ..call });
             }
@@ -208,8 +216,15 @@ impl Heap {
         Some(self.shadow.get(start)).filter(|&number| number != 0 && self.blocks[number as usize].start == start)
     }
 
-    fn free(&mut self, start: u64, time: u64) {
-        let Some(number) = self.find(start) else { return };
+    /// Finds a block that the program hands to its allocator.
+    #[inline]
+    fn take_back(&mut self, start: u64) -> Option<u32> {
+        let number = self.find(start);
+        self.given_back[usize::from(number.is_some())] += u64::from(start != 0);
+        number
+    }
+
+    fn free(&mut self, number: u32, time: u64) {
         let block = self.remove(number);
         self.shadow.paint(block.range(), 0);
         self.owners[block.owner as usize].usage.short_lived += u64::from(time.saturating_sub(block.born) <= SHORT_LIFE);
@@ -228,12 +243,12 @@ impl Heap {
     }
 
     fn allocate(&mut self, Call { old, new, size, time, mut context }: Call) {
-        if new != old {
+        if let Some(stale) = self.find(new).filter(|_| new != old) {
             // Its end went unseen, as when an arena is reset.
-            self.free(new, u64::MAX);
+            self.free(stale, u64::MAX);
         }
         let (mut born, mut painted) = (time, new);
-        if let Some(number) = self.find(old) {
+        if let Some(number) = self.take_back(old) {
             let block = self.remove(number);
             // A block that is resized in place gets its number back, so only the difference is painted.
             let kept = if new == old { block.size.min(size) } else { 0 };
@@ -287,7 +302,7 @@ impl Heap {
     /// The process is a forked child. It keeps its parent's blocks, which do not count for it.
     pub fn enter_child(&mut self) {
         self.owners.iter_mut().for_each(|owner| *owner = Owner { held: owner.held, ..Owner::new(owner.data.clone()) });
-        (self.sites, self.missed, self.earlier_misses) = Default::default();
+        (self.sites, self.missed, self.earlier_misses, self.given_back) = Default::default();
         self.levels.fill(Level::default());
     }
 
@@ -298,6 +313,21 @@ impl Heap {
         }
         (self.statics, self.unused, self.unaligned) = Default::default();
         self.shadow = Shadow::new();
+    }
+
+    /// What to tell the user if allocations have gone unseen.
+    pub fn warning(&self, functions: &FunctionMap) -> Option<&'static str> {
+        let [unknown, known] = self.given_back;
+        if unknown > known / KNOWN_PER_UNKNOWN_BLOCK {
+            return Some(
+                "--heap counted too few allocations, since blocks were freed that no known function had returned; if \
+                 the allocator is inlined, move it to a file or crate of its own and build without LTO",
+            );
+        }
+        (!allocators::are_known(functions)).then_some(
+            "--heap counted no allocations, since no function is called malloc, operator new or __rust_alloc; if the \
+             program is stripped, keep its symbols",
+        )
     }
 
     /// All that was counted. A site's context is one of the region that it is listed under.

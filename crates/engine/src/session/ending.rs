@@ -40,7 +40,6 @@ impl Session {
         } else {
             details.warnings.extend(triggers.warnings(functions));
             details.warnings.extend(triggers.regions.hook_warnings(functions, |hook| self.parts.has_noted_hook(hook)));
-            details.warnings.extend(triggers.follows_heap.then(|| crate::heap::warning(functions)).flatten());
         }
         let mut profile = self.processor.profile(&self.sampler, details);
         if let Some(riscv) = self.processor.as_riscv() {

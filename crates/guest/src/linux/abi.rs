@@ -3,6 +3,7 @@
 use whyslow_isa::Isa;
 
 use super::call::{Args, Handler, Outcome};
+use super::files::block_size;
 use super::signals::{Action, Delivery, SavedState, SignalInfo, SignalSet};
 use super::threads::CloneRequest;
 use super::{Process, riscv, table, x86};
@@ -165,8 +166,7 @@ impl Process {
     }
 
     pub(super) fn put_stat(&mut self, address: u64, mut stat: libc::stat) -> Outcome {
-        // C libraries size their buffers by this, so the host's file system must not show through.
-        stat.st_blksize = Memory::PAGE as _;
+        stat.st_blksize = block_size(stat.st_mode, stat.st_nlink as _) as _;
         if self.is_x86() {
             self.memory.put(address, x86::Stat::from(stat))?;
         } else {

@@ -27,6 +27,15 @@ fn memory_file(name: &CStr, flags: u32) -> Outcome<OwnedFd> {
     unsafe { owned(libc::memfd_create(name.as_ptr(), flags | libc::MFD_CLOEXEC)) }
 }
 
+/// That of the files under `/proc` which we make up. With no name in any folder, it tells them from others.
+const PROC_MODE: u32 = libc::S_IFREG | 0o444;
+
+/// C libraries size their buffers by this, which moves every later block of the heap. So the host's file system must
+/// not show through, and `/proc` must have Linux's.
+pub(super) fn block_size(mode: u32, links: u64) -> u32 {
+    if mode == PROC_MODE && links == 0 { 1024 } else { Memory::PAGE as u32 }
+}
+
 /// Whether `path` is named `perf-PID.map`, the file in which a JIT compiler lists its functions.
 fn is_perf_map(path: &Path) -> bool {
     let pid = path.file_name().and_then(|name| name.to_str()?.strip_prefix("perf-")?.strip_suffix(".map"));
@@ -44,6 +53,7 @@ impl Process {
         {
             let file = File::from(memory_file(c"proc", 0)?);
             file.write_all_at(&contents, 0)?;
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(PROC_MODE))?;
             return self.install(file.into(), Kind::File, guest_flags);
         }
         if !read_only && self.within_own_proc(as_path(&path)) == Some(Path::new("mem")) {
@@ -127,8 +137,8 @@ impl Process {
         let directory = self.host_directory(directory);
         // SAFETY: `path` is a C string, and `status` is as large as a `struct statx`.
         host(unsafe { libc::syscall(libc::SYS_statx, directory, path.as_ptr(), flags, mask, status.as_mut_ptr()) })?;
-        // The block size, as in `put_stat`.
-        status[1] = Memory::PAGE as u32;
+        // These words are `stx_blksize`, `stx_mode` with its padding, and `stx_nlink`.
+        status[1] = block_size(status[7] & 0xffff, status[4].into());
         self.memory.put(result, status).and(Ok(0))
     }
 

@@ -70,11 +70,11 @@ fn codspeed_gets_callgrinds_dumps() {
         parts_of(&folder.path(file))
     };
     let ours = run(link.to_str().unwrap(), "--obj-skip=*/libc.so.6", "ours");
-    assert_eq!(ours.len(), 5, "the metadata, three benchmarks and the end");
+    assert_eq!(ours.len(), 6, "two of metadata, three benchmarks and the end");
     assert_alike(&ours, &run("valgrind", "", "theirs"));
     assert!(!std::fs::read_to_string(folder.path("ours")).unwrap().contains("libc.so.6"));
 
     succeed(folder.whyslow("run --detail fast").arg(&program));
     let counted = row(&folder.report(), "regions", "suite::sort")["totals"]["instructions"].as_u64().unwrap();
-    assert!(counted.abs_diff(ours[2].totals["Ir"]) < counted / 20, "{counted} and {:?}", ours[2]);
+    assert!(counted.abs_diff(ours[3].totals["Ir"]) < counted / 20, "{counted} and {:?}", ours[3]);
 }

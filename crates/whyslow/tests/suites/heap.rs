@@ -54,13 +54,13 @@ fn assert_as_on_paper(run: &Run) {
 
 #[test]
 fn allocations_in_c_are_as_on_paper_and_as_dhats() {
-    let x86 = build("gcc", "heap.c", "");
+    let x86 = build("gcc", "heap.c", "-Wl,-z,now");
     for detail in ["fast", "full"] {
         let run = x86.profile_once(&format!("--heap --detail {detail} ./program"));
         assert_as_on_paper(&run);
         assert_agrees_with_dhat(&x86, &run, &["brief", "lasting", "growing", "aligned", "large"]);
     }
-    assert_as_on_paper(&build(LINUX_GCC, "heap.c", "").profile("--heap ./program"));
+    assert_as_on_paper(&build(LINUX_GCC, "heap.c", "-Wl,-z,now").profile("--heap ./program"));
     assert_as_on_paper(&build(BARE_GCC, "heap.c", SEMIHOSTED).profile("--heap ./program"));
 }
 
@@ -115,10 +115,15 @@ fn allocations_in_rust_are_counted_whatever_the_allocator() {
     let folder = Folder::new();
     let library = "--edition 2021 --crate-type lib --crate-name whyslow_regions";
     succeed(folder.command("rustc", library).arg(repository().join("crates/regions/src/lib.rs")));
-    for allocator in ["system", "own"] {
+    succeed(folder.command("rustc", "--edition 2024 --crate-type lib -O").arg(source("suites/bump.rs")));
+    for allocator in ["system", "own", "inlined"] {
         let flags = format!("--edition 2024 -O -g --extern whyslow_regions -L . --cfg {allocator} -o program");
         succeed(folder.command("rustc", &flags).arg(source("suites/heap.rs")));
         let run = folder.profile_once("--heap --detail fast ./program");
+        assert_eq!(run.stderr.contains("too few allocations"), allocator == "inlined", "{}", run.stderr);
+        if allocator == "inlined" {
+            continue;
+        }
         // The outer vector has room for 4, 8, 16, 32 and 64 elements of 24 bytes.
         let expected = [64 + 5, 64 * 65 / 2 + 24 * 124, 64 * 65 / 2 + 24 * 64];
         assert_eq!(heap_of(&row(&run.report, "regions", "words")["totals"])[..3], expected, "{allocator}");

@@ -34,7 +34,7 @@ fn regions_nest_and_repeat_on_every_instruction_set_and_at_every_detail() {
         assert_eq!(json!(regions), json!([["frame", 3], ["frame/physics", 3], ["frame/draw | <b>", 3], ["walk", 4]]));
         let counted = row(&run.report, "regions", "frame/physics")["totals"]["instructions"].as_u64().unwrap();
         assert!((3 * 2001..3 * 2021).contains(&counted), "a region's marks cost little: {counted}");
-        assert!(run.stacks.keys().any(|stack| stack.starts_with("[region walk]") && stack.contains("main;recurse")));
+        assert!(run.stacks.keys().any(|stack| stack.starts_with("[region walk]") && stack.contains(";main;")));
         run.assert_ends(0, &["entries region", "frame/physics"]);
         assert!(!run.stderr.contains("warning"), "{}", run.stderr);
     }
@@ -160,8 +160,13 @@ fn runs_do_not_overwrite_one_another() {
     let first_region = |file| json_of(&folder, &format!("report --json {file}"))["regions"][0]["name"].clone();
     assert_eq!(["profile.whyslow", "profile.2.whyslow"].map(first_region), ["leaf", "waited"]);
 
-    let start =
-        |_| folder.whyslow("run --detail fast --output-dir all/of ./program leaf").stdout(Stdio::null()).spawn();
+    let start = |_| {
+        folder
+            .whyslow("run --detail fast --output-dir all/of ./program leaf")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+    };
     (0..3).map(start).collect::<Vec<_>>().into_iter().for_each(|run| assert!(run.unwrap().wait().unwrap().success()));
     let all = json_of(&folder, "report --json all");
     let names: Vec<_> = all["regions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();

@@ -93,7 +93,7 @@ fn toggles_follow_recursion_tail_calls_and_longjmp_and_events_are_callgrinds() {
         let cost = |name| {
             listing.lines().find(|line| line.contains(name)).unwrap().split_whitespace().next().unwrap().to_owned()
         };
-        [":job_tail", ":job_plain", ":job_memory", ":spin"].map(cost)
+        [":job_plain", ":job_memory", ":job_nesting"].map(cost)
     };
     assert_eq!(listed("ours"), listed("theirs"));
     let report = |file| {

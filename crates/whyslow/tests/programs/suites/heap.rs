@@ -1,29 +1,11 @@
-//! Allocates through the system's allocator, or with `--cfg own` through one that never calls `malloc`.
+//! Allocates through the system's allocator, or with `--cfg own` or `--cfg inlined` through `bump.rs`.
 
 use std::hint::black_box;
 
 #[cfg(own)]
-mod own {
-    use std::alloc::{GlobalAlloc, Layout};
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
-    struct Bump(AtomicUsize);
-
-    static mut ARENA: [u8; 1 << 22] = [0; 1 << 22];
-
-    // SAFETY: each block is a part of the arena that no other has, and the program needs less than that.
-    unsafe impl GlobalAlloc for Bump {
-        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            let offset = self.0.fetch_add(layout.size() + layout.align() - 1, Ordering::Relaxed);
-            (&raw mut ARENA).cast::<u8>().map_addr(|start| (start + offset).next_multiple_of(layout.align()))
-        }
-
-        unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
-    }
-
-    #[global_allocator]
-    static ALLOCATOR: Bump = Bump(AtomicUsize::new(0));
-}
+extern crate bump;
+#[cfg(inlined)]
+mod bump;
 
 #[inline(never)]
 fn words() -> usize {
