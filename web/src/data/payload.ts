@@ -4,6 +4,8 @@ import type { Gpu } from "../panels/gpu/data";
 import type { System } from "../panels/system/data";
 import type { Sweep } from "../panels/sweep/data";
 import type { Custom } from "../panels/hardware";
+import type { Datum } from "../panels/heap";
+import type { Region } from "../panels/regions";
 import type { WorstCases } from "./worst";
 
 export interface Column {
@@ -43,6 +45,8 @@ export interface Sections {
   sweep: Sweep | null;
   custom: Custom | null;
   worst: WorstCases | null;
+  regions: Region[];
+  data: Datum[];
 }
 
 export interface Overview {

@@ -78,6 +78,8 @@ struct Sections<'a> {
     system: Option<serde_json::Value>,
     custom: Option<custom::Panel<'a>>,
     worst: Option<crate::worst::Json<'a>>,
+    regions: Vec<crate::regions::Json<'a>>,
+    data: Vec<crate::heap::Json<'a>>,
 }
 
 impl<'a> Page<'a> {
@@ -146,6 +148,8 @@ impl<'a> Data<'a> {
                     system: crate::system::for_page(profile),
                     custom: custom::Panel::of(profile),
                     worst: crate::worst::Json::new(profile, true),
+                    regions: crate::regions::json(profile),
+                    data: crate::heap::json(profile),
                 },
             }
         })

@@ -150,3 +150,11 @@ fn a_stripped_allocator_is_a_warning() {
         .profile_once("--heap --detail fast ./program")
         .assert_ends(0, &["keep its symbols"]);
 }
+
+#[test]
+fn the_page_shows_regions_sites_and_data() {
+    let folder = build("gcc", "heap.c", "-static");
+    succeed(&mut folder.whyslow("run --heap --detail fast ./program"));
+    let mut node = folder.command(repository().join("scripts/web").to_str().unwrap(), "node tests/regions.js");
+    succeed(node.env("WHYSLOW", WHYSLOW).env("FOLDER", folder.path("")));
+}
