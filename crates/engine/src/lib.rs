@@ -25,6 +25,7 @@ mod functions;
 mod heap;
 mod ledger;
 mod parts;
+mod prefetch;
 mod processor;
 mod regions;
 mod riscv;

@@ -58,7 +58,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(options: Options, world: Box<dyn World>) -> Result<Self, Error> {
-        let processor = options.processor(&*world)?;
+        let mut processor = options.processor(&*world)?;
+        processor.books().functions.prefetched = (!options.analysis.totals_only).then(Default::default);
         Self::around(options, world, processor)
     }
 

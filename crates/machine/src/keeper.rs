@@ -32,7 +32,7 @@ pub struct Keeper<M: Model> {
 }
 
 /// The first thread must be the one to hear of signals, since it decides when its guest does.
-fn block_signals() {
+pub fn block_signals() {
     let mut all = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises the set, and no old mask is asked for.
     unsafe {

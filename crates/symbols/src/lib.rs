@@ -201,6 +201,11 @@ impl Image {
         source.lock().unwrap_or_else(PoisonError::into_inner).frames(address)
     }
 
+    /// Whether there is debug information that [`Image::frames`] has yet to open.
+    pub fn has_unread_lines(&self) -> bool {
+        self.source.get().is_none() && self.dwarf_file().has_dwarf()
+    }
+
     /// The GNU build id.
     pub fn build_id(&self) -> Option<&[u8]> {
         self.elf.build_id()

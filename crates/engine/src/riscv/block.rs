@@ -52,18 +52,18 @@ pub struct Probe {
 /// The counters of one way out of a block.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExitSlots {
-    /// The runs that were predicted. The next slot has those that were not, so that one increment counts either.
-    pub foreseen: u32,
+    /// Counts its runs. The next slot counts those that were mispredicted.
+    pub runs: u32,
     pub target_misses: u32,
 }
 
 impl ExitSlots {
     pub fn mispredicts(self) -> u32 {
-        self.foreseen + 1
+        self.runs + 1
     }
 
     pub fn runs(self, tally: &[u64]) -> u64 {
-        tally[self.foreseen as usize] + tally[self.mispredicts() as usize]
+        tally[self.runs as usize]
     }
 }
 
@@ -436,8 +436,8 @@ impl Blocks {
                 next += slots;
                 next - slots
             };
-            block.not_taken.foreseen = take(2 * u32::from(falls));
-            block.taken.foreseen = take(2 * u32::from(jumps));
+            block.not_taken.runs = take(2 * u32::from(falls));
+            block.taken.runs = take(2 * u32::from(jumps));
             block.taken.target_misses = take(jumps.into());
             block.link_slot = take(link_slots);
             block.fall_link_slot = take((falls && end >= block.function_range.end).into());

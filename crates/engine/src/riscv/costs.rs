@@ -65,7 +65,7 @@ impl Executed for Blocks {
             }
             let target = functions.seen_from(function, target)?;
             let is_call = !is_tail || (target.is_entry && target.function != function);
-            let slots = block.taken.foreseen..block.taken.mispredicts() + 1;
+            let slots = block.taken.runs..block.taken.runs + 1;
             is_call.then_some(CallSite { pc, slots, callee: target.function, is_tail })
         };
         let is_direct = |block: &&Block| matches!(block.last().kind, Kind::Jal | Kind::Branch(_));

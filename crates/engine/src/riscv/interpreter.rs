@@ -210,7 +210,7 @@ impl Core {
     fn count_exit(&mut self, id: BlockId, taken: bool) {
         let block = &self.blocks[id];
         let (edge, slots) = block.exit(taken);
-        self.stacks.counters()[slots.foreseen as usize] += 1;
+        self.stacks.counters()[slots.runs as usize] += 1;
         self.budget -= block.insns.len() as i64;
         self.cycles += u64::from(block.cycles + edge.cycles);
         self.carry.clone_from(&edge.carry);
@@ -242,7 +242,6 @@ impl Core {
             }
             Foresight::Wrong => {
                 let (edge, slots) = block.exit(taken);
-                self.stacks.counters()[slots.foreseen as usize] -= 1;
                 self.stacks.counters()[slots.mispredicts() as usize] += 1;
                 self.cycles += u64::from(edge.mispredict_penalty);
                 self.fetch_wrong_path(id, taken);

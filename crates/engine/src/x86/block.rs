@@ -34,27 +34,22 @@ pub enum Way {
 pub struct Route {
     pub way: Way,
     pub target: Target,
-    /// The runs are split by what the predictor said. The first half of a branch's were foreseen if it `agrees`, and
-    /// the first of an indirect transfer's.
-    pub first: u32,
-    pub counts: u8,
+    /// Counts its runs.
+    pub runs: u32,
+    /// If so, the next slot counts the runs that were mispredicted.
+    pub is_predicted: bool,
     /// Whether a branch goes the way that it went the first time.
     pub agrees: bool,
 }
 
 impl Route {
-    pub fn slots(&self) -> Range<u32> {
-        self.first..self.link()
-    }
-
     /// Exists only if the route calls, or leaves the function.
     pub fn link(&self) -> u32 {
-        self.first + u32::from(self.counts)
+        self.mispredicted() + u32::from(self.is_predicted)
     }
 
-    pub fn mispredicted(&self) -> Range<u32> {
-        let middle = self.first + u32::from(self.counts).div_ceil(2);
-        if self.agrees { middle..self.link() } else { self.first..middle }
+    pub fn mispredicted(&self) -> u32 {
+        self.runs + 1
     }
 }
 
@@ -291,14 +286,14 @@ impl Blocks {
         if let Some(&route) = known {
             return route;
         }
-        let (counts, agrees) = match block.ending {
-            Ending::Branch => (4, *self.biases.entry(block.last_pc()).or_insert(way) == way),
-            ending => (1 + u8::from(ending.is_indirect()), true),
+        let (is_predicted, agrees) = match block.ending {
+            Ending::Branch => (true, *self.biases.entry(block.last_pc()).or_insert(way) == way),
+            ending => (ending.is_indirect(), true),
         };
         let links = block.ending.is_call() || target.function != block.function;
-        let slots = u32::from(counts) + u32::from(links) * DIRECT_LINK_SLOTS;
-        let first = self.owners.reserve(id, block.function, slots, stacks);
-        let route = Route { way, target, first, counts, agrees };
+        let slots = 1 + u32::from(is_predicted) + u32::from(links) * DIRECT_LINK_SLOTS;
+        let runs = self.owners.reserve(id, block.function, slots, stacks);
+        let route = Route { way, target, runs, is_predicted, agrees };
         block.routes.reserve_exact(usize::from(block.routes.len() < 2));
         block.routes.push(route);
         route

@@ -1,7 +1,5 @@
 //! Multiplies a block's counters by its static costs, giving the cost of each instruction.
 
-use std::ops::Range;
-
 use whyslow_isa::x86;
 use whyslow_machine::{CYCLE_FRACTIONS, Machine};
 use whyslow_stacks::{FunctionId, Tally};
@@ -13,20 +11,17 @@ use crate::callgrind::Events;
 use crate::costs::{CallSite, Costs, Executed, misses_at};
 use crate::functions::FunctionMap;
 
-fn sum(tally: &[u64], slots: Range<u32>) -> u64 {
-    tally[slots.start as usize..slots.end as usize].iter().sum()
-}
-
 impl Block {
     /// How often the block ran to its end, and how many of those runs were mispredicted.
     pub fn runs(&self, tally: &[u64]) -> (u64, u64) {
         if self.has_leave_slots() {
-            return (sum(tally, self.leave_slot..self.leave_slot + 2), tally[self.leave_slot as usize + 1]);
+            let [foreseen, mispredicted] = [0, 1].map(|offset| tally[self.leave_slot as usize + offset]);
+            return (foreseen + mispredicted, mispredicted);
         }
         let (mut runs, mut mispredicted) = (0, 0);
         for route in &self.routes {
-            runs += sum(tally, route.slots());
-            mispredicted += sum(tally, route.mispredicted());
+            runs += tally[route.runs as usize];
+            mispredicted += if route.is_predicted { tally[route.mispredicted() as usize] } else { 0 };
         }
         (runs, mispredicted)
     }
@@ -163,7 +158,7 @@ impl Executed for Blocks {
             let is_call = |route: &&Route| !is_tail || (route.target.is_entry && route.target.function != function);
             sites.extend(block.routes.iter().filter(is_call).map(|route| CallSite {
                 pc: block.last_pc(),
-                slots: route.slots(),
+                slots: route.runs..route.runs + 1,
                 callee: route.target.function,
                 is_tail,
             }));

@@ -40,6 +40,8 @@ pub(crate) struct Identity {
     pub features: Features,
     /// What it tells of its caches, if not the truth.
     pub caches: Option<[Option<Cache>; 4]>,
+    /// The other cores that it says share the last cache. The C library copies differently if there are any.
+    pub neighbours: u32,
 }
 
 /// The answers of the `cpuid` instruction on a described machine with one core.
@@ -147,23 +149,26 @@ impl Cpuid {
 
     fn without_features(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
         const KERNEL_SAVES_STATE: u32 = 1 << 27;
+        const HAS_NEIGHBOURS: u32 = 1 << 28;
         const CACHES_ARE_IN_LEAF_4: u32 = 0xff01;
         const TOPOLOGY_LEAVES: u32 = 1 << 22;
         const INVARIANT_TSC: u32 = 1 << 8;
         let is_amd = self.identity.vendor == Vendor::Amd;
         let [vendor_b, vendor_d, vendor_c, _] = words(self.vendor(), 0);
         let [l1d, l1i, l2, l3] = self.caches;
+        let cores = 1 + self.identity.neighbours;
         match (leaf, subleaf) {
             (0, _) => [LAST_LEAF, vendor_b, vendor_c, vendor_d],
             (1, _) => {
                 let saves = if self.offered.has("xsave") { KERNEL_SAVES_STATE } else { 0 };
-                [self.signature(), 1 << 16 | (self.line() / 8) << 8, saves, 0]
+                [self.signature(), cores << 16 | (self.line() / 8) << 8, saves, HAS_NEIGHBOURS * u32::from(cores > 1)]
             }
             (2, _) if !is_amd => [CACHES_ARE_IN_LEAF_4, 0, 0, 0],
             (4, _) if !is_amd => self.cache_leaf(subleaf),
             (7, 0) => [1, 0, 0, 0],
-            // One thread in the core, and one core in the package.
-            (0xb, 0 | 1) => [0, 1, (subleaf + 1) << 8 | subleaf, 0],
+            // One thread in the core, then the cores in the package.
+            (0xb, 0) => [0, 1, 1 << 8, 0],
+            (0xb, 1) => [cores.ilog2(), cores, 2 << 8 | 1, 0],
             (0xb, _) => [0, 0, subleaf & 0xff, 0],
             (0xd, _) if self.offered.has("xsave") => self.state_leaf(subleaf),
             (EXTENDED, _) if is_amd => [LAST_EXTENDED_LEAF, vendor_b, vendor_c, vendor_d],
@@ -202,7 +207,13 @@ impl Cpuid {
         let mut present = self.caches.iter().zip(KINDS_AND_LEVELS).filter_map(|(cache, role)| Some(((*cache)?, role)));
         present.nth(index as usize).map_or([0; 4], |(cache, (kind, level))| {
             let sets = (cache.size / u64::from(cache.ways * cache.line)) as u32;
-            [SELF_INITIALISING | level << 5 | kind, (cache.ways - 1) << 22 | (cache.line - 1), sets - 1, 0]
+            let sharers = if level == 3 { self.identity.neighbours } else { 0 };
+            [
+                sharers << 14 | SELF_INITIALISING | level << 5 | kind,
+                (cache.ways - 1) << 22 | (cache.line - 1),
+                sets - 1,
+                0,
+            ]
         })
     }
 

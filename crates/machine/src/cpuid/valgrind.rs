@@ -24,6 +24,7 @@ impl Machine {
                 matches!(feature.offer, Offer::Level(..=3)) || BEYOND_LEVEL_3.contains(&feature.name)
             }),
             caches: Some(CACHES.map(cache)),
+            neighbours: 7,
         };
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn identity(s: &mut Settings) -> Identity {
         brand: s.optional("cpu.brand", brand).flatten().unwrap_or_else(|| "whyslow".into()),
         features: features(s),
         caches: None,
+        neighbours: 0,
     }
 }
 

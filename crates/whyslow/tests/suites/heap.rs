@@ -120,7 +120,7 @@ fn allocations_in_rust_are_counted_whatever_the_allocator() {
         let flags = format!("--edition 2024 -O -g --extern whyslow_regions -L . --cfg {allocator} -o program");
         succeed(folder.command("rustc", &flags).arg(source("suites/heap.rs")));
         let run = folder.profile_once("--heap --detail fast ./program");
-        assert_eq!(run.stderr.contains("too few allocations"), allocator == "inlined", "{}", run.stderr);
+        assert_eq!(run.stderr.contains("too few allocations"), allocator == "inlined", "{allocator}: {}", run.stderr);
         if allocator == "inlined" {
             continue;
         }

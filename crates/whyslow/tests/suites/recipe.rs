@@ -9,7 +9,8 @@ use crate::tools::{WHYSLOW, repository, succeed};
 #[test]
 fn a_regression_fails_and_leaves_the_page_and_the_summary() {
     let folder = Folder::new();
-    let git = |arguments: &str| folder.tool("git", &format!("-c user.name=test -c user.email=test@example.com {arguments}"));
+    let git =
+        |arguments: &str| folder.tool("git", &format!("-c user.name=test -c user.email=test@example.com {arguments}"));
     git("init --quiet");
     for mode in ["nest", "slower"] {
         fs::write(folder.path("mode"), mode).unwrap();
@@ -30,12 +31,17 @@ fn a_regression_fails_and_leaves_the_page_and_the_summary() {
     };
     assert_eq!(compare("HEAD^ HEAD", "résultats 1", &benchmark).output().unwrap().status.code(), Some(1));
     let read = |name| fs::read_to_string(folder.path("résultats 1").join(name)).unwrap();
-    assert_says(&read("summary.md"), &["**FAILED:** instructions in `bench/frame/physics` changed by +1,200", "limit of 50%"]);
+    assert_says(
+        &read("summary.md"),
+        &["**FAILED:** instructions in `bench/frame/physics` changed by +1,200", "limit of 50%"],
+    );
     assert_says(&read("diff.html"), &["<html"]);
 
     succeed(&mut compare("HEAD HEAD", "same", &benchmark));
     assert_says(&fs::read_to_string(folder.path("same/summary.md")).unwrap(), &["no change in `instructions`"]);
-    for (name, broken, phrase) in [("idle", "true", "nothing was profiled"), ("red", "false\ntrue", "failed on the base")] {
+    for (name, broken, phrase) in
+        [("idle", "true", "nothing was profiled"), ("red", "false\ntrue", "failed on the base")]
+    {
         assert_says(&String::from_utf8_lossy(&compare("HEAD^ HEAD", name, broken).output().unwrap().stderr), &[phrase]);
     }
     assert_eq!(git("worktree list").lines().count(), 1);

@@ -173,16 +173,17 @@ impl Emitter<'_> {
 
     /// Counts one run of an exit that cannot be mispredicted.
     pub(super) fn count_foreseen(&mut self, taken: bool, leaves_line: bool) {
-        self.asm.op1(Inc_rm64, slot(self.block.exit(taken).1.foreseen));
+        self.asm.op1(Inc_rm64, slot(self.block.exit(taken).1.runs));
         if leaves_line && self.core.predictor.description.fetch_miss_redirects {
             self.asm.op2(Mov_rm8_imm8, predictor_field(offset_of!(Predictor, mispredicted)), 0);
         }
     }
 
-    /// Counts one run of the exit, as foreseen or as mispredicted.
+    /// Counts one run of the exit. No address depends on the verdict, since later loads may have to wait for it.
     fn count_verdict(&mut self, taken: bool, scratch: Register) {
         let (edge, slots) = self.block.exit(taken);
-        self.asm.op1(Inc_rm64, MemoryOperand { index: RCX, scale: 8, ..slot(slots.foreseen) });
+        self.asm.op1(Inc_rm64, slot(slots.runs));
+        self.asm.op2(Add_rm64_r64, slot(slots.mispredicts()), RCX);
         self.charge(RCX, edge.mispredict_penalty, scratch);
     }
 

@@ -86,8 +86,6 @@ pub struct Context {
     pub floor: i64,
     /// What a block of each length takes from [`BUDGET`].
     pub charges: [u64; MAX_INSTRUCTIONS + 1],
-    /// The cycles that a branch costs, indexed like `next_state`.
-    pub penalties: [[u64; 4]; 2],
     /// Stalls, and if a trigger waits for a cycle, penalties.
     pub cycles: u64,
     /// The blocks' static costs, if a trigger waits for a cycle.
@@ -108,8 +106,9 @@ pub struct Context {
     pub return_depth: u32,
     /// A hash of the latest targets of indirect transfers.
     pub path: u32,
-    /// A counter's next state, after a branch that disagrees with its bias and after one that agrees.
-    pub next_state: [[u8; 4]; 2],
+    /// A counter's next state, after a branch that disagrees with its bias and after one that agrees. Each is followed
+    /// by 1 if the branch was mispredicted.
+    pub next_state: [[[u8; 2]; 4]; 2],
     /// A borrowed register, the count before a string instruction, or the mask of a gather.
     pub spill: u64,
     /// The slot and kind of the probe that has missed, and the code to go back to, counted from `code_origin`.
@@ -219,9 +218,4 @@ pub fn home(register: Register) -> MemoryOperand {
 
 pub fn slot(index: u32) -> MemoryOperand {
     at(TALLY, 8 * index as i32)
-}
-
-/// The slot that lies as many after `first` as `index` says.
-pub fn slot_after(first: u32, index: Register) -> MemoryOperand {
-    indexed(TALLY, index, 8, 8 * first as i32)
 }

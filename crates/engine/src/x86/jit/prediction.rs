@@ -7,7 +7,7 @@ use iced_x86::Code::*;
 use iced_x86::Register;
 use whyslow_machine::{Direction, Machine};
 
-use super::context::{Context, HISTORY, SCRATCH, SPARE, field, slot, slot_after};
+use super::context::{Context, HISTORY, SCRATCH, SPARE, field, slot};
 use super::dispatch::hash;
 use super::emitter::Emitter;
 use crate::x64::{indexed, resized};
@@ -19,17 +19,20 @@ const DISAGREES: u8 = 2;
 
 pub fn prepare(context: &mut Context, machine: &Machine) {
     let is_two_bit = matches!(machine.predictor.direction, Direction::Counters { counter_bits: 2, .. });
-    context.next_state = if is_two_bit { [[2, 0, 3, 3], [1, 1, 0, 2]] } else { [[DISAGREES; 4], [0; 4]] };
-    let penalty = machine.mispredict_penalty().into();
-    context.penalties = [[penalty, penalty, 0, 0], [0, 0, penalty, penalty]];
+    let next = if is_two_bit { [[2, 0, 3, 3], [1, 1, 0, 2]] } else { [[DISAGREES; 4], [0; 4]] };
+    context.next_state = [false, true].map(|agrees| {
+        [0, 1, 2, 3]
+            .map(|state| [next[usize::from(agrees)][usize::from(state)], u8::from((state < DISAGREES) != agrees)])
+    });
 }
 
 impl Emitter<'_> {
     pub fn count(&mut self, route: &Route) {
+        self.op1(Inc_rm64, slot(route.runs));
         match self.block.ending {
             Ending::Branch => self.predict_direction(route),
             ending if ending.is_indirect() && self.block.has_choice() => self.predict_target(route),
-            _ => self.op1(Inc_rm64, slot(route.first)),
+            _ => {}
         }
         if self.block.ending.is_call() {
             self.op2(Cmp_rm32_imm32, field!(return_depth), i32::from(self.blocks.machine.predictor.return_stack));
@@ -43,18 +46,28 @@ impl Emitter<'_> {
         }
     }
 
+    /// Counts the misprediction that [`SPARE`] says there was. The address does not depend on it, since a host that does
+    /// not guess past stores would hold every later load back.
+    fn count_mistake(&mut self, route: &Route) {
+        self.op2(Add_rm64_r64, slot(route.mispredicted()), SPARE);
+        if self.jit.live_cycles {
+            let (spare, penalty) = (resized(SPARE, 4), self.block.penalty(&self.blocks.machine) as i32);
+            self.jit.asm.op3(Imul_r32_rm32_imm32, spare, spare, penalty);
+            self.op2(Add_rm64_r64, field!(cycles), SPARE);
+        }
+    }
+
     fn predict_direction(&mut self, route: &Route) {
         let (taken, pc) = (route.way == Way::Taken, self.block.last_pc());
-        let foreseen = slot(route.first + if route.agrees { 0 } else { DISAGREES.into() });
         let (entries, history_bits) = match self.blocks.machine.predictor.direction {
-            Direction::Counters { .. } if !self.block.has_choice() => return self.op1(Inc_rm64, foreseen),
+            Direction::Counters { .. } if !self.block.has_choice() => return,
             Direction::Counters { entries, history_bits, .. } => (entries, history_bits),
             fixed => {
                 let is_backward = self.block.direct_target() <= pc;
                 if taken == (fixed == Direction::BackwardTaken && is_backward) {
-                    return self.op1(Inc_rm64, foreseen);
+                    return;
                 }
-                self.op1(Inc_rm64, slot(route.mispredicted().start));
+                self.op1(Inc_rm64, slot(route.mispredicted()));
                 return self.charge_penalty();
             }
         };
@@ -62,15 +75,10 @@ impl Emitter<'_> {
         let first = (hash(pc, 32) >> 8) % (entries - (1 << history_bits) + 1);
         let counter = field!(counters, HISTORY, 1, first as usize);
         self.op2(Movzx_r32_rm8, spare, counter);
-        self.op1(Inc_rm64, slot_after(route.first, SPARE));
-        let row = 4 * usize::from(route.agrees);
-        if self.jit.live_cycles {
-            self.op2(Mov_r64_rm64, SPARE, field!(penalties, SPARE, 8, 8 * row));
-            self.op2(Add_rm64_r64, field!(cycles), SPARE);
-            self.op2(Movzx_r32_rm8, spare, counter);
-        }
-        self.op2(Movzx_r32_rm8, spare, field!(next_state, SPARE, 1, row));
+        self.op2(Movzx_r32_rm16, spare, field!(next_state, SPARE, 2, 8 * usize::from(route.agrees)));
         self.op2(Mov_rm8_r8, counter, resized(SPARE, 1));
+        self.op2(Shr_rm32_imm8, spare, 8);
+        self.count_mistake(route);
         self.op2(Lea_r32_m, history, indexed(HISTORY, HISTORY, 1, taken.into()));
         self.op2(And_rm32_imm32, history, (1 << history_bits) - 1);
     }
@@ -87,11 +95,6 @@ impl Emitter<'_> {
         self.op2(Cmp_rm32_imm32, entry, target);
         self.op1(Setne_rm8, resized(SPARE, 1));
         self.op2(Mov_rm32_imm32, entry, target);
-        self.op1(Inc_rm64, slot_after(route.first, SPARE));
-        if self.jit.live_cycles {
-            let penalty = self.block.penalty(&self.blocks.machine) as i32;
-            self.jit.asm.op3(Imul_r32_rm32_imm32, spare, spare, penalty);
-            self.op2(Add_rm64_r64, field!(cycles), SPARE);
-        }
+        self.count_mistake(route);
     }
 }

@@ -14,7 +14,9 @@ unsafe impl GlobalAlloc for Bump {
         (&raw mut ARENA).cast::<u8>().map_addr(|start| (start + offset).next_multiple_of(layout.align()))
     }
 
-    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+        std::hint::black_box(block);
+    }
 }
 
 #[global_allocator]
