@@ -145,6 +145,8 @@ pub struct Heap {
     earlier_misses: FxHashMap<(RegionId, u32), [u64; 2]>,
     /// The blocks that were freed or resized: those that nobody was seen to allocate, and the others.
     given_back: [u64; 2],
+    /// `operator delete` and `__rust_dealloc` hand the same block on to `free`.
+    last_given_back: u64,
 }
 
 impl Heap {
@@ -162,6 +164,7 @@ impl Heap {
             missed: Vec::new(),
             earlier_misses: FxHashMap::default(),
             given_back: [0; 2],
+            last_given_back: 0,
         }
     }
 
@@ -220,7 +223,8 @@ impl Heap {
     #[inline]
     fn take_back(&mut self, start: u64) -> Option<u32> {
         let number = self.find(start);
-        self.given_back[usize::from(number.is_some())] += u64::from(start != 0);
+        let is_repeated = std::mem::replace(&mut self.last_given_back, start) == start && number.is_none();
+        self.given_back[usize::from(number.is_some())] += u64::from(start != 0 && !is_repeated);
         number
     }
 

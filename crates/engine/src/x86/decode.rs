@@ -67,10 +67,6 @@ pub fn is_refused(insn: &Instruction) -> bool {
     }
 }
 
-pub fn is_repeated(insn: &Instruction) -> bool {
-    insn.is_string_instruction() && (insn.has_rep_prefix() || insn.has_repne_prefix())
-}
-
 /// The instruction at the start of `bytes`, which lie at `pc`.
 pub fn decode(bytes: &[u8], pc: u64) -> Instruction {
     Decoder::with_ip(64, bytes, pc, DecoderOptions::NONE).decode()

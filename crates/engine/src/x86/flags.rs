@@ -2,8 +2,9 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, RflagsBits};
 use whyslow_guest::Memory;
+use whyslow_isa::x86::is_repeated;
 
-use super::decode::{Decoded, Ending, is_repeated};
+use super::decode::{Decoded, Ending};
 
 const ALL: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
 /// Instructions past the block that are searched for a write of the flags.

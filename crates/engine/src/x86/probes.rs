@@ -1,8 +1,7 @@
 //! Finds a block's data accesses, and chooses which of them the caches see.
 
 use iced_x86::{Code, CodeSize, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, Register};
-
-use super::decode::is_repeated;
+use whyslow_isa::x86::is_repeated;
 
 /// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
 const MAX_PROBE_SPAN: u64 = 64;

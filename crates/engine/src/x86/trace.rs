@@ -232,7 +232,7 @@ impl Tracer {
                     stalls += unsafe { caches.behind.drain(&self.backlog, &mut Vec::new()) };
                     self.backlog.clear();
                 }
-                // SAFETY: likewise.
+                // SAFETY: the caller vouches for this record's site.
                 let served = unsafe { caches.behind.access(record) };
                 stalls += u64::from(served.stall);
                 if record.site & KIND != Record::FETCH {
@@ -242,7 +242,7 @@ impl Tracer {
                 }
             }
         }
-        // SAFETY: likewise.
+        // SAFETY: the backlog holds only records whose sites the caller vouches for.
         stalls += unsafe { caches.behind.drain(&self.backlog, &mut Vec::new()) };
         self.backlog.clear();
         stalls

@@ -203,6 +203,7 @@ impl Cpuid {
     /// The geometry of the machine's `index`th cache, in the form that both vendors share.
     fn cache_leaf(&self, index: u32) -> [u32; 4] {
         const SELF_INITIALISING: u32 = 1 << 8;
+        const INCLUSIVE: u32 = 1 << 1;
         const KINDS_AND_LEVELS: [(u32, u32); 4] = [(1, 1), (2, 1), (3, 2), (3, 3)];
         let mut present = self.caches.iter().zip(KINDS_AND_LEVELS).filter_map(|(cache, role)| Some(((*cache)?, role)));
         present.nth(index as usize).map_or([0; 4], |(cache, (kind, level))| {
@@ -212,7 +213,7 @@ impl Cpuid {
                 sharers << 14 | SELF_INITIALISING | level << 5 | kind,
                 (cache.ways - 1) << 22 | (cache.line - 1),
                 sets - 1,
-                0,
+                INCLUSIVE * u32::from(sharers > 0),
             ]
         })
     }

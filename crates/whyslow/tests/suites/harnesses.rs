@@ -76,5 +76,6 @@ fn codspeed_gets_callgrinds_dumps() {
 
     succeed(folder.whyslow("run --detail fast").arg(&program));
     let counted = row(&folder.report(), "regions", "suite::sort")["totals"]["instructions"].as_u64().unwrap();
-    assert!(counted.abs_diff(ours[3].totals["Ir"]) < counted / 20, "{counted} and {:?}", ours[3]);
+    // Callgrind counts each element of a `rep` copy.
+    assert!(counted.abs_diff(ours[3].totals["Ir"]) < counted / 10, "{counted} and {:?}", ours[3]);
 }

@@ -36,6 +36,7 @@ fn dhat(folder: &Folder) -> BTreeMap<String, [u64; 3]> {
 }
 
 fn assert_agrees_with_dhat(folder: &Folder, run: &Run, functions: &[&str]) {
+    assert!(!run.stderr.contains("warning: --heap"), "{}", run.stderr);
     let expected = dhat(folder);
     assert_eq!(heap_of(&run.report["totals"])[..3], expected[""]);
     functions.iter().for_each(|&name| assert_eq!(in_function(run, name)[..3], expected[name], "{name}"));

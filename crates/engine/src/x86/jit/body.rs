@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use iced_x86::Code::*;
 use iced_x86::Register::RSP;
 use iced_x86::{Instruction, MemoryOperand, OpKind, Register};
+use whyslow_isa::x86::is_repeated;
 use whyslow_stacks::Frame;
 
 use super::context::{BUDGET, Flags, SCRATCH, SPARE, TALLY, field, slot};
@@ -14,7 +15,7 @@ use super::operands::Resolved;
 use super::{Fresh, Jit, Reason, Translation};
 use crate::x64::{JUMP_BYTES, Section, at};
 use crate::x86::block::{BlockId, Blocks, Way};
-use crate::x86::decode::{Ending, first_bits, is_repeated};
+use crate::x86::decode::{Ending, first_bits};
 use crate::x86::flags;
 use crate::x86::probes::Extent;
 
