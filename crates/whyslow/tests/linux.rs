@@ -90,7 +90,9 @@ fn every_thread_is_profiled() {
 /// `x86_linux.rs` checks these programs against the kernel, since QEMU lacks some of their calls.
 #[test]
 fn less_common_calls_work() {
-    for name in ["ipc.c", "less_common_calls.c", "own_proc.c", "alternate_stack_above.c"] {
+    for name in
+        ["ipc.c", "less_common_calls.c", "own_proc.c", "alternate_stack_above.c", "identities.c", "waiting_corners.c"]
+    {
         check_output(name, 0, "");
     }
 }

@@ -36,7 +36,14 @@ macro_rules! checked_programs {
 
 checked_programs!(bad_pointers, blocking, changing_code, faults, files, interrupted_calls, ipc, legacy_calls);
 checked_programs!(less_common_calls, mappings, own_proc, readiness, signal_masks, sockets, stack_overflow);
-checked_programs!(old_processors, thread_endings, timers);
+checked_programs!(identities, old_processors, thread_endings, timers, waiting_corners);
+
+#[test]
+fn a_timerfd_that_exec_closes_stops_firing() {
+    let run = build("identities.c", "").profile_once("./program exec-with-timer");
+    run.assert_ends(0, &[]);
+    assert_eq!(run.report["run"]["repeatable"], true, "{}", run.stderr);
+}
 
 #[test]
 fn static_dynamic_and_position_independent_programs_start() {

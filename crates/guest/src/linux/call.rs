@@ -156,6 +156,7 @@ impl Process {
 
     fn interrupt_call(&mut self, restart: bool) {
         self.leave_futex_queue();
+        self.threads.current().opening = None;
         let cpu = &mut self.threads.current().cpu;
         match self.attempt.progress {
             0 if restart => cpu.restart_call(),

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Zeroable;
 use libc::{CLONE_VFORK, CLONE_VM, WNOHANG};
@@ -14,7 +15,6 @@ use super::child_exits::ChildExits;
 use super::descriptors::{Kind, inheritable_host_descriptors, owned};
 use super::signals::{Pending, SignalInfo};
 use super::threads::{CloneRequest, Thread};
-use super::timers::Timers;
 use crate::{Event, host_signals};
 
 /// The first process's pid in every run. It is above Linux's limit, so it can never name a real process.
@@ -36,7 +36,8 @@ pub(super) struct Family {
     first_on_host: i32,
     /// The process that started whyslow.
     pub caller: i32,
-    has_forked: bool,
+    /// From the first `fork` on: how many threads all descendants of the first process have started.
+    descendants_threads: Option<&'static AtomicU32>,
     /// A parent suspended in `vfork`, and the part of its stack to send back.
     vfork_parent: Option<(PipeWriter, Range<u64>)>,
 }
@@ -44,7 +45,7 @@ pub(super) struct Family {
 impl Family {
     pub fn founded() -> Self {
         let (first_on_host, caller) = (std::process::id() as i32, std::os::unix::process::parent_id() as i32);
-        Self { pid: FIRST_PID, first_on_host, caller, has_forked: false, vfork_parent: None }
+        Self { pid: FIRST_PID, first_on_host, caller, descendants_threads: None, vfork_parent: None }
     }
 
     /// A negative number names a process group.
@@ -56,6 +57,17 @@ impl Family {
         if host == self.first_on_host { FIRST_PID } else { host }
     }
 
+    /// A mutex in shared memory holds its owner's number, so no two processes may give out the same.
+    pub fn new_tid(&self, started_here: u32) -> i32 {
+        /// Both ranges together fit in the id of a thread's clock.
+        const RANGE: u32 = 1 << 26;
+        let number = match self.descendants_threads.filter(|_| self.pid != FIRST_PID) {
+            Some(started) => RANGE + started.fetch_add(1, Ordering::Relaxed) % RANGE,
+            None => started_here % RANGE,
+        };
+        FIRST_PID + number as i32
+    }
+
     pub fn parent(&self) -> i32 {
         self.guest_pid(std::os::unix::process::parent_id() as i32)
     }
@@ -63,7 +75,17 @@ impl Family {
     /// Whether a guest parent or a child may be running beside this process.
     pub fn has_other_members(&self) -> bool {
         let has_children = || wait_on_host(libc::P_ALL, 0, libc::WEXITED | libc::WNOWAIT).is_ok();
-        self.pid != FIRST_PID || (self.has_forked && has_children())
+        self.pid != FIRST_PID || (self.descendants_threads.is_some() && has_children())
+    }
+}
+
+/// A zero that this process will share with its children.
+fn shared_counter() -> Outcome<&'static AtomicU32> {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    // SAFETY: the new mapping aliases nothing, is aligned, and is never removed.
+    unsafe {
+        let page = libc::mmap(std::ptr::null_mut(), size_of::<AtomicU32>(), access, flags, -1, 0);
+        host(page as isize).map(|_| AtomicU32::from_ptr(page.cast()))
     }
 }
 
@@ -103,6 +125,7 @@ impl Process {
         let shared_stack =
             stack_pointer..stack.map_or(stack_pointer, |it| it.range.end.min(stack_pointer + SHARED_STACK_BYTES));
         let channel = request.has(CLONE_VFORK).then(std::io::pipe).transpose()?;
+        self.family.descendants_threads = Some(self.family.descendants_threads.map_or_else(shared_counter, Ok)?);
         let child_random = self.random.fork();
         self.descriptors.mark_all_shared();
         let pid = host_signals::fork()?;
@@ -112,7 +135,6 @@ impl Process {
             self.become_child(request);
             return Err(Stop::NoReturn);
         }
-        self.family.has_forked = true;
         self.note_new_child();
         self.events.push(Event::ForkedParent);
         if let Some((mut reader, writer)) = channel {
@@ -134,7 +156,7 @@ impl Process {
         release_inherited_descriptors();
         self.family.pid = std::process::id() as i32;
         self.signals.pending = Pending::default();
-        self.timers = Timers::default();
+        self.timers.leave_to_parent();
         self.child_exits = ChildExits::default();
         self.clock.cpu = 0;
         self.turn.end();

@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Timer(TimerId),
     Signals(SignalSet),
     Listing(Listing),
+    /// The `comm` of the thread with this number, open for writing.
+    ThreadName(i32),
 }
 
 impl Kind {
@@ -111,6 +113,11 @@ impl Table {
 
     pub fn raw(&self, number: u64) -> Outcome<RawFd> {
         self.get(number).map(Descriptor::raw)
+    }
+
+    /// As Linux's table grows.
+    pub fn capacity(&self) -> usize {
+        self.0.len().next_power_of_two().max(64)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Descriptor> {
@@ -282,6 +289,12 @@ impl Process {
 
     pub(super) fn fcntl(&mut self, [number, command, argument, ..]: Args) -> Outcome {
         use libc::*;
+        const F_SETSIG: i32 = 10;
+        const F_GETSIG: i32 = 11;
+        const F_SETOWN_EX: i32 = 15;
+        const F_GETOWN_EX: i32 = 16;
+        const F_OWNER_TID: i32 = 0;
+        const F_OWNER_PID: i32 = 1;
         let descriptor = self.descriptors.get_mut(number)?;
         let file = descriptor.raw();
         match command as i32 {
@@ -304,7 +317,26 @@ impl Process {
             F_SETOWN => host(unsafe { fcntl(file, F_SETOWN, self.family.host_pid(argument as i32)) }),
             // SAFETY: this command takes nothing.
             F_GETOWN => Ok(self.family.guest_pid(unsafe { fcntl(file, F_GETOWN) }) as u64),
-            F_GETLEASE | F_SETLEASE | F_NOTIFY | F_GETPIPE_SZ | F_SETPIPE_SZ | F_GET_SEALS | F_ADD_SEALS => {
+            F_SETOWN_EX => {
+                let owner = match self.memory.get::<[i32; 2]>(argument)? {
+                    // The host knows nothing of the guest's threads.
+                    [F_OWNER_TID, tid] if self.threads.position_of_tid(tid).is_some() => {
+                        [F_OWNER_PID, std::process::id() as i32]
+                    }
+                    [kind, id] => [kind, self.family.host_pid(id)],
+                };
+                // SAFETY: `owner` is a `struct f_owner_ex`.
+                host(unsafe { fcntl(file, F_SETOWN_EX, owner.as_ptr()) })
+            }
+            // glibc asks this in place of `F_GETOWN`.
+            F_GETOWN_EX => {
+                let mut owner = [0; 2];
+                // SAFETY: `owner` is a `struct f_owner_ex`.
+                host(unsafe { fcntl(file, F_GETOWN_EX, owner.as_mut_ptr()) })?;
+                self.memory.put(argument, [owner[0], self.family.guest_pid(owner[1])]).and(Ok(0))
+            }
+            F_SETSIG | F_GETSIG | F_GETLEASE | F_SETLEASE | F_NOTIFY | F_GETPIPE_SZ | F_SETPIPE_SZ | F_GET_SEALS
+            | F_ADD_SEALS => {
                 // SAFETY: these commands take an integer or nothing.
                 host(unsafe { fcntl(file, command as i32, argument) })
             }

@@ -10,7 +10,7 @@ use whyslow_isa::Isa;
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
-use super::descriptors::inheritable_host_descriptors;
+use super::descriptors::{Kind, inheritable_host_descriptors};
 use super::loader::Executable;
 use super::paths::{Lookup, as_path, c_string};
 use super::signals::LAST_SIGNAL;
@@ -163,10 +163,12 @@ impl Process {
                 ENOEXEC
             })
         })?;
+        self.release_all_robust_locks();
         self.release_vfork_parent();
         self.descriptors.close_for_exec();
         self.signals.forget_handlers();
-        self.timers.retain(|id| !matches!(id, TimerId::Posix(_)));
+        let is_open = |id| self.descriptors.iter().any(|descriptor| descriptor.kind == Kind::Timer(id));
+        self.timers.retain(|id| matches!(id, TimerId::Interval(_)) || is_open(id));
         let caller = self.take_only_thread();
         let words = [&command.path].into_iter().chain(command.arguments.iter().skip(1));
         let replaced = Event::Replaced { command: words.map(|word| as_path(word).into()).collect() };
@@ -192,6 +194,7 @@ impl Process {
         {
             return self.replace_program(as_path(&file), &direct);
         }
+        self.release_all_robust_locks();
         self.release_vfork_parent();
         self.events.push(Event::LeavingForHostProgram { program: as_path(&command.path).into(), reason });
         self.host_program = Some(command);

@@ -11,7 +11,7 @@ use libc::{O_CLOEXEC, O_NONBLOCK};
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, host, require};
-use super::descriptors::{Kind, host_open_flags, owned, set_status_flags};
+use super::descriptors::{Kind, host_open_flags, is_ready, owned, set_status_flags};
 use super::paths::{Lookup, as_path, host_path_of};
 use super::procfs::PADDED_PATH_BYTES;
 use crate::{Event, Memory};
@@ -42,19 +42,32 @@ fn is_perf_map(path: &Path) -> bool {
     pid.is_some_and(|pid| pid.parse::<u32>().is_ok())
 }
 
+/// Whether a named pipe has a writer, or has had one since it was opened for reading.
+fn has_met_writer(pipe: RawFd) -> Outcome<bool> {
+    let (_reader, scratch) = std::io::pipe()?;
+    // Like `read`, `tee` gives 0 only if there is no writer, but it leaves the data where it is.
+    // SAFETY: the call takes plain integers.
+    let copied = unsafe { libc::tee(pipe, scratch.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) };
+    Ok(copied != 0 || is_ready(pipe, libc::POLLIN))
+}
+
 impl Process {
     pub(super) fn openat(&mut self, [directory, path, guest_flags, mode, ..]: Args) -> Outcome {
+        if let Some(pipe) = self.threads.current().opening.take() {
+            return self.await_writer(pipe, guest_flags);
+        }
         let (directory, path, flags) =
             (self.host_directory(directory), self.get_path(path)?, host_open_flags(guest_flags));
         let read_only = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) == libc::O_RDONLY;
-        // A thread's name is written there, and goes nowhere.
         if (read_only || as_path(&path).ends_with("comm"))
             && let Some(contents) = self.synthetic_file(as_path(&path))?
         {
             let file = File::from(memory_file(c"proc", 0)?);
             file.write_all_at(&contents, 0)?;
             file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(PROC_MODE))?;
-            return self.install(file.into(), Kind::File, guest_flags);
+            let named = self.thread_and_file(as_path(&path))?.filter(|_| !read_only);
+            let kind = named.map_or(Kind::File, |(thread, _)| Kind::ThreadName(thread.tid));
+            return self.install(file.into(), kind, guest_flags);
         }
         if !read_only && self.within_own_proc(as_path(&path)) == Some(Path::new("mem")) {
             self.warn_once(
@@ -87,7 +100,21 @@ impl Process {
             self.events.push(Event::PerfMap(host_path_of(file.as_raw_fd())?));
         }
         let kind = listing.map_or_else(|| Kind::of(&file), |listing| Ok(Kind::Listing(listing)))?;
+        let reads_pipe = kind == Kind::Pipe && blocking && flags & libc::O_ACCMODE == libc::O_RDONLY;
+        // One without a name, reached through /dev/fd, opens at once.
+        if reads_pipe && host_path_of(file.as_raw_fd())?.is_absolute() {
+            return self.await_writer(file, guest_flags);
+        }
         self.install(file, kind, guest_flags)
+    }
+
+    /// The pipe stays open meanwhile, since a writer waits for a reader too.
+    fn await_writer(&mut self, pipe: OwnedFd, flags: u64) -> Outcome {
+        if has_met_writer(pipe.as_raw_fd())? {
+            return self.install(pipe, Kind::Pipe, flags);
+        }
+        self.threads.current().opening = Some(pipe);
+        Err(Stop::Wait(Wait::polling()))
     }
 
     pub(super) fn memfd_create(&mut self, [name, flags, ..]: Args) -> Outcome {

@@ -119,26 +119,31 @@ impl Process {
         count
     }
 
-    /// Marks the robust mutexes that an exiting thread holds, so that the next owner gets EOWNERDEAD.
-    pub(super) fn release_robust_locks(&mut self, owner: &Thread) -> Outcome<()> {
+    /// For a process that ends or is replaced. Other processes may share its mutexes.
+    pub(super) fn release_all_robust_locks(&mut self) {
+        for index in 0..self.threads.all.len() {
+            let Thread { tid, robust_list, .. } = self.threads.all[index];
+            self.release_robust_locks(tid, robust_list);
+        }
+    }
+
+    /// Marks the robust mutexes that an ending thread holds, so that the next owner gets EOWNERDEAD.
+    pub(super) fn release_robust_locks(&mut self, owner: i32, list: u64) {
         /// Linux's limit, against circular lists.
         const LONGEST_LIST: usize = 2048;
-        let [mut entry, word_offset] = self.memory.get::<[u64; 2]>(owner.robust_list)?;
-        for _ in 0..LONGEST_LIST {
-            if entry == owner.robust_list {
-                break;
-            }
-            // The low bit marks a lock with priority inheritance.
-            entry &= !1;
-            let address = entry.wrapping_add(word_offset);
-            let word: u32 = self.memory.get(address)?;
-            if word & libc::FUTEX_TID_MASK == owner.tid as u32 {
-                self.memory.put(address, word & libc::FUTEX_WAITERS | libc::FUTEX_OWNER_DIED)?;
+        let Ok([first, word_offset, being_taken]) = self.memory.get::<[u64; 3]>(list) else { return };
+        // The low bit marks a lock with priority inheritance. A damaged list ends the walk.
+        let listed = std::iter::successors(Some(first), |entry| self.memory.get(entry & !1).ok());
+        let entries: Vec<u64> = listed.take_while(|&entry| entry != list).take(LONGEST_LIST).collect();
+        for entry in entries.into_iter().chain([being_taken]) {
+            let address = (entry & !1).wrapping_add(word_offset);
+            if let Ok(word) = self.memory.get::<u32>(address)
+                && word & libc::FUTEX_TID_MASK == owner as u32
+                && self.memory.put(address, word & libc::FUTEX_WAITERS | libc::FUTEX_OWNER_DIED).is_ok()
+            {
                 self.wake_futex(address, 1, u32::MAX);
             }
-            entry = self.memory.get(entry)?;
         }
-        Ok(())
     }
 }
 

@@ -5,7 +5,9 @@ use libc::{EINVAL, POLLIN, POLLOUT, iovec, pollfd};
 use super::Process;
 use super::call::{Args, Handler, Outcome, Stop, fail, host, require};
 use super::descriptors::{Kind, status_flags};
+use super::ioctl::terminal_timeout;
 use super::scheduler::poll_host;
+use super::signals::SignalSet;
 use super::sockets::Message;
 use super::time::SECOND;
 use crate::Protection;
@@ -71,23 +73,34 @@ impl Process {
     fn read_into(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
         let descriptor = self.descriptors.get(number)?;
         let Some(first) = buffers.iter().find(|buffer| buffer.iov_len > 0) else { return Ok(0) };
-        let first_address = first.iov_base.addr().wrapping_sub(self.memory.base().addr()) as u64;
+        let first_address = self.memory.address_of(first);
         match descriptor.kind {
             Kind::Socket => self.receive(number, &mut Message::plain(buffers), 0),
             Kind::Random => self.getrandom([first_address, first.iov_len as u64, 0, 0, 0, 0]),
             Kind::Signals(wanted) => {
-                require(first.iov_len >= size_of::<libc::signalfd_siginfo>(), EINVAL)?;
                 let wait = if descriptor.is_blocking() { Err(descriptor.wait_for(POLLIN)) } else { fail(libc::EAGAIN) };
-                let Some(record) = self.take_signal_record(wanted) else { return wait };
-                self.memory.put(first_address, record).and(Ok(size_of_val(&record) as u64))
+                match self.read_signals(wanted, first_address, first.iov_len)? {
+                    0 => wait,
+                    bytes => Ok(bytes),
+                }
             }
             _ => {
-                descriptor.await_ready(POLLIN)?;
+                if let Err(wait) = descriptor.await_ready(POLLIN) {
+                    return if self.timed_out(terminal_timeout(descriptor.raw())) { Ok(0) } else { Err(wait) };
+                }
                 // SAFETY: the buffers are guest memory.
                 let count = host(unsafe { libc::readv(descriptor.raw(), buffers.as_ptr(), buffers.len() as i32) })?;
                 self.note_input(number, count)
             }
         }
+    }
+
+    /// As many as are pending and fit in `room` bytes.
+    fn read_signals(&mut self, wanted: SignalSet, address: u64, room: usize) -> Outcome {
+        let most = room / size_of::<libc::signalfd_siginfo>();
+        require(most > 0, EINVAL)?;
+        let records: Vec<_> = std::iter::from_fn(|| self.take_signal_record(wanted)).take(most).collect();
+        self.memory.put_array(address, &records).and(Ok(size_of_val(&records[..]) as u64))
     }
 
     /// Passes on the `count` of bytes that were read, noting if they may differ in another run.
@@ -130,6 +143,11 @@ impl Process {
         match descriptor.kind {
             Kind::Socket => self.send(number, &Message::plain(buffers), 0),
             Kind::Timer(_) | Kind::Signals(_) => fail(EINVAL),
+            Kind::ThreadName(tid) => {
+                let Some(name) = buffers.iter().find(|buffer| buffer.iov_len > 0) else { return Ok(0) };
+                self.rename_thread(tid, self.memory.address_of(name), name.iov_len as u64)?;
+                Ok(total_length(buffers))
+            }
             // A descriptor that polls as writable only promises room for PIPE_BUF bytes.
             Kind::Pipe | Kind::Device if descriptor.is_blocking() => {
                 while self.attempt.progress < total_length(buffers) {

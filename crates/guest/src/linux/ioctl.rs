@@ -1,5 +1,6 @@
 //! `ioctl`. Only requests whose argument is known to hold no pointers reach the host.
 
+use std::os::fd::RawFd;
 use std::ptr::without_provenance_mut;
 
 use libc::*;
@@ -7,6 +8,7 @@ use libc::*;
 use super::Process;
 use super::call::{Args, Outcome, fail, host};
 use super::descriptors::{Kind, host_open_flags, owned};
+use super::time::SECOND;
 
 /// More than any of the structures that are passed on.
 const LARGEST_ARGUMENT: u64 = 64;
@@ -51,6 +53,17 @@ impl Process {
         }
         Ok(result)
     }
+}
+
+/// The nanoseconds after which a read of a raw terminal returns nothing, if it is set to want no bytes at all.
+pub(super) fn terminal_timeout(file: RawFd) -> Option<u64> {
+    // SAFETY: all zeroes is a valid `termios`, and both pointers are to what the calls fill.
+    let mode = unsafe {
+        let mut mode: termios = std::mem::zeroed();
+        // The outer end of a pseudo-terminal reports the inner one's mode, but does not follow it.
+        (tcgetattr(file, &mut mode) == 0 && ioctl(file, TIOCGPTN, &mut 0u32) != 0).then_some(mode)?
+    };
+    (mode.c_lflag & ICANON == 0 && mode.c_cc[VMIN] == 0).then(|| u64::from(mode.c_cc[VTIME]) * SECOND / 10)
 }
 
 /// The requests that fill in a `struct ifreq`.

@@ -159,6 +159,7 @@ impl Process {
     }
 
     fn end(&mut self, status: ExitStatus) {
+        self.release_all_robust_locks();
         self.release_vfork_parent();
         self.settings.restore_host();
         self.exit.get_or_insert(status);

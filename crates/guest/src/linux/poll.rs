@@ -7,7 +7,7 @@ use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, host, require};
 use super::descriptors::{Kind, owned};
 use super::scheduler::poll_host;
-use super::time::{MICROSECOND, join_time, split_time};
+use super::time::{MICROSECOND, SECOND, join_time, split_time};
 
 /// `struct pollfd`.
 #[repr(C)]
@@ -33,6 +33,12 @@ fn from_milliseconds(time: u64) -> Option<u64> {
     u64::try_from(time as i32).ok().map(|time| time * 1_000_000)
 }
 
+/// `select` alone carries whole seconds out of the fraction.
+fn from_parts([seconds, fraction]: [u64; 2], unit: u64) -> Outcome {
+    let carried = if unit == MICROSECOND && fraction as i64 > 0 { fraction / (SECOND / unit) } else { 0 };
+    join_time([seconds.wrapping_add(carried), fraction - carried * (SECOND / unit)], unit)
+}
+
 impl Process {
     /// Fills in what is ready now, and returns the wait for anything to become so.
     fn poll_now(&self, requests: &mut [Request]) -> Wait {
@@ -54,12 +60,12 @@ impl Process {
         wait
     }
 
-    /// Waits unless something is ready or `timeout` has run out.
+    /// Waits unless something is ready or `timeout` has run out. A signal interrupts even a wait of no time.
     fn wait_unless_ready(&mut self, ready: u64, timeout: Timeout, wait: Wait) -> Outcome {
         let timed_out = match timeout {
             Timeout::Milliseconds(time) => self.timed_out(from_milliseconds(time)),
             Timeout::At { address, unit } => {
-                let time = self.memory.get_optional(address)?.map(|time| join_time(time, unit)).transpose()?;
+                let time = self.memory.get_optional(address)?.map(|time| from_parts(time, unit)).transpose()?;
                 let timed_out = self.timed_out(time);
                 if let Some(left) = self.time_left() {
                     // Linux lets the timeout be in read-only memory.
@@ -68,7 +74,7 @@ impl Process {
                 timed_out
             }
         };
-        if ready > 0 || timed_out { Ok(ready) } else { Err(Stop::Wait(wait)) }
+        if ready > 0 || (timed_out && self.due_action().is_none()) { Ok(ready) } else { Err(Stop::Wait(wait)) }
     }
 
     pub(super) fn poll(&mut self, [address, count, milliseconds, ..]: Args) -> Outcome {
@@ -102,7 +108,8 @@ impl Process {
         const EVENTS: [(i16, i16); 3] =
             [(POLLIN, POLLIN | POLLHUP | POLLERR), (POLLOUT, POLLOUT | POLLERR), (POLLPRI, POLLPRI)];
         require(count as i32 >= 0, EINVAL)?;
-        let count = u64::from(count as u32).min(self.settings.most_descriptors()) as usize;
+        // Programs pass their limit on descriptors, which may be far more than their sets hold.
+        let count = (count as u32 as usize).min(self.descriptors.capacity());
         let mut sets = addresses.map(|address| vec![0u64; if address == 0 { 0 } else { count.div_ceil(64) }]);
         let (mut requests, mut set_of_request) = (Vec::new(), Vec::new());
         for (which, address) in addresses.into_iter().enumerate().filter(|&(_, address)| address != 0) {

@@ -29,19 +29,25 @@ pub(super) enum Listing {
 }
 
 impl Process {
+    /// If `path` is a file about this process or one of its threads: that thread, and the file's name.
+    pub(super) fn thread_and_file<'a>(&self, path: &'a Path) -> Outcome<Option<(&Thread, &'a str)>> {
+        let Some(name) = self.within_own_proc(path) else { return Ok(None) };
+        let mut parts = name.iter().map(|part| part.to_str().unwrap_or_default());
+        let (thread, name) = match [parts.next(), parts.next(), parts.next()] {
+            [Some("task"), Some(tid), Some(name)] => {
+                (tid.parse().ok().and_then(|tid| self.threads.position_of_tid(tid)), name)
+            }
+            [Some(name), None, _] if path.starts_with("/proc/thread-self") => (Some(self.threads.selected()), name),
+            [Some(name), None, _] => (Some(0), name),
+            _ => return Ok(None),
+        };
+        thread.map_or(fail(ENOENT), |thread| Ok(Some((&self.threads.all[thread], name))))
+    }
+
     /// The contents of `path`, unless they are the host's business.
     pub(super) fn synthetic_file(&self, path: &Path) -> Outcome<Option<Vec<u8>>> {
-        if let Some(name) = self.within_own_proc(path) {
-            let mut parts = name.iter().map(|part| part.to_str().unwrap_or_default());
-            let (thread, name) = match [parts.next(), parts.next(), parts.next()] {
-                [Some("task"), Some(tid), Some(name)] => {
-                    (tid.parse().ok().and_then(|tid| self.threads.position_of_tid(tid)), name)
-                }
-                [Some(name), None, _] => (Some(0), name),
-                _ => return Ok(None),
-            };
-            let Some(thread) = thread else { return fail(ENOENT) };
-            return self.file_of_process(&self.threads.all[thread], name);
+        if let Some((thread, name)) = self.thread_and_file(path)? {
+            return self.file_of_process(thread, name);
         }
         let (kibibytes, seconds) = (MEMORY_BYTES >> 10, self.clock.monotonic / SECOND);
         Ok(Some(Vec::from(match path.to_str().unwrap_or_default() {

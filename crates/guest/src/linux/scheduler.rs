@@ -54,7 +54,7 @@ impl Process {
             }
             let runnable = self.threads.position(self.turn.thread).is_some_and(|at| self.threads.all[at].is_runnable());
             if runnable && self.clock.cpu < self.turn.ends_at {
-                let limits = [self.time_to_next_deadline(), self.timers.cpu_time_to_next(&self.clock)];
+                let limits = [self.time_to_next_deadline(), self.cpu_time_to_next_timer()];
                 let instructions = limits.into_iter().flatten().fold(self.turn.ends_at - self.clock.cpu, u64::min);
                 return Step::Run { thread: self.turn.thread, instructions: instructions.max(1) };
             }
@@ -104,7 +104,7 @@ impl Process {
     pub(super) fn time_to_next_deadline(&self) -> Option<u64> {
         let calls = self.threads.all.iter().filter_map(|thread| thread.deadline());
         let calls = calls.map(|deadline| deadline.saturating_sub(self.clock.monotonic));
-        calls.chain(self.timers.real_time_to_next(&self.clock)).min()
+        calls.chain(self.real_time_to_next_timer()).min()
     }
 
     /// Lets time pass. A process that only waits for itself skips ahead; one that others could affect really waits.

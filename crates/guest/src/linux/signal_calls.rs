@@ -122,6 +122,8 @@ impl Process {
         let target = tid.map(|tid| self.threads.position_of_tid(tid as i32).ok_or(Stop::Fail(ESRCH))).transpose()?;
         if info.signal != 0 {
             require(is_signal(info.signal), EINVAL)?;
+            let queue = target.map_or(&self.signals.pending, |index| &self.threads.all[index].pending);
+            require(info.code == libc::SI_USER || queue.has_room_for(info.signal), EAGAIN)?;
             self.post_signal(info, target);
         }
         Ok(0)

@@ -10,7 +10,7 @@ use crate::{Event, Exception, ExitStatus};
 
 pub(super) const LAST_SIGNAL: i32 = 64;
 const FIRST_REALTIME: i32 = 32;
-/// More real-time signals than this are dropped.
+/// More real-time signals than this are refused or dropped.
 const LONGEST_QUEUE: usize = 4096;
 const STOPPING: [i32; 4] = [SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU];
 
@@ -45,7 +45,7 @@ pub(super) struct SignalInfo {
     pub pid: i32,
     /// The sender's user; or a timer's overruns; or the high half of a fault's address.
     pub uid: u32,
-    /// What `sigqueue` or a timer attached; or a child's status.
+    /// What `sigqueue` or a timer attached; or a child's status; or a descriptor that is ready.
     pub value: u64,
     rest: [u64; 12],
 }
@@ -73,6 +73,11 @@ impl SignalInfo {
         }
     }
 
+    /// Whether it is the one that `F_SETSIG` asks for, with a code from `POLL_IN` to `POLL_HUP`.
+    fn is_about_a_descriptor(&self) -> bool {
+        self.signal != SIGCHLD && (1..=6).contains(&self.code)
+    }
+
     /// Clears the CPU times that the host reports for a child, which would not repeat.
     pub fn without_host_times(self) -> Self {
         Self { rest: [0; 12], ..self }
@@ -96,8 +101,12 @@ impl Pending {
         self.0.iter_mut().find(|info| (info.signal, info.code, info.pid) == (like.signal, like.code, like.pid))
     }
 
+    pub fn has_room_for(&self, signal: i32) -> bool {
+        signal < FIRST_REALTIME || self.0.len() < LONGEST_QUEUE
+    }
+
     fn add(&mut self, info: SignalInfo) {
-        if !self.set().contains(info.signal) || (info.signal >= FIRST_REALTIME && self.0.len() < LONGEST_QUEUE) {
+        if !self.set().contains(info.signal) || (info.signal >= FIRST_REALTIME && self.has_room_for(info.signal)) {
             self.0.push(info);
         }
     }
@@ -259,6 +268,10 @@ impl Process {
         for bytes in host_signals::take_queued() {
             let mut info = bytemuck::pod_read_unaligned::<SignalInfo>(&bytes).without_host_times();
             info.pid = self.family.guest_pid(info.pid);
+            if info.is_about_a_descriptor() {
+                let ready = self.descriptors.numbered().find(|(_, descriptor)| descriptor.raw() == info.value as i32);
+                info.value = ready.map_or(-1, |(number, _)| number) as u32 as u64;
+            }
             let action = self.signals.action(info.signal);
             let stop_or_continue = [libc::CLD_STOPPED, libc::CLD_CONTINUED].contains(&info.code);
             if info.signal == SIGCHLD

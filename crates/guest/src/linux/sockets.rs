@@ -14,6 +14,9 @@ use super::time::{MICROSECOND, join_time};
 
 const LONGEST_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 const LONGEST_CONTROL: u64 = 64 << 10;
+/// These would hand the guest the host's number for a descriptor. Before Linux 6.5 they are refused too.
+const SO_PASSPIDFD: i32 = 76;
+const SO_PEERPIDFD: i32 = 77;
 
 /// `struct msghdr`.
 #[repr(C)]
@@ -55,16 +58,27 @@ fn host_header(buffers: &mut [iovec], address: &mut [u8], control: &mut [u8]) ->
     header
 }
 
-/// Replaces each descriptor in the `SCM_RIGHTS` entries of `control`.
-fn translate_rights(mut control: &mut [u8], mut translate: impl FnMut(RawFd) -> Outcome<RawFd>) -> Outcome<()> {
+/// What guest and host number differently.
+enum Numbered {
+    Descriptor(RawFd),
+    Process(i32),
+}
+
+/// Replaces the numbers in the entries of `control` that pass rights and credentials.
+fn translate_control(mut control: &mut [u8], mut translate: impl FnMut(Numbered) -> Outcome<i32>) -> Outcome<()> {
     const HEADER: usize = size_of::<libc::cmsghdr>();
     while control.len() >= HEADER {
         let length: usize = bytemuck::pod_read_unaligned(&control[..8]);
         require((HEADER..=control.len()).contains(&length), EINVAL)?;
-        if bytemuck::pod_read_unaligned::<[i32; 2]>(&control[8..HEADER]) == [SOL_SOCKET, libc::SCM_RIGHTS] {
-            for number in control[HEADER..length].as_chunks_mut().0 {
-                *number = translate(RawFd::from_le_bytes(*number))?.to_le_bytes();
-            }
+        let kind: [i32; 2] = bytemuck::pod_read_unaligned(&control[8..HEADER]);
+        for (index, bytes) in control[HEADER..length].as_chunks_mut().0.iter_mut().enumerate() {
+            let number = i32::from_le_bytes(*bytes);
+            let numbered = match (kind, index) {
+                ([SOL_SOCKET, libc::SCM_RIGHTS], _) => Numbered::Descriptor(number),
+                ([SOL_SOCKET, libc::SCM_CREDENTIALS], 0) => Numbered::Process(number),
+                _ => break,
+            };
+            *bytes = translate(numbered)?.to_le_bytes();
         }
         let next = length.next_multiple_of(8).min(control.len());
         control = &mut control[next..];
@@ -198,13 +212,14 @@ impl Process {
         // A filter holds a pointer, which the host would take for its own.
         let is_filter = level as i32 == SOL_SOCKET
             && matches!(name as i32, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_REUSEPORT_CBPF);
-        require(!is_filter, libc::ENOPROTOOPT)?;
+        require(!is_filter && (level as i32, name as i32) != (SOL_SOCKET, SO_PASSPIDFD), libc::ENOPROTOOPT)?;
         let (socket, value) = (self.descriptors.raw(socket)?, self.memory.for_kernel(value, u64::from(length as u32))?);
         // SAFETY: the value is `length` bytes of guest memory.
         host(unsafe { libc::setsockopt(socket, level as i32, name as i32, value, length as socklen_t) })
     }
 
     pub(super) fn getsockopt(&mut self, [socket, level, name, result, result_length, _]: Args) -> Outcome {
+        require((level as i32, name as i32) != (SOL_SOCKET, SO_PEERPIDFD), libc::ENOPROTOOPT)?;
         let mut length: socklen_t = self.memory.get(result_length)?;
         let (socket, value) = (self.descriptors.raw(socket)?, self.memory.for_kernel(result, length.into())?);
         // SAFETY: the value is `length` bytes of guest memory.
@@ -246,7 +261,10 @@ impl Process {
             let count = match host(unsafe {
                 libc::recvmsg(socket, &mut header, flags | MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC)
             }) {
-                Err(Stop::Fail(EAGAIN)) => return self.await_socket(number, POLLIN, flags, EAGAIN),
+                // Nobody waits for an error or for urgent data.
+                Err(Stop::Fail(EAGAIN)) if flags & (libc::MSG_ERRQUEUE | libc::MSG_OOB) == 0 => {
+                    return self.await_socket(number, POLLIN, flags, EAGAIN);
+                }
                 outcome => self.note_input(number, outcome?)?,
             };
             self.attempt.progress += count;
@@ -279,9 +297,12 @@ impl Process {
         let header: Header = self.memory.get(header)?;
         require(header.control_length <= LONGEST_CONTROL, libc::ENOBUFS)?;
         let mut control = self.memory.get_array(header.control, header.control_length as usize)?;
-        translate_rights(&mut control, |number| {
-            self.descriptors.mark_all_shared();
-            self.descriptors.raw(number as u64)
+        translate_control(&mut control, |numbered| match numbered {
+            Numbered::Process(pid) => Ok(self.family.host_pid(pid)),
+            Numbered::Descriptor(number) => {
+                self.descriptors.mark_all_shared();
+                self.descriptors.raw(number as u64)
+            }
         })?;
         let address = self.get_address(header.address, header.address_length.into())?;
         let buffers = self.memory.buffers(header.buffers, header.buffer_count)?;
@@ -295,11 +316,14 @@ impl Process {
         let mut message = Message { buffers, address: vec![0; LONGEST_ADDRESS], control, flags: 0 };
         let count = self.receive(socket, &mut message, flags as i32)?;
         let close_on_exec = if flags as i32 & libc::MSG_CMSG_CLOEXEC != 0 { libc::O_CLOEXEC as u64 } else { 0 };
-        translate_rights(&mut message.control, |received| {
-            // SAFETY: the kernel has just created this descriptor.
-            let file = unsafe { owned(received) }?;
-            let kind = Kind::of(&file)?;
-            Ok(self.install(file, kind, close_on_exec)? as RawFd)
+        translate_control(&mut message.control, |numbered| match numbered {
+            Numbered::Process(pid) => Ok(self.family.guest_pid(pid)),
+            Numbered::Descriptor(received) => {
+                // SAFETY: the kernel has just created this descriptor.
+                let file = unsafe { owned(received) }?;
+                let kind = Kind::of(&file)?;
+                Ok(self.install(file, kind, close_on_exec)? as RawFd)
+            }
         })?;
         self.memory.put_array(header.control, &message.control)?;
         self.memory.put(at, Header { control_length: message.control.len() as u64, flags: message.flags, ..header })?;

@@ -5,7 +5,8 @@ use libc::{EINVAL, EPERM, RLIM_INFINITY};
 use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
 use super::loader::DEFAULT_STACK;
-use super::time::SECOND;
+use super::scheduler::TURN_SHARED;
+use super::time::{SECOND, split_time};
 
 pub(super) const MEMORY_BYTES: u64 = 16 << 30;
 const LIMITS: usize = 16;
@@ -124,6 +125,10 @@ impl Process {
         self.memory.put(result, 0i32).and(Ok(0))
     }
 
+    pub(super) fn sched_rr_get_interval(&mut self, [_, result, ..]: Args) -> Outcome {
+        self.memory.put(result, split_time(TURN_SHARED, 1)).and(Ok(0))
+    }
+
     /// The kernel returns 20 minus the nice value.
     pub(super) fn getpriority(&mut self, _: Args) -> Outcome {
         Ok((20 - self.settings.niceness) as u64)
@@ -168,15 +173,8 @@ impl Process {
     pub(super) fn prctl(&mut self, args @ [option, argument, ..]: Args) -> Outcome {
         match option as i32 {
             libc::PR_SET_NAME => {
-                let mut name = [0; 16];
-                for (offset, byte) in (0..15).zip(&mut name) {
-                    *byte = self.memory.get(argument.wrapping_add(offset))?;
-                    if *byte == 0 {
-                        break;
-                    }
-                }
-                self.threads.current().name = name;
-                Ok(0)
+                let tid = self.threads.current().tid;
+                self.rename_thread(tid, argument, u64::MAX)
             }
             libc::PR_GET_NAME => self.memory.put(argument, self.threads.current().name).and(Ok(0)),
             libc::PR_SET_PDEATHSIG

@@ -107,6 +107,7 @@ calls! {
      96 218 set_tid_address
      98 202 futex
      99 273 set_robust_list
+    100 274 get_robust_list
     101  35 nanosleep
     102  36 getitimer
     103  38 setitimer
@@ -128,6 +129,7 @@ calls! {
     124  24 sched_yield
     125 146 sched_get_priority_max
     126 147 sched_get_priority_min
+    127 148 sched_rr_get_interval
     129  62 kill
     130 200 tkill
     131 234 tgkill

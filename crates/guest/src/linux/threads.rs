@@ -1,11 +1,12 @@
 //! Green threads: starting them, naming them and ending them.
 
+use std::os::fd::OwnedFd;
+
 use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM, EAGAIN, EINVAL};
 
 use super::Process;
 use super::abi::Cpu;
 use super::call::{Args, Blocked, Outcome, Stop, require};
-use super::children::FIRST_PID;
 use super::signals::{AlternateStack, Pending, SignalSet};
 use crate::x86::Registers;
 use crate::{Event, ExitStatus, Hart, ThreadId};
@@ -19,6 +20,8 @@ pub(super) struct Thread {
     pub tid: i32,
     pub cpu: Cpu,
     pub blocked: Option<Blocked>,
+    /// The named pipe whose writer its `open` waits for.
+    pub opening: Option<OwnedFd>,
     pub mask: SignalSet,
     /// The real mask, while a call like `sigsuspend` has replaced it.
     pub mask_to_restore: Option<SignalSet>,
@@ -67,6 +70,10 @@ impl Threads {
 
     pub fn select(&mut self, index: usize) {
         self.selected = index;
+    }
+
+    pub fn selected(&self) -> usize {
+        self.selected
     }
 
     pub fn current(&mut self) -> &mut Thread {
@@ -139,7 +146,7 @@ impl Process {
         }
         require(request.has(CLONE_VM | CLONE_SIGHAND | CLONE_FILES | CLONE_FS), EINVAL)?;
         require(self.threads.all.len() < MOST_THREADS, EAGAIN)?;
-        let tid = FIRST_PID + (self.threads.started % (1 << 29)) as i32;
+        let tid = self.family.new_tid(self.threads.started);
         if request.has(libc::CLONE_PARENT_SETTID) {
             self.memory.put(request.parent_tid, tid)?;
         }
@@ -167,8 +174,7 @@ impl Process {
         }
         let thread = self.threads.all.remove(self.threads.selected);
         self.threads.select(0);
-        // A damaged list ends the walk, and nobody is left to tell.
-        let _ = self.release_robust_locks(&thread);
+        self.release_robust_locks(thread.tid, thread.robust_list);
         if self.memory.put(thread.clear_on_exit, 0u32).is_ok() {
             self.wake_futex(thread.clear_on_exit, 1, u32::MAX);
         }
@@ -180,6 +186,20 @@ impl Process {
     pub(super) fn exit_group(&mut self, [code, ..]: Args) -> Outcome {
         self.end(ExitStatus::Code(i32::from(code as u8)));
         Err(Stop::NoReturn)
+    }
+
+    /// The name ends after `length` bytes or at a NUL, and is cut to fit.
+    pub(super) fn rename_thread(&mut self, tid: i32, address: u64, length: u64) -> Outcome {
+        let mut name = [0; 16];
+        for (offset, byte) in (0..length.min(15)).zip(&mut name) {
+            *byte = self.memory.get(address.wrapping_add(offset))?;
+            if *byte == 0 {
+                break;
+            }
+        }
+        let index = self.threads.position_of_tid(tid).ok_or(Stop::Fail(libc::ESRCH))?;
+        self.threads.all[index].name = name;
+        Ok(0)
     }
 
     pub(super) fn gettid(&mut self, _: Args) -> Outcome {
@@ -194,5 +214,12 @@ impl Process {
     pub(super) fn set_robust_list(&mut self, [head, ..]: Args) -> Outcome {
         self.threads.current().robust_list = head;
         Ok(0)
+    }
+
+    pub(super) fn get_robust_list(&mut self, [tid, head, bytes, ..]: Args) -> Outcome {
+        let index =
+            if tid as i32 == 0 { Some(self.threads.selected) } else { self.threads.position_of_tid(tid as i32) };
+        self.memory.put(head, self.threads.all[index.ok_or(Stop::Fail(libc::ESRCH))?].robust_list)?;
+        self.memory.put(bytes, size_of::<[u64; 3]>() as u64).and(Ok(0))
     }
 }

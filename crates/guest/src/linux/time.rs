@@ -4,6 +4,7 @@ use libc::EINVAL;
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, require};
+use super::threads::Threads;
 use crate::Memory;
 
 pub(super) const SECOND: u64 = 1_000_000_000;
@@ -65,14 +66,6 @@ impl VirtualClock {
     pub fn realtime(&self) -> u64 {
         if self.is_real { host_time(libc::CLOCK_REALTIME) } else { START_OF_RUN.saturating_add(self.monotonic) }
     }
-
-    pub fn read(&self, kind: ClockKind) -> u64 {
-        match kind {
-            ClockKind::Realtime => self.realtime(),
-            ClockKind::Monotonic => self.monotonic,
-            ClockKind::Cpu => self.cpu,
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,18 +73,22 @@ pub(super) enum ClockKind {
     Realtime,
     Monotonic,
     Cpu,
+    /// The CPU time of the thread with this number.
+    Thread(i32),
 }
 
 impl ClockKind {
-    pub fn of(id: u64) -> Outcome<Self> {
-        use libc::*;
-        match id as i32 {
-            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_REALTIME_ALARM | CLOCK_TAI => Ok(Self::Realtime),
-            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME | CLOCK_BOOTTIME_ALARM => {
-                Ok(Self::Monotonic)
-            }
-            CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID | ..0 => Ok(Self::Cpu),
-            _ => fail(EINVAL),
+    pub fn is_cpu_time(self) -> bool {
+        matches!(self, Self::Cpu | Self::Thread(_))
+    }
+
+    /// The clock of a thread that has ended stays at zero.
+    pub fn read(self, clock: &VirtualClock, threads: &Threads) -> u64 {
+        match self {
+            Self::Realtime => clock.realtime(),
+            Self::Monotonic => clock.monotonic,
+            Self::Cpu => clock.cpu,
+            Self::Thread(tid) => threads.position_of_tid(tid).map_or(0, |index| threads.all[index].cpu_time),
         }
     }
 }
@@ -115,21 +112,35 @@ impl Memory {
 }
 
 impl Process {
-    pub(super) fn clock_gettime(&mut self, [id, result, ..]: Args) -> Outcome {
-        // A negative id is `!tid << 3`, with bit 2 set for a thread's clock.
-        let nanos = match id as i32 {
-            libc::CLOCK_THREAD_CPUTIME_ID => self.threads.current().cpu_time,
+    pub(super) fn clock_kind(&mut self, id: u64) -> Outcome<ClockKind> {
+        use libc::*;
+        match id as i32 {
+            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_REALTIME_ALARM | CLOCK_TAI => Ok(ClockKind::Realtime),
+            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME | CLOCK_BOOTTIME_ALARM => {
+                Ok(ClockKind::Monotonic)
+            }
+            CLOCK_THREAD_CPUTIME_ID => Ok(ClockKind::Thread(self.threads.current().tid)),
+            // A negative id is `!tid << 3`, with bit 2 set for a thread's clock.
             id @ ..0 if id & 4 != 0 => {
                 let tid = if !(id >> 3) == 0 { self.threads.current().tid } else { !(id >> 3) };
-                self.threads.all[self.threads.position_of_tid(tid).ok_or(Stop::Fail(EINVAL))?].cpu_time
+                require(self.threads.position_of_tid(tid).is_some(), EINVAL).and(Ok(ClockKind::Thread(tid)))
             }
-            _ => self.clock.read(ClockKind::of(id)?),
-        };
+            CLOCK_PROCESS_CPUTIME_ID | ..0 => Ok(ClockKind::Cpu),
+            _ => fail(EINVAL),
+        }
+    }
+
+    pub(super) fn read_clock(&self, kind: ClockKind) -> u64 {
+        kind.read(&self.clock, &self.threads)
+    }
+
+    pub(super) fn clock_gettime(&mut self, [id, result, ..]: Args) -> Outcome {
+        let nanos = self.clock_kind(id).map(|kind| self.read_clock(kind))?;
         self.memory.put(result, split_time(nanos, 1)).and(Ok(0))
     }
 
     pub(super) fn clock_getres(&mut self, [id, result, ..]: Args) -> Outcome {
-        ClockKind::of(id)?;
+        self.clock_kind(id)?;
         self.memory.put_optional(result, split_time(1, 1)).and(Ok(0))
     }
 
@@ -169,7 +180,7 @@ impl Process {
 
     pub(super) fn clock_nanosleep(&mut self, [id, flags, request, remaining, ..]: Args) -> Outcome {
         let absolute = flags as i32 & libc::TIMER_ABSTIME != 0;
-        let now = self.clock.read(ClockKind::of(id)?);
+        let now = self.clock_kind(id).map(|kind| self.read_clock(kind))?;
         let request = join_time(self.memory.get(request)?, 1)?;
         if self.timed_out(Some(if absolute { request.saturating_sub(now) } else { request })) {
             return Ok(0);

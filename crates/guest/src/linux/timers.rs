@@ -9,7 +9,7 @@ use super::Process;
 use super::call::{Args, Outcome, Stop, fail, require};
 use super::descriptors::{Kind, new_counter, set_counter};
 use super::signals::{SignalInfo, is_signal};
-use super::time::{ClockKind, MICROSECOND, SECOND, VirtualClock, join_time, split_time};
+use super::time::{ClockKind, MICROSECOND, SECOND, join_time, split_time};
 
 /// An `itimerval` or `itimerspec`: the interval, then the time to the next expiry.
 type Setting = [[u64; 2]; 2];
@@ -44,13 +44,12 @@ impl Timer {
         Self { clock, notify, expires_at: None, interval: 0, overruns: 0 }
     }
 
-    fn time_left(&self, clock: &VirtualClock) -> Option<u64> {
-        self.expires_at.map(|time| time.saturating_sub(clock.read(self.clock)))
+    fn time_left(&self, process: &Process) -> Option<u64> {
+        self.expires_at.map(|time| time.saturating_sub(process.read_clock(self.clock)))
     }
 
     /// How often it has expired since the last call.
-    fn take_expiries(&mut self, clock: &VirtualClock) -> u64 {
-        let now = clock.read(self.clock);
+    fn take_expiries(&mut self, now: u64) -> u64 {
         let Some(due) = self.expires_at.take_if(|due| *due <= now) else { return 0 };
         let Some(missed) = (now - due).checked_div(self.interval) else { return 1 };
         self.expires_at = Some(due.saturating_add((missed + 1).saturating_mul(self.interval)));
@@ -65,12 +64,10 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub fn real_time_to_next(&self, clock: &VirtualClock) -> Option<u64> {
-        self.all.values().filter(|timer| timer.clock != ClockKind::Cpu).filter_map(|timer| timer.time_left(clock)).min()
-    }
-
-    pub fn cpu_time_to_next(&self, clock: &VirtualClock) -> Option<u64> {
-        self.all.values().filter(|timer| timer.clock == ClockKind::Cpu).filter_map(|timer| timer.time_left(clock)).min()
+    /// After a `fork`. The child can still set those behind descriptors, but only the parent fires what it has set.
+    pub fn leave_to_parent(&mut self) {
+        self.retain(|id| matches!(id, TimerId::Descriptor(_)));
+        self.all.values_mut().for_each(|timer| timer.expires_at = None);
     }
 
     pub fn retain(&mut self, keep: impl Fn(TimerId) -> bool) {
@@ -84,10 +81,25 @@ impl Timers {
 }
 
 impl Process {
+    fn time_to_next_timer(&self, is_ticking: impl Fn(ClockKind) -> bool) -> Option<u64> {
+        self.timers.all.values().filter(|timer| is_ticking(timer.clock)).filter_map(|timer| timer.time_left(self)).min()
+    }
+
+    pub(super) fn real_time_to_next_timer(&self) -> Option<u64> {
+        self.time_to_next_timer(|clock| !clock.is_cpu_time())
+    }
+
+    /// If the thread whose turn it is runs on.
+    pub(super) fn cpu_time_to_next_timer(&self) -> Option<u64> {
+        let own =
+            || self.threads.position(self.turn.thread).map(|index| ClockKind::Thread(self.threads.all[index].tid));
+        self.time_to_next_timer(|clock| clock == ClockKind::Cpu || Some(clock) == own())
+    }
+
     pub(super) fn fire_timers(&mut self) {
         let mut signals = Vec::new();
         for (&id, timer) in &mut self.timers.all {
-            let expiries = timer.take_expiries(&self.clock);
+            let expiries = timer.take_expiries(timer.clock.read(&self.clock, &self.threads));
             match &timer.notify {
                 _ if expiries == 0 => {}
                 Notify::Nobody => {}
@@ -102,7 +114,7 @@ impl Process {
             let running = self
                 .threads
                 .position(self.turn.thread)
-                .filter(|&index| timer.clock == ClockKind::Cpu && !self.threads.all[index].mask.contains(info.signal));
+                .filter(|&index| timer.clock.is_cpu_time() && !self.threads.all[index].mask.contains(info.signal));
             let target = tid.and_then(|tid| self.threads.position_of_tid(tid)).or(running);
             let pending = target.map_or(&mut self.signals.pending, |index| &mut self.threads.all[index].pending);
             let queued = pending.queued_by_timer(&info);
@@ -123,7 +135,7 @@ impl Process {
 
     fn get_timer(&mut self, id: TimerId, unit: u64) -> Outcome<Setting> {
         let timer = self.timers.all.get(&id).ok_or(Stop::Fail(EINVAL))?;
-        let left = timer.time_left(&self.clock).map_or(0, |nanos| nanos.max(unit));
+        let left = timer.time_left(self).map_or(0, |nanos| nanos.max(unit));
         Ok([split_time(timer.interval, unit), split_time(left, unit)])
     }
 
@@ -137,7 +149,7 @@ impl Process {
         let (interval, first) = (join_time(interval, unit)?, join_time(first, unit)?);
         let previous = self.get_timer(id, unit)?;
         let kind = self.timer(id)?.clock;
-        let origin = if absolute { 0 } else { self.clock.read(kind) };
+        let origin = if absolute { 0 } else { self.read_clock(kind) };
         let timer = self.timer(id)?;
         (timer.interval, timer.expires_at) = (interval, (first != 0).then_some(origin.saturating_add(first)));
         if let Notify::Counter(counter) = &timer.notify {
@@ -178,7 +190,7 @@ impl Process {
     }
 
     pub(super) fn timer_create(&mut self, [clock, event, result, ..]: Args) -> Outcome {
-        let clock = ClockKind::of(clock)?;
+        let clock = self.clock_kind(clock)?;
         let number = self.timers.next_number();
         let (value, [signal, how, tid]) = match self.memory.get_optional::<u64>(event)? {
             Some(value) => (value, self.memory.get::<[i32; 3]>(event + 8)?),
@@ -214,7 +226,7 @@ impl Process {
     }
 
     pub(super) fn timerfd_create(&mut self, [clock, flags, ..]: Args) -> Outcome {
-        let clock = ClockKind::of(clock)?;
+        let clock = self.clock_kind(clock)?;
         let counter = new_counter(0, flags)?;
         let id = TimerId::Descriptor(self.timers.next_number());
         self.timers.all.insert(id, Timer::new(clock, Notify::Counter(counter.try_clone()?)));

@@ -68,6 +68,11 @@ impl Memory {
         Ok(iovec { iov_base: self.for_kernel(address, length)?, iov_len: length as usize })
     }
 
+    /// Where the guest has such a buffer.
+    pub(super) fn address_of(&self, buffer: &iovec) -> u64 {
+        buffer.iov_base.addr().wrapping_sub(self.base().addr()) as u64
+    }
+
     /// An array of `struct iovec`, as buffers for the host kernel.
     pub(super) fn buffers(&self, address: u64, count: u64) -> Outcome<Vec<iovec>> {
         require(count <= libc::UIO_MAXIOV as u64, EINVAL)?;
