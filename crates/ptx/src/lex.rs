@@ -52,7 +52,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn spelling(&self) -> &'a str {
+    pub fn spelling(&self) -> &'a str {
         &self.text[self.start..self.end]
     }
 
@@ -164,6 +164,12 @@ impl<'a> Lexer<'a> {
                 self.extend_while(is_name_byte);
                 Ok(if self.spelling() == "%" { Token::Sign("%") } else { Token::Name(self.spelling()) })
             }
+            // After a name, that would be a modifier such as `.2d`.
+            '.' if matches!(self.token, Token::Sign(_))
+                && rest[1..].starts_with(|next: char| next.is_ascii_digit()) =>
+            {
+                self.scan_number()
+            }
             '.' => {
                 self.extend_while(is_name_byte);
                 while self.text[self.end..].starts_with("::") {
@@ -184,7 +190,8 @@ impl<'a> Lexer<'a> {
                 self.error("a string is never closed")
             }
             _ if first.is_ascii_punctuation() => {
-                self.end += usize::from(rest.starts_with("<<") || rest.starts_with(">>"));
+                self.end +=
+                    usize::from(matches!(rest.get(..2), Some("<<" | ">>" | "<=" | ">=" | "==" | "!=" | "&&" | "||")));
                 Ok(Token::Sign(self.spelling()))
             }
             _ => self.error(format!("{first:?} cannot stand in PTX")),

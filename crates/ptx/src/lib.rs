@@ -11,6 +11,7 @@
 //! assert_eq!(add.read(), ["%p1", "%r2"]);
 //! ```
 
+mod constants;
 mod lex;
 mod names;
 mod operands;

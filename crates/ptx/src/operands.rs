@@ -1,9 +1,7 @@
-//! Operands, initial values and the constant expressions in both.
+//! Operands and initial values.
 
 use crate::lex::{Lexer, Token};
 use crate::{Error, Initial, Operand};
-
-type Operator = fn(i64, i64) -> Option<i64>;
 
 impl Lexer<'_> {
     pub(crate) fn operand(&mut self, in_call: bool) -> Result<Operand, Error> {
@@ -59,81 +57,21 @@ impl Lexer<'_> {
     }
 
     fn offset(&mut self) -> Result<Option<i64>, Error> {
-        if matches!(self.token, Token::Sign("+" | "-")) { self.integer(0).map(Some) } else { Ok(None) }
-    }
-
-    fn constant(&mut self) -> Result<Operand, Error> {
-        let negative = self.token == Token::Sign("-");
-        let float = match if negative { self.following()? } else { self.token } {
-            Token::F32(bits) => Operand::F32(bits ^ u32::from(negative) << 31),
-            Token::F64(bits) => Operand::F64(bits ^ u64::from(negative) << 63),
-            _ => return self.integer(0).map(Operand::Int),
-        };
-        self.take("-")?;
-        self.advance()?;
-        Ok(float)
-    }
-
-    /// An integer expression whose operators bind tighter than `floor`.
-    pub(crate) fn integer(&mut self, floor: u8) -> Result<i64, Error> {
-        let mut left = self.nested(Self::unary)?;
-        loop {
-            let Token::Sign(sign) = self.token else { return Ok(left) };
-            let (binding, apply): (u8, Operator) = match sign {
-                "|" => (1, |a, b| Some(a | b)),
-                "^" => (2, |a, b| Some(a ^ b)),
-                "&" => (3, |a, b| Some(a & b)),
-                "<<" => (4, |a, b| Some(a.wrapping_shl(b as u32))),
-                ">>" => (4, |a, b| Some(a.wrapping_shr(b as u32))),
-                "+" => (5, |a, b| Some(a.wrapping_add(b))),
-                "-" => (5, |a, b| Some(a.wrapping_sub(b))),
-                "*" => (6, |a, b| Some(a.wrapping_mul(b))),
-                "/" => (6, i64::checked_div),
-                "%" => (6, i64::checked_rem),
-                _ => return Ok(left),
-            };
-            if binding <= floor {
-                return Ok(left);
-            }
-            self.advance()?;
-            let Some(value) = apply(left, self.integer(binding)?) else {
-                return self.error("a constant divides by zero");
-            };
-            left = value;
-        }
-    }
-
-    fn unary(&mut self) -> Result<i64, Error> {
-        let apply: fn(i64) -> i64 = match self.token {
-            Token::Int(value) => return self.advance().map(|_| value),
-            Token::Name("WARP_SZ") => return self.advance().map(|_| 32),
-            Token::Sign("(") => {
-                self.advance()?;
-                let value = self.integer(0)?;
-                return self.expect(")").map(|()| value);
-            }
-            Token::Sign("+") => |value| value,
-            Token::Sign("-") => i64::wrapping_neg,
-            Token::Sign("~") => |value| !value,
-            Token::Sign("!") => |value| i64::from(value == 0),
-            _ => return self.expected("an operand"),
-        };
-        self.advance()?;
-        self.nested(Self::unary).map(apply)
+        if matches!(self.token, Token::Sign("+" | "-")) { self.integer().map(Some) } else { Ok(None) }
     }
 
     pub(crate) fn initial(&mut self) -> Result<Initial, Error> {
         if self.take("{")? {
             return self.list("}", Self::initial).map(Initial::List);
         }
-        if let Token::Name(_) = self.token {
+        if matches!(self.token, Token::Name(name) if name != "WARP_SZ") {
             return self.initial_address(None);
         }
         match self.constant()? {
             Operand::Int(mask) if self.take("(")? => {
                 let byte = match self.token {
                     Token::Name(_) => self.initial_address(Some(mask as u64))?,
-                    _ => Initial::Int((self.integer(0)? & mask).wrapping_shr(mask.trailing_zeros()) & 0xff),
+                    _ => Initial::Int((self.integer()? & mask).wrapping_shr(mask.trailing_zeros()) & 0xff),
                 };
                 self.expect(")").map(|()| byte)
             }

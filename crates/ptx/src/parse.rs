@@ -167,7 +167,7 @@ impl Lexer<'_> {
             self.expect(">")?;
         }
         while self.take("[")? {
-            let length = if self.token == Token::Sign("]") { None } else { Some(self.integer(0)? as u64) };
+            let length = if self.token == Token::Sign("]") { None } else { Some(self.integer()? as u64) };
             variable.dimensions.push(length);
             self.expect("]")?;
         }

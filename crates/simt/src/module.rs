@@ -7,6 +7,7 @@ use whyslow_ptx::{Function, Initial, Item, Linkage, Module, Position, Space, Sta
 
 use crate::Error;
 use crate::memory::Memory;
+use crate::run::CONSTANT_WINDOW;
 use crate::scalar::{Format, Rounding};
 
 /// Function pointers are this plus the module's number times 2^32 plus the function's item.
@@ -98,9 +99,13 @@ impl Loaded {
             Initial::Int(value) => integer_as(*value, of.ty),
             Initial::F32(bits) => float_as((*bits).into(), Format::SINGLE, of.ty),
             Initial::F64(bits) => float_as(*bits, Format::DOUBLE, of.ty),
-            Initial::Address { name, offset, mask, .. } => {
+            Initial::Address { name, generic, offset, mask } => {
                 let function = self.items.get(name).filter(|&&item| matches!(syntax.items[item], Item::Function(_)));
-                let address = self.globals.get(name).map(|range| range.start);
+                let is_constant =
+                    |&item: &usize| matches!(&syntax.items[item], Item::Variable(it) if it.space == Space::Const);
+                let window =
+                    if *generic && self.items.get(name).is_some_and(is_constant) { CONSTANT_WINDOW } else { 0 };
+                let address = self.globals.get(name).map(|range| range.start + window);
                 let address = address.or(function.map(|&item| self.function_address(item)));
                 let address = address.ok_or(format!("names {name}, which the module does not define"))?;
                 let address = address.wrapping_add_signed(*offset);
@@ -161,7 +166,7 @@ pub(crate) fn integer_as(value: i64, ty: Type) -> u64 {
 
 /// The bits of a floating-point literal where `ty` is expected.
 pub(crate) fn float_as(bits: u64, literal: Format, ty: Type) -> u64 {
-    match Format::of(ty) {
+    match Format::of(if ty == Type::B32 { Type::F32 } else { ty }) {
         Some(format) if format != literal => format.round(literal.value(bits), Rounding::Nearest),
         _ => bits,
     }

@@ -266,7 +266,7 @@ impl<W: Word> Exchange<W> for Match {
         if kind(op) != Collective::MatchAll {
             return each(|lane| peers[lane] & members[lane] & present);
         }
-        each(|lane| members[lane] & truth(members[lane] & present & !peers[lane] == 0))
+        each(|lane| members[lane] & present & truth(members[lane] & present & !peers[lane] == 0))
     }
 }
 

@@ -7,7 +7,7 @@ use super::lanes::{Isa, each, first, lanes_of, truth};
 use super::select::{Operation, built};
 use super::{Flow, Op, Run};
 use crate::Engine;
-use crate::scalar::Pure;
+use crate::scalar::{LARGEST_FAST_DIVISOR, Pure};
 use crate::translate::ir::{Action, Value};
 
 /// Code that computes an expression of the sources in every lane.
@@ -61,7 +61,7 @@ macro_rules! floats {
             "sub" | "sub.rn" => map!($engine, |a: $ty, b: $ty| canonical(a - b)),
             "mul" | "mul.rn" => map!($engine, |a: $ty, b: $ty| canonical(a * b)),
             "fma.rn" | "mad.rn" => map!($engine, |a: $ty, b: $ty, c: $ty| canonical(a.mul_add(b, c))),
-            "div.rn" | "div.full" | "div.approx" => map!($engine, |a: $ty, b: $ty| canonical(a / b)),
+            "div.rn" | "div.full" => map!($engine, |a: $ty, b: $ty| canonical(a / b)),
             "rcp.rn" | "rcp.approx" => map!($engine, |a: $ty| canonical(1.0 / a)),
             "sqrt.rn" | "sqrt.approx" => map!($engine, |a: $ty| canonical(a.sqrt())),
             "neg" => map!($engine, |a: $ty| -a),
@@ -224,6 +224,11 @@ fn single(value: f32) -> u32 {
     if value.is_nan() { u32::MAX >> 1 } else { value.to_bits() }
 }
 
+#[inline(always)]
+fn fast_quotient(a: f32, b: f32) -> f32 {
+    a / if b.abs() > LARGEST_FAST_DIVISOR { f32::INFINITY.copysign(b) } else { b }
+}
+
 fn particular(name: &str, engine: Engine) -> Option<Run> {
     Some(match name {
         "mul.wide.s32" => map!(engine, |a: i32, b: i32| i64::from(a) * i64::from(b)),
@@ -271,7 +276,8 @@ fn particular(name: &str, engine: Engine) -> Option<Run> {
         "add.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) + flushed(b)))),
         "sub.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) - flushed(b)))),
         "mul.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) * flushed(b)))),
-        "div.approx.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(flushed(a) / flushed(b)))),
+        "div.approx.f32" => map!(engine, |a: f32, b: f32| single(fast_quotient(a, b))),
+        "div.approx.ftz.f32" => map!(engine, |a: f32, b: f32| single(flushed(fast_quotient(flushed(a), flushed(b))))),
         "fma.rn.ftz.f32" => {
             map!(engine, |a: f32, b: f32, c: f32| single(flushed(flushed(a).mul_add(flushed(b), flushed(c)))))
         }

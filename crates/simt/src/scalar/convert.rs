@@ -67,13 +67,14 @@ fn eight_bit(form: &Form, mode: Mode) -> Option<Pure> {
 }
 
 fn pack(form: &Form) -> Option<Pure> {
-    form.only("pack sat")?;
-    let (to, sources): (Type, &[Type]) = match form.types[..] {
-        [to @ (Type::U16 | Type::S16), S32] => (to, &[S32; 2]),
-        [to @ (Type::U8 | Type::S8), S32, B32] => (to, &[S32, S32, B32]),
+    let (bits, signed, sources): (u32, bool, &[Type]) = match (&form.modifiers[..], &form.types[..]) {
+        (["pack", "sat"], [to @ (Type::U16 | Type::S16), S32]) => (16, to.is_signed(), &[S32; 2]),
+        (["pack", "sat"], [to @ (Type::U8 | Type::S8), S32, B32]) => (8, to.is_signed(), &[S32, S32, B32]),
+        (["pack", "sat", to @ ("u4" | "s4" | "u2" | "s2")], [S32, B32]) => {
+            (to[1..].parse().ok()?, to.starts_with('s'), &[S32, S32, B32])
+        }
         _ => return None,
     };
-    let bits = width(to);
-    let part = move |value| saturate(number(value, S32), bits, to.is_signed()) as u64 & ((1 << bits) - 1);
+    let part = move |value| saturate(number(value, S32), bits, signed) as u64 & ((1 << bits) - 1);
     pure(B32, sources, move |[a, b, c, _]| (c << bits | part(a)) << bits | part(b))
 }

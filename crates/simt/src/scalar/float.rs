@@ -1,10 +1,13 @@
-//! Floating-point arithmetic and comparison. The `approx` forms are computed as exactly as the others.
+//! Floating-point arithmetic and comparison. The `approx` forms are as exact as the manual lets them be.
 
 use rustc_apfloat::{Float, Round, ieee::Double};
 use whyslow_ptx::Type::{self, Pred};
 
 use super::formats::{Format, Rounding, to_odd};
 use super::{Form, Pure, comparison, paired, pure};
+
+/// `div.approx` multiplies by a reciprocal, which is zero for divisors beyond this.
+pub(crate) const LARGEST_FAST_DIVISOR: f32 = (1u128 << 126) as f32;
 
 /// The modifiers that act on sources and results.
 #[derive(Clone, Copy)]
@@ -86,8 +89,10 @@ pub(super) fn find(form: &Form) -> Option<Pure> {
         _ => {
             form.only("rn rz rm rp ftz sat relu approx full")?;
             let (sources, compute) = arithmetic(form, format, mode.rounding)?;
+            // These two forms, of `rcp` and `rsqrt`, know only the upper word of a double.
+            let kept = if ty == Type::F64 && form.has("approx") && form.has("ftz") { u64::MAX << 32 } else { u64::MAX };
             pure(ty, &vec![ty; sources], move |[a, b, c, _]| {
-                mode.write(format, compute(read(a), read(b), read(c), mode.rounding))
+                mode.write(format, compute(read(a & kept), read(b), read(c), mode.rounding)) & kept
             })
         }
     }
@@ -133,6 +138,9 @@ fn arithmetic(form: &Form, format: Format, rounding: Rounding) -> Option<(usize,
         // A narrow product is exact in a double, and an inexact quotient or root is never near enough to a narrow value.
         "fma" | "mad" => (3, |a, b, c, r| odd_sum(a * b, c, r)),
         "mul" => (2, |a, b, _, _| a * b),
+        "div" if form.has("approx") => {
+            (2, |a, b, _, _| a / if b.abs() > LARGEST_FAST_DIVISOR.into() { f64::INFINITY.copysign(b) } else { b })
+        }
         "div" => (2, |a, b, _, _| a / b),
         "rcp" => (1, |a, _, _, _| 1.0 / a),
         "sqrt" => (1, |a, _, _, _| a.sqrt()),

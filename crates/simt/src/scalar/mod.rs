@@ -9,6 +9,7 @@ mod formats;
 mod integer;
 mod video;
 
+pub(crate) use float::LARGEST_FAST_DIVISOR;
 pub(crate) use formats::{Format, Rounding};
 use whyslow_ptx::Type;
 

@@ -12,6 +12,10 @@ pub(super) fn full_name(instruction: &Instruction) -> String {
     instruction.modifiers.iter().fold(instruction.opcode.clone(), |name, modifier| name + "." + modifier)
 }
 
+fn name_without(instruction: &Instruction, modifier: &str) -> String {
+    full_name(instruction).replace(&format!(".{modifier}"), "")
+}
+
 pub(super) fn lacking(instruction: &Instruction) -> Refusal {
     format!("it lacks `{}`", full_name(instruction))
 }
@@ -46,6 +50,30 @@ impl Builder<'_, '_> {
                 let value = self.compute(&format!("selp.{}", ty.name()), &[a, b, first])?;
                 self.assign(result, value, ty)
             }
+            ("min" | "max", &[Type::F32], [_, _, _]) => self.extreme_of_three(instruction, result, sources),
+            ("add" | "sub" | "fma", &[Type::F32, half @ (Type::F16 | Type::Bf16)], [halves @ .., single]) => {
+                let mut values = Vec::new();
+                for source in halves {
+                    let value = self.source(source, half)?;
+                    values.push(self.compute(&format!("cvt.f32.{}", half.name()), &[value])?);
+                }
+                values.push(self.source(single, Type::F32)?);
+                let pure = self.pure(&name_without(instruction, half.name()))?;
+                if values.len() != pure.sources.len() {
+                    return Err(MALFORMED.into());
+                }
+                self.produce(result, Type::F32, Action::Pure(pure), values)
+            }
+            ("lop3", _, [words @ .., with]) if words.len() == 4 => {
+                let logic = ["and", "or"].into_iter().find(|logic| instruction.has(logic)).ok_or(MALFORMED)?;
+                let words = words.iter().map(|word| self.source(word, Type::B32)).collect::<Result<Vec<_>, _>>()?;
+                let (value, with) = (self.compute("lop3.b32", &words)?, self.source(with, Type::Pred)?);
+                let is_set = self.compute("setp.ne.b32", &[value, narrow(0)])?;
+                let holds = self.compute(&format!("{logic}.pred"), &[is_set, with])?;
+                let (word, flag) = split_pair(result);
+                self.assign(word, value, Type::B32)?;
+                self.assign(flag.ok_or(MALFORMED)?, holds, Type::Pred)
+            }
             (opcode, &[ty], _) if matches!(opcode, "addc" | "subc" | "madc") || instruction.has("cc") => {
                 self.extended(instruction, ty, result, sources)
             }
@@ -66,6 +94,22 @@ impl Builder<'_, '_> {
                 self.produce(result, pure.result, Action::Pure(pure), values)
             }
         }
+    }
+
+    fn extreme_of_three(
+        &mut self,
+        instruction: &Instruction,
+        result: &Operand,
+        sources: &[Operand],
+    ) -> Result<(), Refusal> {
+        let mut values = sources.iter().map(|source| self.source(source, Type::F32)).collect::<Result<Vec<_>, _>>()?;
+        if instruction.has("abs") {
+            values = values.iter().map(|&value| self.compute("abs.f32", &[value])).collect::<Result<_, _>>()?;
+        }
+        let name = name_without(instruction, "abs");
+        let of_two = self.compute(&name, &values[..2])?;
+        let of_three = self.compute(&name, &[of_two, values[2]])?;
+        self.assign(result, of_three, Type::F32)
     }
 
     /// Assigns a predicate, redirecting the step that has just computed it instead of copying.

@@ -186,3 +186,9 @@ fn a_block_can_wait_for_later_ones() {
         st.global.u32 [%own], %r0;";
     Case::new(32, body).blocks(8).data([0; 257]).gives(|_| 8);
 }
+
+#[test]
+fn a_match_of_all_leaves_out_the_lanes_that_have_exited() {
+    let body = "setp.ge.u32 %p0, %t, 20; @%p0 exit; match.all.sync.b32 %r0, 7, -1; st.global.u32 [%own], %r0;";
+    Case::new(32, body).gives(|thread| if thread < 20 { 0xf_ffff } else { 0 });
+}

@@ -103,6 +103,27 @@ cvt.rn.f16x2.f32 %r0, 0f3f800000, 0f40000000 = 3c004000
 cvt.rna.tf32.f32 %r0, 0f3f801000 = 3f802000
 cvt.rn.satfinite.e4m3x2.f32 %h0, 0f47000000, 0f3f800000 = 7e38
 cvt.pack.sat.u8.s32.b32 %r0, 300, -1, 0x1234 = 1234ff00
+cvt.pack.sat.s4.s32.b32 %r0, 300, -9, 0x123456 = 12345678
+cvt.pack.sat.u2.s32.b32 %r0, 300, 1, 1 = 1d
+div.approx.f32 %r0, 0f7f000000, 0fff000000 = 80000000
+div.approx.ftz.f32 %r0, 0f7f800000, 0f7f000000 = 7fffffff
+div.approx.f32 %r0, 0f7f000000, 0f7e800000 = 40000000
+rcp.approx.ftz.f64 %d0, 3.0 = 3fd5555500000000
+rsqrt.approx.ftz.f64 %d0, 0d40100000ffffffff = 3fe0000000000000
+rsqrt.approx.ftz.f64 %d0, -1.0 = 7fffffff00000000
+max.f32 %r0, 1.0, 0f7fc00000, 2.0 = 40000000
+min.abs.f32 %r0, -4.0, 2.0, -1.0 = 3f800000
+sub.rn.f32.f16 %r0, 0x4000, 0.5 = 3fc00000
+fma.rn.f32.bf16 %r0, 0x4000, 0x4040, 1.0 = 40e00000
+mov.u64 %d0, ~0 >> 60 = f
+mov.u64 %d0, -16U >> 60 = f
+mov.u64 %d0, (-16 & -1) >> 60 = ffffffffffffffff
+mov.u64 %d0, (.s64)0xf000000000000000 >> 60 = ffffffffffffffff
+mov.u64 %d0, -7 % 4 = 1
+mov.u64 %d0, -8 / 2U = 7ffffffffffffffc
+mov.u64 %d0, -1 < 1U ? 5 : 1.5 <= 2.0 ? 6 : 7 = 6
+mov.u64 %d0, 2 | 2 == 2 && 2 != 2 || 3 >= 3 = 1
+mov.f32 %r0, -(1.5 + 1e0) * 2. / .5 = c1200000
 vabsdiff4.u32.u32.u32.add %r0, 0x01020304, 0x04030201, 1 = 9
 vadd2.s32.s32.s32.sat %r0, 0x7fff8000, 0x0001ffff, 0 = 7fff8000
 ";
@@ -128,6 +149,13 @@ fn corner_cases_are_as_the_manual_defines_them() {
         wrong.extend((result != expected).then(|| format!("{instruction} = {result}, not {expected}")));
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn lop3_can_give_a_predicate_too() {
+    let body = "setp.eq.u32 %p1, %t, 0; lop3.or.b32 %r0|%p0, %t, 2, 0, 0xc0, %p1;
+        @%p0 add.u32 %r0, %r0, 100; st.global.u32 [%own], %r0;";
+    Case::new(4, body).gives(|thread| [100, 0, 102, 102][thread as usize]);
 }
 
 #[test]

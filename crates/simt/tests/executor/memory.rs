@@ -126,3 +126,11 @@ fn atomics_take_turns_in_the_order_of_threads() {
         }
     }
 }
+
+#[test]
+fn initial_values_have_the_form_that_their_use_expects() {
+    let declarations = ".const .u32 table[2] = {5, 6}; .global .u64 second = generic(table)+4; .global .b32 one = 1.0;";
+    let body = "ld.global.u64 %d0, [second]; cvta.const.u64 %d1, table; sub.u64 %d1, %d0, %d1;
+        st.global.u64 [%data], %d1; ld.u32 %r0, [%d0]; ld.global.b32 %r1, [one]; st.global.v2.b32 [%data+8], {%r0, %r1};";
+    assert_eq!(Case::new(1, body).declaring(declarations).data([0; 4]).run(), [4, 0, 6, 1f32.to_bits()]);
+}
