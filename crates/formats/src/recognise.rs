@@ -16,11 +16,12 @@ const UNPACK: &str = "it is compressed or an archive, so unpack it first";
 const EXPORTED: &str =
     "it is for a browser or a viewer in one, so open it there, or name the profile that it was made from";
 const TRACE: &str = "it is a simulator's trace, so make a profile of it with `whyslow trace --elf PROGRAM`";
+const OLD_PPROF: &str = "it is in one of pprof's older formats, so convert it with `go tool pprof -proto`";
 /// What the logs of TracerV, Rocket, CVA6, Ibex, Spike and gem5 have in them, and a waveform.
 const TRACE_MARKS: [&str; 8] =
     [" I0: ", "Start label: ", " pc=[", "DASM(", "Cycle\tPC\t", "core   0: ", ": system.cpu", "$timescale"];
 /// Files that get mistaken for profiles.
-const STRANGERS: [(&[u8], &str); 13] = [
+const STRANGERS: [(&[u8], &str); 18] = [
     (b"<!doctype html>", EXPORTED),
     (b"<?xml", EXPORTED),
     (b"{\"meta\":", EXPORTED),
@@ -29,6 +30,12 @@ const STRANGERS: [(&[u8], &str); 13] = [
     (b"\x7fELF", "it is a program, so profile it with `whyslow run`"),
     (b"PERFFILE", "it is from a perf older than 3.4, so convert it with `perf script`"),
     (b"# started on", "it is from `perf stat`, which takes no samples, so use `perf record`"),
+    // The processor profiles of gperftools, then its heap profiles and Go's texts.
+    (b"\0\0\0\0\0\0\0\0\x03\0\0\0", OLD_PPROF),
+    (b"heap profile:", OLD_PPROF),
+    (b"goroutine profile: total", OLD_PPROF),
+    (b"--- contention:", OLD_PPROF),
+    (b"--- mutex:", OLD_PPROF),
     (GZIP, UNPACK),
     (b"\x28\xb5\x2f\xfd", UNPACK),
     (b"\xfd7zXZ", UNPACK),

@@ -2,6 +2,7 @@
 
 mod fields;
 mod groups;
+mod kinds;
 mod places;
 mod read;
 mod schema;

@@ -8,6 +8,7 @@ use whyslow_profile::{MetricKind, Unit};
 
 use super::fields::{self, Field, fields};
 use super::groups::Groups;
+use super::kinds;
 use super::places::{Places, Strings};
 use super::schema::{Sample, ValueType};
 use crate::binaries::Binaries;
@@ -87,7 +88,7 @@ pub fn read(file: &[u8], binaries: Binaries, options: Options) -> Result<Labelle
         if let Some(time) = header.time_by_period(&places.strings, &columns)? {
             columns.push(time);
         }
-        header.describe(&places.strings, &mut tree)?;
+        header.describe(&places.strings, &mut tree, &mut columns)?;
         labels.describe(&places.strings, &mut tree)?;
         Ok((
             places.strings.short(header.period_type.name)?.into(),
@@ -144,7 +145,7 @@ impl Header {
         }
     }
 
-    fn describe(&self, strings: &Strings, tree: &mut Tree) -> Result<(), Cause> {
+    fn describe(&self, strings: &Strings, tree: &mut Tree, columns: &mut [Column]) -> Result<(), Cause> {
         if self.duration > 0 {
             tree.fact("duration", duration(self.duration.unsigned_abs()));
         }
@@ -153,20 +154,30 @@ impl Header {
             let of = if name.is_empty() { "" } else { "of" };
             tree.fact("period", format!("{} {unit} {of} {name}", self.period).trim_end());
         }
-        self.comments.iter().try_for_each(|&comment| strings.short(comment).map(|text| tree.fact("comment", text)))
+        for &comment in &self.comments {
+            let metrics = columns.iter_mut().map(|column| &mut column.metric);
+            if !kinds::apply(str::from_utf8(strings.bytes(comment)?).unwrap_or_default(), metrics) {
+                tree.fact("comment", strings.short(comment)?);
+            }
+        }
+        Ok(())
     }
 }
 
 fn column(value_type: &ValueType, strings: &Strings) -> Result<(Column, i128), Cause> {
     let (name, unit) = (strings.short(value_type.name)?, strings.short(value_type.unit)?.to_lowercase());
-    let (unit, factor) = match unit.strip_suffix('s').unwrap_or(&unit) {
-        "nanosecond" | "n" => (Unit::Nanoseconds, 1),
-        "microsecond" | "u" | "μ" => (Unit::Nanoseconds, 1_000),
-        "millisecond" | "m" => (Unit::Nanoseconds, 1_000_000),
-        "second" | "sec" => (Unit::Nanoseconds, 1_000_000_000),
+    let (unit, factor) = match unit.strip_suffix('s').filter(|_| unit.len() > 2).unwrap_or(&unit) {
+        "nanosecond" | "ns" => (Unit::Nanoseconds, 1),
+        "microsecond" | "us" | "μ" => (Unit::Nanoseconds, 1_000),
+        "millisecond" | "ms" => (Unit::Nanoseconds, 1_000_000),
+        "second" | "sec" | "s" => (Unit::Nanoseconds, 1_000_000_000),
+        "hour" | "hr" => (Unit::Nanoseconds, 3_600_000_000_000),
         "byte" | "b" => (Unit::Bytes, 1),
-        "kilobyte" | "kb" => (Unit::Bytes, 1 << 10),
-        "megabyte" | "mb" => (Unit::Bytes, 1 << 20),
+        "kilobyte" | "kbyte" | "kb" => (Unit::Bytes, 1 << 10),
+        "megabyte" | "mbyte" | "mb" => (Unit::Bytes, 1 << 20),
+        "gigabyte" | "gbyte" | "gb" => (Unit::Bytes, 1 << 30),
+        "terabyte" | "tbyte" | "tb" => (Unit::Bytes, 1 << 40),
+        "petabyte" | "pbyte" | "pb" => (Unit::Bytes, 1 << 50),
         _ => (Unit::Count, 1),
     };
     Ok((Column::new(&name, &name, MetricKind::Measured, unit), factor))

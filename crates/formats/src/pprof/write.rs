@@ -8,6 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use whyslow_profile::{FunctionId, LocationId, NodeId, Profile, StringId};
 
+use super::kinds;
 use super::schema::{Function, Line, Location, Mapping, Pprof, Sample, ValueType};
 
 /// Everything but the samples, interned.
@@ -38,6 +39,10 @@ impl<'a> Tables<'a> {
             tables.message.sample_type.push(sample_type);
         }
         tables.message.default_sample_type = tables.message.sample_type[metric].name;
+        for comment in kinds::comments(profile.metrics()) {
+            tables.message.comment.push(tables.message.string_table.len() as i64);
+            tables.message.string_table.push(comment);
+        }
         // pprof takes the first mapping for the program.
         let program = profile.run().and_then(|run| run.command.first()).and_then(|path| path.rsplit('/').next());
         let mut modules = profile.functions().map(|(_, function)| function.module);

@@ -1,5 +1,5 @@
 use prost::encoding::encode_varint;
-use whyslow_profile::Unit;
+use whyslow_profile::{Metric, MetricKind, ProfileBuilder, Unit};
 
 use crate::{assert_refused, gzip, read, stacks, totals};
 
@@ -67,6 +67,40 @@ fn counts_become_time_only_by_the_files_period() {
     assert_eq!(totals(&read(&counted)), "samples=4");
     assert_eq!(totals(&with_period(2)), "samples=4");
     assert_eq!(totals(&with_period(4)), "samples=4 wall=40000000");
+}
+
+#[test]
+fn units_are_spelled_as_pprof_allows() {
+    for (unit, expected) in [("s", 2_000_000_000u64), ("ms", 2_000_000), ("μs", 2000), ("GB", 2 << 30), ("m", 2)] {
+        let bytes = [file(&[[3, 10]], &[sample(&[1], &[2])]), field(6, unit.as_bytes())].concat();
+        assert_eq!(totals(&read(bytes)), format!("wall={expected}"), "{unit}");
+    }
+}
+
+#[test]
+fn an_export_keeps_how_each_metric_was_obtained() {
+    use MetricKind::*;
+    let metrics = [("a", Modelled), ("b", Counted), ("c", Measured), ("d", Estimated), ("e", Modelled)];
+    let original = ProfileBuilder::new(metrics.map(|(name, kind)| Metric::new(name, kind)).into()).finish();
+    let mut exported = Vec::new();
+    whyslow_formats::write_pprof(&original, 0, &mut exported).unwrap();
+    let profile = read(exported);
+    assert_eq!(Vec::from_iter(profile.metrics().iter().map(|metric| (metric.name.as_str(), metric.kind))), metrics);
+    assert_eq!(profile.run().unwrap().facts, []);
+}
+
+#[test]
+fn a_merged_metric_is_as_inexact_as_its_worst_part() {
+    let comments = ["whyslow modelled: wall", "whyslow counted: wall samples"].map(|text| field(6, text.as_bytes()));
+    let profile = read([example(), comments.concat(), field(13, &[10, 11])].concat());
+    let kinds = Vec::from_iter(profile.metrics().iter().map(|metric| metric.kind));
+    assert_eq!(kinds, [MetricKind::Modelled, MetricKind::Counted]);
+}
+
+#[test]
+fn the_older_formats_are_sent_to_pprof() {
+    assert_refused("heap profile: 1: 16 [1: 16] @ heap/1048576\n1: 16 [1: 16] @ 0x40b2c5\n", &["go tool pprof -proto"]);
+    assert_refused([0u64, 3, 0, 10_000, 0, 0, 1, 0].map(u64::to_le_bytes).concat(), &["go tool pprof -proto"]);
 }
 
 #[test]
