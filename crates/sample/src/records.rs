@@ -28,6 +28,8 @@ pub struct Mapped {
 #[derive(Default)]
 pub struct Sample {
     pub period: u64,
+    /// The CPU was running a virtual machine, whose addresses mean nothing here.
+    pub is_in_guest: bool,
     pub kernel: Vec<u64>,
     /// What the kernel found by following frame pointers.
     pub user: Vec<u64>,
@@ -84,8 +86,8 @@ impl Record {
         let misc = u32::from(u16::from_ne_bytes(*fields.0.split_off(..4)?.first_chunk()?));
         if kind == perf::PERF_RECORD_SAMPLE {
             let (ip, process, thread, time) = (fields.u64()?, fields.u32()?, fields.u32()?, fields.u64()?);
-            let in_kernel = misc & perf::PERF_RECORD_MISC_CPUMODE_MASK == perf::PERF_RECORD_MISC_KERNEL;
-            return Some(Self { time, process, thread, event: Event::Sample(sample(fields, ip, in_kernel)?) });
+            let mode = misc & perf::PERF_RECORD_MISC_CPUMODE_MASK;
+            return Some(Self { time, process, thread, event: Event::Sample(sample(fields, ip, mode)?) });
         }
         let time = u64::from_ne_bytes(*bytes.last_chunk()?);
         let (process, mut thread) = (fields.u32()?, fields.u32()?);
@@ -124,8 +126,10 @@ fn mapped(mut fields: Fields, kind: u32) -> Option<Mapped> {
     Some(Mapped { addresses: start..start.saturating_add(length), offset, file })
 }
 
-fn sample(mut fields: Fields, ip: u64, in_kernel: bool) -> Option<Sample> {
-    let mut sample = Sample { period: fields.u64()?, ..Sample::default() };
+fn sample(mut fields: Fields, ip: u64, mode: u32) -> Option<Sample> {
+    let in_kernel = mode == perf::PERF_RECORD_MISC_KERNEL;
+    let is_in_guest = matches!(mode, perf::PERF_RECORD_MISC_GUEST_KERNEL | perf::PERF_RECORD_MISC_GUEST_USER);
+    let mut sample = Sample { period: fields.u64()?, is_in_guest, ..Sample::default() };
     let mut is_kernels = in_kernel;
     for _ in 0..fields.u64()? {
         match fields.u64()? {
@@ -137,7 +141,7 @@ fn sample(mut fields: Fields, ip: u64, in_kernel: bool) -> Option<Sample> {
         }
     }
     let innermost = if in_kernel { &mut sample.kernel } else { &mut sample.user };
-    if innermost.is_empty() {
+    if innermost.is_empty() && !is_in_guest {
         innermost.push(ip);
     }
     // The sample ends here unless stacks are copied. The kernel's own threads have no registers.

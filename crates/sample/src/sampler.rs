@@ -10,10 +10,11 @@ use crate::processes::Processes;
 use crate::queue::Queue;
 use crate::records::{Event, Record, Sample};
 use crate::tree::Tree;
-use crate::{Error, signals};
+use crate::{Error, procfs, signals};
 
 /// The root of a stack whose outer frames are missing.
 const TRUNCATED: &str = "[truncated]";
+const GUEST: &str = "[guest]";
 
 /// How the samples fared.
 #[derive(Default)]
@@ -49,6 +50,8 @@ pub struct Sampler {
     queue: Queue,
     unwinder: Unwinder,
     frame_pointers: Rc<UnwindTables>,
+    /// The kernel cuts a call chain at this many frames.
+    longest_chain: usize,
 }
 
 impl Sampler {
@@ -58,7 +61,9 @@ impl Sampler {
         signals::survive_truncated_files();
         let (processes, binaries, tree, tally, unwinder, frame_pointers) = Default::default();
         let queue = Queue::new(rings, queue_bytes);
-        Ok(Self { events, processes, binaries, tree, tally, queue, unwinder, frame_pointers })
+        let longest_chain = procfs::sysctl("perf_event_max_stack")
+            .unwrap_or(perf_event_open_sys::bindings::PERF_MAX_STACK_DEPTH.into()) as usize;
+        Ok(Self { events, processes, binaries, tree, tally, queue, unwinder, frame_pointers, longest_chain })
     }
 
     /// The records since the last call, each of which is to be [followed](Self::follow) or [added](Self::add).
@@ -103,13 +108,13 @@ impl Sampler {
             if let End::OutsideCopy(bp) = end {
                 let outer = beyond_copy(&snapshot, bp, &chain, &sample.user);
                 chain.extend(outer.unwrap_or_default().iter().copied().take_while(is_mapped));
-                is_whole = outer.is_some() && sample.user.len() + sample.kernel.len() < LONGEST_KERNEL_CHAIN;
+                is_whole = outer.is_some() && sample.user.len() + sample.kernel.len() < self.longest_chain;
                 let is_full = sample.stack.len() * 2 > self.events.plan.rate.stack_bytes as usize;
                 self.tally.too_deep += u64::from(!is_whole && is_full);
             }
         } else {
             chain.extend(sample.user.iter().copied().take_while(is_mapped));
-            is_whole &= sample.user.len() + sample.kernel.len() < LONGEST_KERNEL_CHAIN;
+            is_whole &= sample.user.len() + sample.kernel.len() < self.longest_chain;
         }
 
         let mut places = Vec::with_capacity(chain.len() + sample.kernel.len() + 1);
@@ -122,6 +127,7 @@ impl Sampler {
             places.push((module, address.wrapping_add(mapping.to_offset)));
         }
         places.extend(sample.kernel.iter().rev().map(|&address| (tree.kernel(), address)));
+        places.extend(sample.is_in_guest.then(|| (tree.marker(GUEST), 0)));
         let innermost = places.pop().unwrap_or_else(|| (tree.marker(UNKNOWN), 0));
         let caller = places.into_iter().fold(root, |parent, place| Some(tree.child(parent, place)));
         let leaf = tree.child(caller, innermost);
@@ -132,13 +138,47 @@ impl Sampler {
     }
 }
 
-/// The default of the sysctl kernel.perf_event_max_stack.
-const LONGEST_KERNEL_CHAIN: usize = 127;
-
 /// The rest of the chain that the kernel found by frame pointers, if that was right about the frames before `last_bp`.
 fn beyond_copy<'a>(snapshot: &Snapshot, last_bp: u64, unwound: &[u64], by_pointers: &'a [u64]) -> Option<&'a [u64]> {
     const AGREEING: usize = 3;
     let steps = snapshot.frame_pointers().take(by_pointers.len()).position(|bp| bp == last_bp)?;
     let (inner, outer) = by_pointers.split_at(steps + 1);
     (inner.last_chunk::<AGREEING>()? == unwound.last_chunk::<AGREEING>()? && !outer.is_empty()).then_some(outer)
+}
+
+#[cfg(test)]
+mod tests {
+    use perf_event_open_sys::bindings as perf;
+
+    use super::*;
+
+    fn sampler() -> Option<Sampler> {
+        let opened = Sampler::open(&Target::Children, Rate { frequency: 99, stack_bytes: 0 }, false, 1 << 20);
+        opened.inspect_err(|refusal| eprintln!("skipped: {refusal}")).ok()
+    }
+
+    fn add(sampler: &mut Sampler, mode: u32, chain: &[u64]) -> u32 {
+        let header = u64::from(mode) << 32 | u64::from(perf::PERF_RECORD_SAMPLE);
+        let words = [&[header, 0x1000, 0, 1, 1, chain.len() as u64], chain].concat();
+        let record = Record::parse(&Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes))).unwrap();
+        let Event::Sample(sample) = &record.event else { unreachable!() };
+        sampler.add(&record, sample, None)
+    }
+
+    #[test]
+    fn time_in_a_virtual_machine_is_called_so() {
+        let Some(mut sampler) = sampler() else { return };
+        let (leaf, guest) = (add(&mut sampler, perf::PERF_RECORD_MISC_GUEST_USER, &[]), sampler.tree.marker(GUEST));
+        assert_eq!(leaf, sampler.tree.child(None, (guest, 0)));
+    }
+
+    #[test]
+    fn a_chain_is_truncated_only_at_the_kernels_present_limit() {
+        for (longest_chain, markers) in [(1024, 0), (200, 1)] {
+            let Some(sampler) = sampler() else { return };
+            let mut sampler = Sampler { longest_chain, ..sampler };
+            add(&mut sampler, perf::PERF_RECORD_MISC_KERNEL, &Vec::from_iter(1..=200));
+            assert_eq!(sampler.tree.nodes.len(), 200 + markers);
+        }
+    }
 }

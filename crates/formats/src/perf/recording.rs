@@ -12,6 +12,8 @@ use crate::tree::{Tree, duration, shares};
 
 /// Each of the timeline's entries holds this many weights at most.
 const TIMELINE_METRICS: usize = 16;
+/// `--off-cpu` gives its samples times beyond this, to put them last.
+const MADE_UP_TIME: u64 = 1 << 63;
 /// The kernel keeps this much of a thread's name.
 const COMMAND_BYTES: usize = 15;
 
@@ -193,7 +195,7 @@ impl Recording {
     where
         W: Iterator<Item = (usize, u64)>,
     {
-        let times = || self.samples.iter().map(|sample| sample.time);
+        let times = || self.samples.iter().map(|sample| sample.time).filter(|&time| time < MADE_UP_TIME);
         let (first, last) = times().min().zip(times().max()).filter(|_| !self.is_untimed)?;
         self.tree.fact("duration", duration(last - first));
         let mut timeline = Timeline::new(Axis::Nanoseconds, Resolution::Nodes, (0..metrics).collect());
@@ -206,7 +208,7 @@ impl Recording {
         timeline.slices.cover(0..(last - first).saturating_add(1));
         // Adding each slice's samples of one stack together is far quicker than adding them one by one.
         let length = timeline.slices.length();
-        self.samples.iter_mut().for_each(|sample| sample.time = (sample.time - first) / length * length);
+        self.samples.iter_mut().for_each(|sample| sample.time = (sample.time.min(last) - first) / length * length);
         let entry = |sample: &Sample| (sample.time, sample.lane, sample.node);
         self.samples.sort_unstable_by_key(entry);
         let mut sums = vec![0; metrics];

@@ -61,6 +61,56 @@ fn a_branch_stack_of_calls_gives_the_callers() {
     assert_eq!(stacks_with(1 << 3), "[leaf];[kernel.kallsyms] 1");
 }
 
+fn with_chains() -> Recorder {
+    let event = Event { period: 1, sample_type: IP_TID_TIME | CALLCHAIN, ..Event::default() };
+    let mut recorder = Recorder { events: vec![event], ..Recorder::default() };
+    (1..).zip(["/main", "/work", "/next"]).for_each(|(page, path)| recorder.map(0, 1, page << 12, 0x1000, path));
+    recorder
+}
+
+#[test]
+fn a_sample_belongs_to_its_own_instruction_wherever_its_chain_begins() {
+    let stack = |mode, ip, chain: &[u64]| {
+        let mut recorder = with_chains();
+        recorder.sample(5, 1, mode, ip, &[&[chain.len() as u64], chain].concat());
+        stacks(&read(recorder.file()), "cycles")
+    };
+    assert_eq!(stack(USER, 0x2010, &[IN_USER, 0x3010, 0x1010]), "[main];[work] 1");
+    assert_eq!(stack(USER, 0x2010, &[IN_KERNEL, SYSTEM_CALL, IN_USER, 0x3010, 0x1010]), "[main];[work] 1");
+    assert_eq!(stack(KERNEL, SYSTEM_CALL, &[IN_USER, 0x2010, 0x1010]), "[main];[work];[kernel.kallsyms] 1");
+}
+
+#[test]
+fn time_off_the_cpu_does_not_stretch_the_recording() {
+    let mut recorder = with_chains();
+    [1000, 3000, u64::MAX << 32].into_iter().for_each(|time| recorder.sample(time, 1, USER, 0x1010, &[0]));
+    let profile = read(recorder.file());
+    assert!(profile.run().unwrap().facts.contains(&("duration".into(), "2.000µs".into())));
+    assert_eq!(totals(&profile), "cycles=3 samples=3");
+}
+
+#[test]
+fn samples_that_a_filter_dropped_are_not_lost() {
+    let mut recorder = with_chains();
+    recorder.record(13, 1 << 15, &recorder.words(&[500]));
+    recorder.record(13, 0, &recorder.words(&[2]));
+    assert!(warnings(&read(recorder.file())).contains("lost 2 samples"));
+}
+
+#[test]
+fn the_kernels_build_id_may_be_filed_under_its_vmlinux() {
+    let warning_with = |path: &str| {
+        let mut recorder = with_chains();
+        recorder.record(67, KERNEL, &[&[0xff; 4][..], &[7; 24], path.as_bytes(), &[0]].concat());
+        recorder.sample(5, 1, KERNEL, SYSTEM_CALL, &[0]);
+        warnings(&read(recorder.piped()))
+    };
+    assert!(warning_with("/usr/lib/debug/boot/vmlinux-6.1.0").contains("no symbols with the recorded build ids"));
+    for module in ["/lib/modules/6.1.0/ext4.ko", "/lib/modules/6.1.0/ext4.ko.xz", "[ext4]"] {
+        assert!(warning_with(module).contains("has no build ids"), "{module}");
+    }
+}
+
 #[test]
 fn a_leader_samples_for_its_group() {
     let event = |config| Event {

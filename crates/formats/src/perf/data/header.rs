@@ -5,15 +5,17 @@ use whyslow_symbols::hex;
 
 use super::cursor::Cursor;
 use super::event::Event;
+use super::tasks::{KERNEL_MODE, MODE};
 use crate::error::{Cause, Fault};
 use crate::limits;
+use crate::native::KERNEL;
 
 const PIPE_HEADER_BYTES: u64 = 16;
 
 // The features that are used.
 const BUILD_IDS: u64 = 2;
 const HOST: u64 = 3;
-const KERNEL: u64 = 4;
+const RELEASE: u64 = 4;
 const ARCHITECTURE: u64 = 6;
 const CPU: u64 = 8;
 const ARGUMENTS: u64 = 11;
@@ -108,7 +110,7 @@ impl Header {
             // A section may be empty where perf could not find something out.
             _ if body.is_empty() => {}
             HOST => self.host = body.string()?,
-            KERNEL => self.kernel = body.string()?,
+            RELEASE => self.kernel = body.string()?,
             ARCHITECTURE => self.architecture = body.string()?,
             CPU => self.cpu = body.string()?,
             ARGUMENTS => self.arguments = (0..body.u32()?).map(|_| body.string()).collect::<Result<_, _>>()?,
@@ -137,7 +139,14 @@ impl Header {
         while let Some(unpadded) = id.strip_suffix(&[0; 4]).filter(|_| misc & HAS_SIZE == 0) {
             id = unpadded;
         }
-        self.build_ids.insert(record.name().to_vec(), hex(id));
+        // Where perf has found a vmlinux, the kernel goes by that file's path.
+        let is_kernel = misc & MODE == KERNEL_MODE && !is_kernel_module(record.name());
+        self.build_ids.insert(if is_kernel { KERNEL.as_bytes() } else { record.name() }.to_vec(), hex(id));
         Ok(())
     }
+}
+
+/// `[ext4]`, or the path of `ext4.ko` or `ext4.ko.xz`. BPF programs have no build ids.
+fn is_kernel_module(path: &[u8]) -> bool {
+    path.starts_with(b"[") || path.rsplit(|&byte| byte == b'.').take(2).any(|extension| extension == b"ko")
 }

@@ -27,6 +27,8 @@ const COMPRESSED2: u32 = 83;
 const IMPOSSIBLE: u32 = 256;
 
 const HEADER_BYTES: u16 = 8;
+/// In `misc`: the samples were dropped because `--filter` said so.
+const IS_FILTERED: u16 = 1 << 15;
 
 pub struct Record<'a> {
     pub kind: u32,
@@ -91,6 +93,7 @@ impl<'a> Records<'a> {
                 }
             }
             LOST => self.lost[0] = self.lost[0].saturating_add(body.after(8)?.u64()?),
+            LOST_SAMPLES if record.misc & IS_FILTERED != 0 => {}
             LOST_SAMPLES => self.lost[1] = self.lost[1].saturating_add(body.u64()?),
             SAMPLE | MMAP | MMAP2 | COMM | FORK | KSYMBOL => {
                 let Some(first) = header.events.first() else {

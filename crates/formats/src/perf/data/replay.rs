@@ -93,7 +93,11 @@ impl<'a> Replay<'a> {
     fn sample(&mut self, record: &Record) -> Result<(), Fault> {
         let event = &self.header.events[usize::from(record.event)];
         let fields = event.fields(record.body)?;
-        self.find_frames(event, &fields, Context::of_mode(record.misc));
+        let mode = Context::of_mode(record.misc);
+        self.find_frames(event, &fields, mode);
+        if let Some(ip) = fields.ip.filter(|&ip| ip != 0) {
+            self.begin_at(mode, ip);
+        }
         let node = self.node(fields.process).map_err(|cause| record.body.fault(cause))?;
         let lane = self.recording.lane(fields.thread, fields.thread.map_or(b"", |thread| self.tasks.name(thread)));
         self.processes.insert(fields.process);
@@ -148,6 +152,13 @@ impl<'a> Replay<'a> {
             self.frames.truncate(in_kernel);
             self.frames.extend(chain.into_iter().map(|ip| (Context::User, ip)));
         }
+    }
+
+    /// Makes the sample's own instruction the innermost frame. The chain of a precise event begins later, where the
+    /// interrupt came, and one from `--user-callchains` has nothing of the kernel.
+    fn begin_at(&mut self, mode: Context, ip: u64) {
+        let skidded = self.frames.iter().position(|&(context, _)| context == mode).map_or(0, |first| first + 1);
+        self.frames.splice(..skidded, [(mode, ip)]);
     }
 
     /// The user's frames, from the copy of the stack that `--call-graph dwarf` records.
