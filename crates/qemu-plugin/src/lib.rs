@@ -30,6 +30,7 @@ struct Translator {
     shared: &'static Shared,
     version: c_int,
     is_x86: bool,
+    is_rv32: bool,
     sent: u32,
     /// A hash of what whyslow was last told of each virtual page.
     pages: FxHashMap<u64, u64>,
@@ -79,8 +80,8 @@ fn connect(info: &Info, target: &str, arguments: &HashMap<&str, &str>) -> Result
     } else if info.most_cpus as usize > MAX_CPUS {
         format!("the guest may have {} CPUs, and the limit is {MAX_CPUS}; lower -smp", info.most_cpus)
     } else {
-        let (version, is_x86) = (info.version, target == "x86_64");
-        return Ok(Translator { shared, version, is_x86, sent: 0, pages: FxHashMap::default() });
+        let (version, is_x86, is_rv32) = (info.version, target == "x86_64", target == "riscv32");
+        return Ok(Translator { shared, version, is_x86, is_rv32, sent: 0, pages: FxHashMap::default() });
     };
     shared.refused.store(1, Release);
     Err(refusal)
@@ -110,7 +111,7 @@ impl Translator {
             api::read(instruction, self.version, &mut translation.bytes);
             let bytes = &translation.bytes[start..];
             translation.lengths.push(bytes.len() as u8);
-            let role = if self.is_x86 { roles::of_x86(bytes) } else { roles::of_riscv(bytes) };
+            let role = if self.is_x86 { roles::of_x86(bytes) } else { roles::of_riscv(bytes, self.is_rv32) };
             watch(instruction, index, role, if count == 1 { Record::ALONE } else { 0 }, &callbacks);
             if index == 0 {
                 self.locate(api::qemu_plugin_insn_haddr(instruction), &mut translation);

@@ -28,7 +28,7 @@ fn moves(stores: bool, is_stack_pointer: bool, is_on_stack: bool) -> Role {
 
 const MAY_ACCESS: Role = Role::Accesses { stores: None, stack: StackUse::None, repeats: false };
 
-pub fn of_riscv(bytes: &[u8]) -> Role {
+pub fn of_riscv(bytes: &[u8], is_rv32: bool) -> Role {
     const SP: u32 = 2;
     const SATP: u32 = 0x180;
     let bits = bytes.iter().take(4).rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
@@ -37,6 +37,8 @@ pub fn of_riscv(bytes: &[u8]) -> Role {
     match (field(0, 2), field(13, 3)) {
         (0, 0) | (1, _) | (2, 0 | 4) => return Role::None,
         (0, 4) | (2, 5) => return MAY_ACCESS,
+        // RV64's load of a doubleword from the stack is RV32's of a float.
+        (2, 3) if is_rv32 => return moves(false, false, true),
         (2, 2 | 3) => return moves(false, rd == SP, true),
         (0 | 2, kind) => return moves(kind > 4, false, false),
         _ => {}

@@ -175,3 +175,13 @@ fn the_most_cpus_that_are_allowed_all_get_a_model() {
         assert_eq!(run.function("answer")["self"]["stores"], 256);
     }
 }
+
+#[test]
+fn restoring_floats_on_rv32_hides_no_task_switch() {
+    let flags = "-march=rv32imafc -mabi=ilp32 -nostdlib -mno-relax -Wl,-Ttext=0x80000000";
+    let folder = Folder::build(BARE_GCC, "system/float_context.S", flags);
+    for qemu in Qemu::BOTH {
+        let run = qemu.profile(&folder, "--elf program", "riscv32", "-M virt -bios program -nodefaults -display none");
+        run.assert_ends(0, &["Task switches: 10"]);
+    }
+}
