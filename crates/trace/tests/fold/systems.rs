@@ -154,3 +154,10 @@ fn a_position_independent_program_is_found() {
     let profile = system.expect("main a main:1 b main:2 c main:3 a", "main 4\n main;a 2\n main;b 1\n main;c 1");
     assert_eq!(fact(&profile, "pie"), Some("loaded at 0x2aaaaaa000"));
 }
+
+#[test]
+fn a_program_is_found_however_far_apart_its_sections_are() {
+    let listing = "near: ret\n .section .far, \"ax\"\n main: jal a; jal b; jal c; jal a\n a: ret\n b: ret\n c: ret";
+    let system = System::new().with_file("pie", "-pie -Wl,-e,0,--section-start=.far=0x1000000000", 0xa000, listing);
+    system.expect("main a main:1 b main:2 c main:3 a", "main 4\n main;a 2\n main;b 1\n main;c 1");
+}

@@ -242,8 +242,11 @@ impl Code {
                 _ => continue,
             };
             for (part, range) in program.parts.iter().enumerate() {
-                let first = range.start.saturating_add(pc.wrapping_sub(range.start) % step);
-                let biases = (first..range.end).step_by(step as usize).map(|address| pc.wrapping_sub(address));
+                // Sections may lie far apart.
+                let addresses = program.code_in(range).flat_map(|code| {
+                    (code.start.saturating_add(pc.wrapping_sub(code.start) % step)..code.end).step_by(step as usize)
+                });
+                let biases = addresses.map(|address| pc.wrapping_sub(address));
                 let candidate = |bias| Candidate { program: index, part, bias, is_placed: false };
                 candidates.extend(biases.take(UNALIGNED_TRIES as usize).map(candidate));
             }

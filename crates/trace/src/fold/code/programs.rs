@@ -171,6 +171,11 @@ impl Program {
         }
     }
 
+    /// The addresses of one of its parts that hold code.
+    pub fn code_in(&self, part: &Range<u64>) -> impl Iterator<Item = &Range<u64>> {
+        self.code.iter().map(|(range, _)| range).filter(|range| part.contains(&range.start))
+    }
+
     /// The code from `address` to the end of its section. Empty if there is none.
     pub fn bytes(&self, address: u64) -> &[u8] {
         let index = self.code.partition_point(|(range, _)| range.end <= address);
