@@ -11,8 +11,9 @@ use crate::description::{self, Direction};
 pub const FETCH_WORD: u64 = 4;
 /// Words that lie this many apart have the same [`SharedWord`].
 const SHARED_WORDS: usize = 1 << 20;
-/// Beyond this many jumps, new ones share the records of old ones.
-const BTB_SITES: usize = 1 << 20;
+/// Beyond this many jumps, new ones share the records of old ones. With more, the predictors and the code of a system's
+/// 32 cores would not always fit in the gigabyte of low addresses.
+const BTB_SITES: usize = 1 << 19;
 const WORDS_AT: usize = BTB_SITES * size_of::<BtbSite>();
 const TABLE_BYTES: usize = 256;
 
@@ -78,7 +79,7 @@ impl Predictor {
         Self::placed(description, Mapping::low)
     }
 
-    /// For a core that has no translated code. The low addresses that such code needs hold only some fifty predictors.
+    /// For a core that has no translated code. The low addresses that such code needs hold only some seventy predictors.
     pub fn unprobed(description: description::Predictor) -> io::Result<Self> {
         Self::placed(description, Mapping::new)
     }
