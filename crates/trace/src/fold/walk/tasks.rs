@@ -19,6 +19,9 @@ const MAX_NAMED: usize = 1 << 16;
 const MAX_AWAITED: usize = 4096;
 /// A rehearsal looks for its answer after each of its first so many frames.
 const EARLY_FRAMES: usize = 64;
+/// After so many searches for a handler's return have met none, the PCs are no program's, and later searches are short.
+const MAX_VAIN_SEARCHES: usize = 1024;
+const SHORT_SEARCH: usize = 256;
 
 #[derive(Default)]
 pub struct Tasks {
@@ -26,6 +29,7 @@ pub struct Tasks {
     named: FxHashMap<u64, Stack>,
     awaited: usize,
     no_handlers: FxHashSet<u64>,
+    pub(super) vain_searches: usize,
 }
 
 #[derive(Default)]
@@ -39,6 +43,11 @@ pub struct Rehearsal {
 impl Tasks {
     pub fn is_no_handler(&self, pc: u64) -> bool {
         self.no_handlers.contains(&pc)
+    }
+
+    /// How many inputs to search for a handler's return.
+    pub fn search_length(&self) -> usize {
+        if self.vain_searches < MAX_VAIN_SEARCHES { usize::MAX } else { SHORT_SEARCH }
     }
 
     pub fn note_no_handler(&mut self, pc: u64) {

@@ -237,7 +237,8 @@ impl Walker<'_> {
         let trapped = Frame::new(from.site, Reason::Trap { cause: Cause::Unknown, is_retired: true });
         let frames: Vec<_> = self.frames(from).last().copied().into_iter().chain([trapped]).collect();
         let mut previous = *at;
-        let mut next = ahead.iter().take_while(|it| !matches!(it, Input::Gap)).filter_map(|it| code.arrival(it));
+        let ahead = ahead.iter().take(self.shared.tasks.search_length());
+        let mut next = ahead.take_while(|it| !matches!(it, Input::Gap)).filter_map(|it| code.arrival(it));
         let back = next.find(|next| {
             // Firmware is left only by a return from the trap.
             let has_left = code.is_nameless(to) && code.is_upper(next.pc) && !code.is_upper(at.pc);
@@ -252,6 +253,7 @@ impl Walker<'_> {
                 Some(Flow::Opaque | Flow::SystemCall) if !code.has_kernel => Some(Cause::Signal),
                 _ => None,
             };
+        self.shared.tasks.vain_searches += usize::from(back.is_none());
         if cause.is_none() {
             self.shared.tasks.note_no_handler(at.pc);
         }
