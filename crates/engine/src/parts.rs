@@ -75,7 +75,7 @@ impl Parts {
             let mut notice = ProfileBuilder::new(metrics);
             let warning = format!(
                 "the profile lacks {missing} of {} child processes, which were killed outright or still running; \
-                 have the program wait for its children",
+                 have the program wait for its children, and check that TMPDIR has room",
                 paths.len()
             );
             notice.run(RunDetails { warnings: vec![warning], ..RunDetails::default() });

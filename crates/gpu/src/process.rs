@@ -16,16 +16,16 @@ extern "C" fn note(signal: libc::c_int, details: *mut libc::siginfo_t, _: *mut l
     let program = PROGRAM.load(Ordering::Relaxed);
     // SAFETY: the kernel passes valid details, and `kill` may be called in a handler.
     unsafe {
-        // What the terminal sends has reached the program already.
-        if program != 0 && (*details).si_code != libc::SI_KERNEL {
+        // The keys of a terminal have signalled the program already.
+        if program != 0 && ((*details).si_code != libc::SI_KERNEL || signal == libc::SIGHUP) {
             libc::kill(program, signal);
         }
     }
 }
 
-/// From now on, Ctrl-C and SIGTERM stop the program or the campaign, and whyslow goes on to save the profile.
+/// From now on, Ctrl-C and the like stop the program or the campaign, and whyslow goes on to save the profile.
 pub fn catch_interruptions() {
-    for signal in [libc::SIGINT, libc::SIGTERM] {
+    for signal in whyslow_manners::stop_signals() {
         // SAFETY: all zeros is a valid action, and `note` only does what a handler may.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();

@@ -20,7 +20,7 @@ static READ_END: AtomicI32 = AtomicI32::new(-1);
 static WRITE_END: AtomicI32 = AtomicI32::new(-1);
 static IGNORED_AT_START: AtomicU64 = AtomicU64::new(0);
 
-/// Whether SIGINT, SIGTERM or SIGHUP has arrived since [`install_signal_handlers`].
+/// Whether SIGINT, SIGTERM or SIGHUP has arrived since [`install_signal_handlers`]. Under `nohup`, SIGHUP does not count.
 pub fn interrupted() -> bool {
     INTERRUPTED.load(SeqCst)
 }
@@ -63,6 +63,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, _context: *mut c_vo
             set_disposition(signal, Disposition::Default);
             return;
         }
+        libc::SIGHUP if ignored_at_start() & (1 << (signal - 1)) != 0 => {}
         libc::SIGINT | libc::SIGTERM | libc::SIGHUP => INTERRUPTED.store(true, SeqCst),
         _ => {}
     }

@@ -1,9 +1,11 @@
 //! Finds a description by name or path.
 
+use std::env;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use whyslow_isa::Isa;
+use whyslow_manners::read_settings;
 
 use crate::settings::Settings;
 use crate::{Board, Error, Machine, schema};
@@ -41,7 +43,9 @@ impl Machine {
             let shipped = Self::shipped_names().collect::<Vec<_>>().join(", ");
             return Err(Error::UnknownMachine { name: name_or_path.to_owned(), shipped });
         }
-        let text = fs::read_to_string(&path).map_err(|cause| Error::Unreadable { path: path.clone(), cause })?;
+        let text = File::open(&path)
+            .and_then(read_settings)
+            .map_err(|cause| Error::Unreadable { path: path.clone(), cause })?;
         Self::parse(&path.to_string_lossy(), &text, overrides)
     }
 

@@ -18,13 +18,13 @@ pub(crate) const MAX_BYTES: usize = 512 << 20;
 
 impl Profile {
     /// Writes the profile under a temporary name and renames it, so `path` never holds half of one.
-    /// A device or pipe, such as `/dev/null`, is written in place.
+    /// A device, a pipe or a link, such as `/dev/null` or `/dev/stdout`, is written in place.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
         let message = schema::encode(self);
         if message.len() > MAX_BYTES {
             return Err(Error::TooLarge { path: path.to_owned() });
         }
-        let written = if path.exists() && !path.is_file() {
+        let written = if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
             File::create(path).and_then(|file| write_container(&message, file))
         } else {
             replace(path, &message)

@@ -4,7 +4,7 @@ mod addresses;
 mod hardware;
 mod software;
 
-use std::fs;
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use toml_edit::Value;
 use whyslow_machine::settings::Settings;
 use whyslow_machine::{Machine, Origin};
+use whyslow_manners::read_settings;
 
 /// The bytes that a FIFO or a mailbox takes in the address space.
 pub(crate) const CHANNEL_BYTES: u64 = 16;
@@ -143,7 +144,8 @@ impl Description {
     pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
         let cannot = || format!("cannot read the system file {}", path.display());
         ensure!(path.metadata().with_context(cannot)?.is_file(), "{}: it is not a plain file", cannot());
-        let text = fs::read_to_string(path).with_context(|| format!("{}, which must be TOML in UTF-8", cannot()))?;
+        let text = File::open(path).and_then(read_settings);
+        let text = text.with_context(|| format!("{}, which must be TOML in UTF-8", cannot()))?;
         let mut settings = Settings::parse(&path.to_string_lossy(), &text)?;
         overrides.iter().try_for_each(|assignment| settings.apply(assignment))?;
         let folder = path.parent().unwrap_or(Path::new(""));

@@ -7,6 +7,7 @@ use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Explainer, LoopExplainer, find_functions};
 
 use crate::output::{has_colour, to_stdout};
+use crate::{input, progress};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,7 +29,8 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
-    let profile = whyslow_formats::load(&args.file)?;
+    let profile = progress::during("reading the profile", || whyslow_formats::load(&args.file))?;
+    input::check_source_dir(args.source_dir.as_deref());
     let functions = args.function.map(|name| find_functions(&profile, &name)).transpose()?.unwrap_or_default();
     if let Some(explainer) = LoopExplainer::new(&profile, &functions) {
         return to_stdout(|out| match args.json {

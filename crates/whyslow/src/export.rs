@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use clap::error::ErrorKind;
 use whyslow_profile::DEFAULT_PATH;
 use whyslow_report::{Page, SweepReport};
 
@@ -11,15 +12,15 @@ use crate::{input, page};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  whyslow export --format html -o profile.html
+  whyslow export -o profile.html
   whyslow export perf.data --format svg -o flame.svg")]
 pub struct Args {
     /// The profile to read
     #[arg(default_value = DEFAULT_PATH)]
     file: PathBuf,
-    /// What to write
-    #[arg(long, value_enum)]
-    format: Format,
+    /// What to write [default: as the name of OUT suggests]
+    #[arg(long, value_enum, ignore_case = true, required_unless_present = "output")]
+    format: Option<Format>,
     /// The metric to draw, or for pprof and callgrind to show first [default: cycles]
     #[arg(long, value_name = "M")]
     metric: Option<String>,
@@ -52,10 +53,20 @@ enum Format {
     Csv,
 }
 
+impl Args {
+    fn format(&self) -> Format {
+        let suggested = || clap::ValueEnum::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
+        let mistake = "give --format, or a name that ends in a format, as in -o flame.svg\n";
+        let refuse = || clap::Error::raw(ErrorKind::MissingRequiredArgument, mistake).exit();
+        self.format.or_else(suggested).unwrap_or_else(refuse)
+    }
+}
+
 pub fn main(args: Args) -> anyhow::Result<()> {
     let profile = args.input.load(&args.file)?;
     let metric = whyslow_report::find_metric(&profile, args.metric.as_deref())?;
-    let write = match args.format {
+    let format = args.format();
+    let write = match format {
         Format::Html => {
             let page = Page::of(&profile, metric, &args.page.options()?);
             return page::export(&page, args.output.as_deref(), &[&args.file]);
@@ -72,7 +83,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         Format::Firefox => whyslow_formats::write_firefox,
         Format::Perfetto => whyslow_formats::write_perfetto,
     };
-    let garbles = matches!(args.format, Format::Pprof | Format::Perfetto) && is_terminal(args.output.as_deref());
+    let garbles = matches!(format, Format::Pprof | Format::Perfetto) && is_terminal(args.output.as_deref());
     ensure!(!garbles, "this format is binary; name a file with -o, or redirect the output");
     to_file_or_stdout(args.output.as_deref(), &[&args.file], |out| write(&profile, metric, out))
 }

@@ -16,11 +16,12 @@ use whyslow_gpu::{Campaign, Compiler, Outcome, Request, Selection, Study, Target
 use whyslow_profile::Exit;
 
 use crate::libraries::CUDA_SHIM;
-use crate::output::{has_colour, tell, to_stdout};
-use crate::progress::Progress;
+use crate::output::{has_colour, save, tell, to_stdout};
+use crate::progress::{self, Progress};
 use crate::run::{OWN_FAILURE, check_output};
 
 const USUAL_INJECTIONS: u32 = 200;
+const MOST_HANDLER_BYTES: u64 = 16 << 20;
 const FAULTS: &str = "For --study faults";
 
 #[derive(clap::Args)]
@@ -96,11 +97,11 @@ struct Faults {
     #[arg(long, value_name = "NUMBER", value_parser = value_parser!(u32).range(..1_000_000))]
     replay: Option<u32>,
     /// How many runs at once [default: one for each core, or one on a device]
-    #[arg(long, value_name = "N")]
+    #[arg(short, long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
     /// The processor time after which a run hangs [default: from the runs without a fault]
-    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
-    timeout: Option<u32>,
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
+    timeout: Option<Duration>,
     /// Do not compare lines of output or files that match, as in '*seconds*' or '*.log'
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
@@ -149,6 +150,13 @@ enum Level {
 fn setting(text: &str) -> Result<(String, u64), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=N")?;
     Ok((name.trim().to_owned(), whyslow_gpu::number(value)?))
+}
+
+/// Linux limits processor time in whole seconds.
+fn timeout(text: &str) -> Result<Duration, String> {
+    let time = whyslow_manners::parse_time(text)?;
+    let is_usable = (1..=365 * 86_400).contains(&time.as_secs());
+    is_usable.then_some(time).ok_or_else(|| "it must be from a second to a year".to_owned())
 }
 
 /// Ends the process with the program's status.
@@ -244,6 +252,9 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
     if let Study::Handler(handlers) = &study {
         let is_same = handlers.canonicalize().is_ok_and(|it| output.canonicalize().is_ok_and(|output| output == it));
         ensure!(!is_same, "{} holds the handlers; choose another file with -o", args.output.display());
+        // nvcc would read any amount.
+        let is_huge = handlers.metadata().is_ok_and(|file| file.len() > MOST_HANDLER_BYTES);
+        ensure!(!is_huge, "{} is too large for a source; give --handler a .cu file", handlers.display());
     }
     let target = target(args.on, args.level, &study)?;
     let mut request = Request {
@@ -273,17 +284,23 @@ fn profile(args: Args) -> anyhow::Result<Exit> {
         let obstacle = request.fallback.iter().map(|reason| format!("{reason}, and "));
         bail!("{}{problem}", obstacle.collect::<String>());
     }
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let shim = CUDA_SHIM.find()?;
-    request.environment = whyslow_cuda::environment(shim.path(), scratch.path(), mode)?;
+    let prepare = |parent: &Path| {
+        let scratch = tempfile::tempdir_in(parent)?;
+        io::Result::Ok((whyslow_cuda::environment(shim.path(), scratch.path(), mode)?, scratch))
+    };
+    // The loader cannot name a library under a TMPDIR that has a space.
+    let prepared = prepare(&std::env::temp_dir()).or_else(|error| prepare(Path::new("/tmp")).map_err(|_| error));
+    let (environment, _scratch) = prepared.context("cannot use the temporary folder; set TMPDIR to another")?;
+    request.environment = environment;
 
     whyslow_gpu::catch_interruptions();
     let Outcome { profile, exit, refusal } = match (&request.study, args.faults.replay) {
         (Study::Faults, Some(number)) => return replay(&request, &campaign(args.faults, &output), number),
         (Study::Faults, None) => inject(&request, &campaign(args.faults, &output))?,
-        _ => whyslow_gpu::profile(&request)?,
+        _ => progress::during("running", || whyslow_gpu::profile(&request))?,
     };
-    profile.save(&output)?;
+    save(&profile, &output)?;
     if let Some(refusal) = refusal {
         bail!("{refusal}. The profile up to there is in {}", args.output.display());
     }
@@ -297,7 +314,7 @@ fn campaign(faults: Faults, output: &Path) -> Campaign {
         injections: faults.injections.unwrap_or(USUAL_INJECTIONS),
         seed: faults.seed,
         jobs: faults.jobs,
-        timeout: faults.timeout.map(|seconds| Duration::from_secs(seconds.into())),
+        timeout: faults.timeout,
         ignored: faults.ignore,
         is_confined: !faults.unconfined,
         log: is_a_file.then(|| output.with_added_extension("log")),

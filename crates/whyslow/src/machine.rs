@@ -9,7 +9,7 @@ use anyhow::Context;
 use clap::Subcommand;
 use whyslow_machine::Machine;
 
-use crate::output::{tell, to_stdout};
+use crate::output::{check_room, tell, to_file, to_stdout};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  whyslow machine list")]
@@ -62,7 +62,7 @@ fn calibrate(output: Option<PathBuf>) -> anyhow::Result<String> {
     anyhow::ensure!(!path.is_dir(), cannot_write());
     // Made first, so that a folder which cannot be written wastes none of the user's time.
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).with_context(cannot_write)?;
+    fs::create_dir_all(folder).and_then(|()| check_room(folder)).with_context(cannot_write)?;
 
     let calibration = whyslow_explore::calibrate(|what| tell(&format!("Measuring {what}...\n")))?;
     if !calibration.unclear.is_empty() {
@@ -71,7 +71,7 @@ fn calibrate(output: Option<PathBuf>) -> anyhow::Result<String> {
             calibration.unclear.join(", ")
         ));
     }
-    fs::write(&path, &calibration.machine.text).with_context(cannot_write)?;
+    to_file(&path, |out| out.write_all(calibration.machine.text.as_bytes()))?;
     Ok(format!("{}\nSaved in {}. Use it with `whyslow run -m {name}`.\n", calibration.machine.summary, path.display()))
 }
 

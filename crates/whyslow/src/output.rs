@@ -1,10 +1,13 @@
-//! Standard output and error, either of which may be closed.
+//! Where results go: files, whose disk may be full, and standard output and error, which may be closed.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+use whyslow_profile::{Error, Profile};
+
+use crate::progress;
 
 /// Runs `write` on buffered standard output. A reader that stops early, as `head` does, is no error.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
@@ -31,11 +34,39 @@ pub fn to_file_or_stdout(
         |path: PathBuf| profiles.iter().any(|profile| fs::canonicalize(profile).is_ok_and(|profile| profile == path));
     let is_a_profile = fs::canonicalize(path).is_ok_and(is_read);
     ensure!(!is_a_profile, "{} is the profile itself; name another file with -o", path.display());
-    let written = File::create(path).map(BufWriter::new).and_then(|mut out| {
-        write(&mut out)?;
-        out.flush()
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))
+    to_file(path, write)
+}
+
+/// Whether `folder` takes a new file, and its disk is not full already.
+pub fn check_room(folder: &Path) -> io::Result<()> {
+    tempfile::tempfile_in(folder)?.write_all(&[0; 4096])
+}
+
+/// If this fails, a file that was there is as it was.
+pub fn to_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let written = progress::during("writing", || whyslow_manners::write_whole(path, write));
+    written.map_err(|cause| anyhow!("cannot write {}: {cause}; choose another place with -o", path.display()))
+}
+
+pub fn save(profile: &Profile, path: &Path) -> anyhow::Result<()> {
+    profile.save(path).map_err(|error| rescue(profile, error))
+}
+
+/// A run may have taken hours, so a profile that could not be written is kept in the temporary folder.
+pub fn rescue(profile: &Profile, error: Error) -> anyhow::Error {
+    if let Error::Write { path, cause } = &error
+        && cause.kind() != ErrorKind::BrokenPipe
+        && let Ok(spare) = save_spare(profile)
+    {
+        return anyhow!("cannot write {}: {cause}; the profile is in {} instead", path.display(), spare.display());
+    }
+    error.into()
+}
+
+fn save_spare(profile: &Profile) -> io::Result<PathBuf> {
+    let mut spare = tempfile::Builder::new().prefix("profile-").suffix(".whyslow").tempfile()?;
+    profile.write(&mut spare)?;
+    Ok(spare.keep()?.1)
 }
 
 pub fn has_colour(stream: &impl anstream::stream::RawStream) -> bool {

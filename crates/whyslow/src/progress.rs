@@ -1,9 +1,34 @@
-//! A note on the terminal, for runs that take a while.
+//! A note on the terminal, for work that takes a while.
 
 use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::output::tell;
+
+/// For work that cannot say how far it is: notes what is going on, and for how long it has.
+pub fn during<T>(what: &str, work: impl FnOnce() -> T) -> T {
+    let mut progress = Progress::new();
+    if progress.due.is_none() {
+        return work();
+    }
+    let (working, ended) = mpsc::channel::<()>();
+    let tick = move || {
+        while ended.recv_timeout(Progress::INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let seconds = progress.began.elapsed().as_secs();
+            progress.show(|| format!("{what}, {seconds} s"));
+        }
+    };
+    thread::scope(|scope| {
+        let ticker = thread::Builder::new().spawn_scoped(scope, tick);
+        let result = work();
+        drop(working);
+        // The scope alone does not wait for the thread to be gone, and a fork may follow.
+        let _ = ticker.map(|ticker| ticker.join());
+        result
+    })
+}
 
 pub struct Progress {
     began: Instant,

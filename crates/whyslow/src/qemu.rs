@@ -12,9 +12,10 @@ use whyslow_qemu::{Emulator, Options};
 use whyslow_trace::fold::{Elf, Trigger};
 
 use crate::libraries::QEMU_PLUGIN;
-use crate::output::{has_colour, tell};
+use crate::output::{has_colour, save, tell};
 use crate::progress::Progress;
 use crate::run::{check_output, exit_with, load_machine};
+use crate::trace::elf_parser;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Firmware, a kernel, a module or a user program, with the address it is loaded at if its file does not say
-    #[arg(long, value_name = "FILE[@ADDRESS]", num_args = 1..)]
+    #[arg(long, value_name = "FILE[@ADDRESS]", num_args = 1.., value_parser = elf_parser())]
     elf: Vec<Elf>,
     /// Count from func:NAME, pc:ADDR, cycle:N or insn:VALUE/MASK
     #[arg(long, value_name = "TRIGGER")]
@@ -83,7 +84,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     let outcome = ManuallyDrop::new(outcome?);
     match &outcome.profile {
         Some(profile) => {
-            profile.save(&args.output)?;
+            save(profile, &args.output)?;
             tell(&whyslow_report::summary(profile, &args.output, has_colour(&io::stderr())));
         }
         None => tell("whyslow: QEMU ended before the guest ran any code, so there is no profile\n"),

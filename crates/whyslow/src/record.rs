@@ -9,7 +9,7 @@ use std::time::Duration;
 use whyslow_profile::Exit;
 use whyslow_sample::{Rate, Subject, counters};
 
-use crate::output::{has_colour, tell};
+use crate::output::{has_colour, save, tell};
 use crate::progress::Progress;
 use crate::run::{check_output, exit_with};
 
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "command")]
     pid: Option<u32>,
     /// With --pid: stop after this long, as in 30, 500ms or 2m
-    #[arg(short, long, value_name = "TIME", conflicts_with = "command", value_parser = seconds_or_duration)]
+    #[arg(short, long, value_name = "TIME", conflicts_with = "command", value_parser = whyslow_manners::parse_time)]
     duration: Option<Duration>,
     /// How much of each stack to copy for unwinding; 0 follows only frame pointers
     #[arg(long, value_name = "BYTES", default_value_t = 32_768, value_parser = clap::value_parser!(u32).range(..=65_536))]
@@ -39,11 +39,6 @@ pub struct Args {
     /// The program and its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
-}
-
-fn seconds_or_duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.map_or_else(|| humantime::parse_duration(text), Ok)
 }
 
 /// Ends the process with the program's status.
@@ -64,7 +59,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     drop(progress);
     // Freeing the profile would only delay the end of the process.
     let profile = ManuallyDrop::new(profile?);
-    profile.save(&output)?;
+    save(&profile, &output)?;
     tell(&whyslow_report::summary(&profile, &args.output, has_colour(&io::stderr())));
     Ok(match profile.run().and_then(|run| run.exit) {
         Some(Exit::Code(code)) => code,

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(default_value = DEFAULT_PATH)]
     file: PathBuf,
     /// What each row is
-    #[arg(long, value_enum, default_value_t = By::Function)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = By::Function)]
     by: By,
     /// Show this function's source and assembly with their costs
     #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "limit"])]
@@ -51,6 +51,7 @@ enum By {
 pub fn main(args: Args) -> anyhow::Result<()> {
     let profile = args.input.load(&args.file)?;
     let terminal = io::stdout().is_terminal();
+    input::check_source_dir(args.source_dir.as_deref());
     let options = Options {
         view: match (&args.annotate, args.by) {
             (Some(name), _) => View::Annotated(find_functions(&profile, name)?),

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use whyslow_trace::probe::{self, Lookup};
 
-use crate::output::tell;
+use crate::output::{tell, to_file};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  whyslow rtl probe probes.toml -o probes")]
@@ -38,15 +38,18 @@ enum Command {
 pub fn main(args: Args) -> anyhow::Result<()> {
     let Command::Probe { file, output, elf, design } = args.command;
     let files = probe::generate(&file, &Lookup { elfs: &elf, sources: &design })?;
-    fs::create_dir_all(&output).with_context(|| format!("cannot make the folder {}", output.display()))?;
-    tell("Add these to the simulator's sources, run it, and give the files that it writes to `whyslow trace`:\n");
+    fs::create_dir_all(&output)
+        .map_err(|cause| anyhow!("cannot make the folder {}: {cause}; choose another with -o", output.display()))?;
+    let mut list = String::new();
     for (name, text) in files {
         let path = output.join(name);
         // A new time on the same text would make the simulator's build start again.
         if !fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            to_file(&path, |out| out.write_all(text.as_bytes()))?;
         }
-        tell(&format!("  {}\n", path.display()));
+        list += &format!("  {}\n", path.display());
     }
+    tell("Add these to the simulator's sources, run it, and give the files that it writes to `whyslow trace`:\n");
+    tell(&list);
     Ok(())
 }

@@ -15,7 +15,7 @@ use whyslow_isa::Isa;
 use whyslow_machine::Machine;
 use whyslow_profile::Destination;
 
-use crate::output::tell;
+use crate::output::{check_room, rescue, tell};
 use crate::progress::Progress;
 use crate::subject;
 
@@ -72,7 +72,7 @@ pub struct Args {
 #[derive(clap::Args, Debug)]
 pub struct Conditions {
     /// How much to model
-    #[arg(long, value_enum, default_value_t = Detail::Shotgun)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Detail::Shotgun)]
     detail: Detail,
     /// Run as if a category of delay did not exist, in one function or everywhere, as in dmiss@search,bmisp
     #[arg(long, value_name = "CATEGORY[@FUNCTION],...", value_parser = Ideal::list)]
@@ -213,7 +213,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     let (saved, summary) = thread::scope(|scope| {
         // The guest shares our limits, and may have left no room for a thread.
         let beside = thread::Builder::new().spawn_scoped(scope, summarise).ok();
-        let saved = destination.save(&outcome.profile)?;
+        let saved = destination.save(&outcome.profile).map_err(|error| rescue(&outcome.profile, error))?;
         if saved != output {
             let saved = named.with_file_name(saved.file_name().unwrap_or_default());
             return Ok((saved.clone(), whyslow_report::summary(&outcome.profile, &saved, colour)));
@@ -268,6 +268,7 @@ pub fn check_output_among(output: &Path, inputs: &[PathBuf], what: &str, flag: &
 pub fn check_output(output: &Path, program: &Path, what: &str, flag: &str) -> anyhow::Result<PathBuf> {
     let cannot = || format!("cannot save the {what} as {}", output.display());
     let remedy = format!("choose another file with {flag}");
+    anyhow::ensure!(output != Path::new("-"), "{}: standard output cannot take it; {remedy}", cannot());
     let absolute = path::absolute(output).with_context(cannot)?;
     if absolute.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
         bail!("{}: it names a folder; {remedy}", cannot());
@@ -283,7 +284,7 @@ pub fn check_output(output: &Path, program: &Path, what: &str, flag: &str) -> an
     if !folder.is_dir() {
         bail!("{}: there is no folder {}; create it, or {remedy}", cannot(), folder.display());
     }
-    if let Err(error) = tempfile::tempfile_in(folder) {
+    if let Err(error) = check_room(folder) {
         bail!("{}: no file can be made in {} ({}); {remedy}", cannot(), folder.display(), error.kind());
     }
     Ok(absolute)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
 use whyslow_compile::{Executable, Recipe};
 use whyslow_guest::elf::{self, Program};
 use whyslow_isa::Isa;
@@ -14,6 +15,7 @@ use whyslow_machine::Machine;
 use whyslow_profile::{Profile, RunDetails};
 
 use crate::output::tell;
+use crate::progress;
 use crate::run::load_machine;
 
 #[derive(clap::Args)]
@@ -38,7 +40,7 @@ pub struct Args {
 ///
 /// Whatever follows a program is its own, but options may follow sources. That takes a second pass.
 pub fn parse<Cli: Parser>(mut words: Vec<OsString>, subject: fn(&mut Cli) -> Option<&mut Args>) -> Cli {
-    let mut cli = Cli::parse_from(&words);
+    let mut cli = Cli::try_parse_from(&words).unwrap_or_else(|error| with_tip_to_run(error).exit());
     let Some(args) = subject(&mut cli).filter(|args| names_source(args.command[0].as_ref())) else { return cli };
     let arguments = args.command.split_off(args.end_of_sources());
     words.truncate(words.len() - arguments.len());
@@ -49,6 +51,17 @@ pub fn parse<Cli: Parser>(mut words: Vec<OsString>, subject: fn(&mut Cli) -> Opt
         args.command.extend(arguments);
     }
     cli
+}
+
+/// For `whyslow ./program`.
+fn with_tip_to_run(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+        && elf::inspect(Path::new(word)).is_ok()
+    {
+        let tip = format!("to profile that program, write: whyslow run -- {word}");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 /// An executable or a script is a program, whatever it is called.
@@ -149,7 +162,7 @@ impl Subject {
             Origin::Program(program) => return Ok(Built { program: program.clone(), compiled: None }),
             Origin::Sources(recipe) => recipe,
         };
-        let executable = whyslow_compile::compile(recipe, machine)?;
+        let executable = progress::during("compiling", || whyslow_compile::compile(recipe, machine))?;
         tell(&executable.warnings);
         let name = executable.path().file_name().unwrap_or_default().to_owned();
         let program = Program { name, ..elf::inspect(executable.path())? };

@@ -8,7 +8,7 @@ use anyhow::bail;
 use whyslow_profile::system::Ending;
 use whyslow_system::{Description, News, Options};
 
-use crate::output::{has_colour, tell};
+use crate::output::{has_colour, save, tell};
 use crate::progress::Progress;
 use crate::run::{OWN_FAILURE, check_output, exit_with};
 
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Stop after this much modelled time, such as 20ms
-    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", alias = "duration", value_name = "TIME", value_parser = whyslow_manners::parse_time)]
     limit: Option<Duration>,
     /// Use the interpreter: much slower, with the same results
     #[arg(long)]
@@ -56,7 +56,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     if let Some(run) = outcome.profile.run_mut() {
         run.command.extend(args.set.iter().flat_map(|assignment| ["--set".to_owned(), assignment.clone()]));
     }
-    outcome.profile.save(&output)?;
+    save(&outcome.profile, &output)?;
     if let Some(unsupported) = &outcome.unsupported {
         bail!("{unsupported}. The profile up to there is in {}", args.output.display());
     }

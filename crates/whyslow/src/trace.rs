@@ -1,5 +1,6 @@
 //! `whyslow trace`: turns a simulator's traces into a profile.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::mem::ManuallyDrop;
@@ -8,13 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use whyslow_trace::fold::{self, Elf, Trigger};
 use whyslow_trace::read::{self, Format, Signals};
 
-use crate::output::{has_colour, tell};
+use crate::output::{has_colour, save, tell};
 use crate::progress::Progress;
 use crate::run::check_output;
 
@@ -24,7 +24,7 @@ use crate::run::check_output;
   whyslow trace --elf program.elf --clock clk_i --valid rvfi_valid --pc rvfi_pc_rdata dump.fst")]
 pub struct Args {
     /// Code that ran: firmware, kernel, module or program. FILE@ADDRESS says where it was loaded. May be repeated
-    #[arg(long, value_name = "ELF")]
+    #[arg(long, value_name = "ELF", value_parser = elf_parser())]
     elf: Vec<Elf>,
     /// An AutoCounter file. May be repeated
     #[arg(long, value_name = "CSV")]
@@ -89,6 +89,15 @@ impl Reading {
     }
 }
 
+/// `FILE` or `FILE@ADDRESS`. A path need not be UTF-8.
+fn elf(word: OsString) -> anyhow::Result<Elf> {
+    Ok(word.to_str().map_or_else(|| Ok(Elf { path: word.clone().into(), address: None }), str::parse)?)
+}
+
+pub fn elf_parser() -> impl TypedValueParser<Value = Elf> {
+    OsStringValueParser::new().try_map(elf)
+}
+
 fn formats() -> impl TypedValueParser<Value = Format> {
     let values = Format::ALL.iter().map(|&(_, name, description)| PossibleValue::new(name).help(description));
     PossibleValuesParser::new(values).try_map(|given| {
@@ -101,7 +110,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let (mut elfs, mut traces) = (args.elf, Vec::new());
     for path in args.traces {
         // So that `--elf A B TRACE` and `--elf *.ko TRACE` work.
-        match path.to_str().and_then(|text| text.parse::<Elf>().ok()).filter(|elf| is_elf(&elf.path)) {
+        match elf(path.clone().into()).ok().filter(|elf| is_elf(&elf.path)) {
             Some(elf) => elfs.push(elf),
             None => traces.push(path),
         }
@@ -112,7 +121,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let output = check_output(&args.output, &traces[0], "profile", "-o")?;
 
     let (interrupt, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-    for number in [SIGINT, SIGTERM] {
+    for number in whyslow_manners::stop_signals() {
         signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
         signal_hook::flag::register(number, interrupt.clone())?;
     }
@@ -135,7 +144,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     drop(progress);
     // Freeing the profile would only delay the end of the process.
     let profile = ManuallyDrop::new(profile?);
-    profile.save(&output)?;
+    save(&profile, &output)?;
     tell(&whyslow_report::summary(&profile, &args.output, has_colour(&io::stderr())));
     match signal.load(Ordering::Relaxed) {
         0 => Ok(()),

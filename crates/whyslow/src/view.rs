@@ -17,10 +17,11 @@ use whyslow_profile::diff::Diff;
 use whyslow_report::{Page, find_metric};
 
 use crate::output::{tell, to_stdout};
-use crate::{input, page};
+use crate::{input, page, progress};
 
 /// Any other name that leads here belongs to a web site, which could then read the page (DNS rebinding).
 const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+const MAKING: &str = "making the page";
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -73,9 +74,10 @@ fn html(args: &Args) -> anyhow::Result<String> {
         let other = args.input.load(other)?;
         let diff = Diff::new(&profile, &other)?;
         let metric = args.metric.as_deref().map_or(Ok(diff.metric("cycles").unwrap_or(0)), |name| diff.metric(name))?;
-        Page::comparing(&diff, metric, &options).write(&mut html)?;
+        progress::during(MAKING, || Page::comparing(&diff, metric, &options).write(&mut html))?;
     } else {
-        Page::of(&profile, find_metric(&profile, args.metric.as_deref())?, &options).write(&mut html)?;
+        let metric = find_metric(&profile, args.metric.as_deref())?;
+        progress::during(MAKING, || Page::of(&profile, metric, &options).write(&mut html))?;
     }
     Ok(String::from_utf8(html)?)
 }

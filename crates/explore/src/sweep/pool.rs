@@ -48,13 +48,15 @@ struct Child {
 }
 
 impl Pool {
-    /// Calls `work` with each job and a folder in a child, and `done` here as each ends. If a signal such as Ctrl-C's
-    /// comes, the children are killed and its number is returned. The caller must have no other threads.
+    /// Calls `work` with each job and a folder in a child, and `done` here as each ends. `progress` hears often how many
+    /// have ended. If a signal such as Ctrl-C's comes, the children are killed and its number is returned. The caller
+    /// must have no other threads.
     pub fn run<T: Serialize + DeserializeOwned>(
         &self,
         jobs: &[usize],
         work: impl Fn(usize, &Path) -> Result<T, String>,
         mut done: impl FnMut(usize, Ending<T>),
+        mut progress: impl FnMut(usize),
     ) -> Result<Option<c_int>> {
         let signals = Signals::block();
         let (mut waiting, mut running) = (jobs.iter(), Vec::<Child>::new());
@@ -68,6 +70,7 @@ impl Pool {
             }
             let signal = signals.wait();
             running.retain_mut(|child| child.ending(self.timeout).map(|ending| done(child.job, ending)).is_none());
+            progress(jobs.len() - waiting.len() - running.len());
             if signal.is_some() {
                 return Ok(signal);
             }
@@ -122,7 +125,7 @@ impl Child {
             _ if has_ended && libc::WIFSIGNALED(status) => {
                 format!("whyslow was killed by signal {}", libc::WTERMSIG(status))
             }
-            _ if has_ended => "it left no result".to_owned(),
+            _ if has_ended => "it left no result; check that TMPDIR has room".to_owned(),
             Some(limit) if self.began.elapsed() >= limit => format!("it ran past the --timeout of {limit:?}"),
             _ => return None,
         };

@@ -1,11 +1,12 @@
 //! A sweep's parameters and cost formula in a TOML file.
 
-use std::fs;
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use toml_edit::{Document, Key, TableLike, Value};
+use whyslow_manners::read_settings;
 
 use super::{Kind, Parameter, values};
 
@@ -20,7 +21,7 @@ pub struct SpaceFile {
 
 impl SpaceFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).map_err(|cause| {
+        let text = File::open(path).and_then(read_settings).map_err(|cause| {
             anyhow!("cannot read {}: {cause}; give --space the path of a TOML file saved as UTF-8", path.display())
         })?;
         let start = |span: Option<Range<usize>>| span.map_or(0, |span| span.start);

@@ -5,7 +5,7 @@ use whyslow_profile::{Category, Extent, Fix, Location, LocationId, NodeId, TopDo
 use super::fixes::{Pair, Relation};
 use super::{Explainer, NOTABLE, Page, percent, points, share, topdown, wording};
 use crate::table::{Cell, Table};
-use crate::text::{BOLD, DIM, PLAIN, compact, paint, ratio, shorten};
+use crate::text::{BOLD, DIM, PLAIN, base_name, compact, paint, ratio, shorten};
 
 const MOST_PAIRS: usize = 4;
 const OTHER_FIXES: usize = 8;
@@ -112,7 +112,16 @@ impl Page<'_, '_> {
         let ranking = &self.of.ranking;
         let is_leading = |pair: &&Pair| pair.fixes.iter().all(|fix| ranking.leading.contains(fix));
         let sentences = ranking.pairs.iter().filter(is_leading).filter_map(|pair| self.relation(pair));
-        sentences.take(MOST_PAIRS).chain(self.spread()).chain(self.sheer_work()).collect()
+        sentences.take(MOST_PAIRS).chain(self.spread()).chain(self.sheer_work()).chain(self.lack_of_lines()).collect()
+    }
+
+    fn lack_of_lines(&self) -> Option<String> {
+        let of = self.of;
+        let location = of.location(of.found.fixes[*of.ranking.leading.first()?].location);
+        let module = base_name(of.profile.string(of.profile.function(location.function).module));
+        (location.line == 0 && !module.is_empty()).then(|| {
+            format!("For source lines in {module}, build it with -g, or install its debug symbols, and run again.")
+        })
     }
 
     fn fix(&mut self, index: usize) {

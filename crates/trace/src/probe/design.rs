@@ -1,7 +1,8 @@
 //! The names that occur in a design's sources, to catch a misspelt signal before a long build does.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 use whyslow_symbols::nearest_names;
@@ -16,8 +17,7 @@ impl Design {
     pub fn read(sources: &[PathBuf]) -> Result<Self, ProbeError> {
         let mut words = FxHashSet::default();
         for path in sources {
-            let bytes = fs::read(path).map_err(|cause| ProbeError::Read { path: path.clone(), cause })?;
-            words.extend(String::from_utf8_lossy(&bytes).split(|letter| !is_word_character(letter)).map(str::to_owned));
+            add_words(path, &mut words).map_err(|cause| ProbeError::Read { path: path.clone(), cause })?;
         }
         Ok(Self((!sources.is_empty()).then_some(words)))
     }
@@ -28,4 +28,18 @@ impl Design {
         let nearest = if nearest.is_empty() { String::new() } else { format!(" (nearest: {})", nearest.join(", ")) };
         Err(format!("the design has no `{name}`{nearest}; correct it, or add its file to --design"))
     }
+}
+
+/// As a stream, since generated Verilog can be huge.
+fn add_words(path: &Path, words: &mut FxHashSet<String>) -> io::Result<()> {
+    let mut word = String::new();
+    for byte in BufReader::new(File::open(path)?).bytes() {
+        match char::from(byte?) {
+            '\0' => return Err(io::Error::other("it has zero bytes; give --design the Verilog, saved as UTF-8")),
+            letter if is_word_character(letter) => word.push(letter),
+            _ => _ = words.insert(std::mem::take(&mut word)),
+        }
+    }
+    words.insert(word);
+    Ok(())
 }

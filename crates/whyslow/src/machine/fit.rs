@@ -1,14 +1,14 @@
 //! `whyslow machine fit`: tunes a description to commit traces.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::value_parser;
 use whyslow_explore::fit::{self, Source};
 use whyslow_machine::Machine;
 
-use crate::output::{has_colour, to_stdout};
+use crate::output::{has_colour, to_file, to_stdout};
 use crate::progress::Progress;
 use crate::run::check_output;
 use crate::trace::{Reading, check_inputs, is_elf};
@@ -82,7 +82,7 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     let (machine, report) = fit::fit(options, &mut |tried| progress.show(|| format!("{tried} machines tried")))?;
     drop(progress);
     if let Some(path) = &output {
-        fs::write(path, &machine.text).with_context(|| format!("cannot write {}", path.display()))?;
+        to_file(path, |out| out.write_all(machine.text.as_bytes()))?;
     }
     if args.json {
         return to_stdout(|out| report.write_json(out));

@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
     /// Give up on a point after this long, as in 90s or 5min
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = whyslow_manners::parse_time)]
     timeout: Option<Duration>,
     /// Forget the points that have already run
     #[arg(long)]

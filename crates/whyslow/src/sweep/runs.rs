@@ -123,17 +123,16 @@ impl<'a> Runs<'a> {
 
     fn run(&mut self, jobs: &[usize], question: &Question) -> anyhow::Result<Option<i32>> {
         let (task, first, pool) = (self.task, self.first(question), self.pool.clone());
-        let (mut progress, mut count) = (Progress::new(), 0);
+        let mut progress = Progress::new();
         let work = |index: usize, folder: &Path| task.run(index, folder, first == Some(index));
-        pool.run(jobs, work, |index, ending| {
+        let done = |index, ending| {
             self.record(index, ending, first == Some(index));
             if first == Some(index) && is_plain(self.output) {
                 // So that not even SIGKILL loses it. A failure will show when the sweep saves again.
                 let _ = self.save(question);
             }
-            count += 1;
-            progress.show(|| format!("{count} of {} points", jobs.len()));
-        })
+        };
+        pool.run(jobs, work, done, |count| progress.show(|| format!("{count} of {} points", jobs.len())))
     }
 
     fn record(&mut self, index: usize, Ending { result, last_words, folder }: Ending<Totals>, is_profiled: bool) {
