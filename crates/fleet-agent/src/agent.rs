@@ -6,7 +6,6 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 use rustc_hash::FxHashMap;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use whyslow_fleet_upload::{Client, Labels, UploadBuilder};
 use whyslow_sample::{Monitor, Rate, Target};
 
@@ -18,7 +17,7 @@ use crate::{Args, cgroups, labels, tell};
 /// Between two looks at the samples. The shorter it is, the more processes are still there to be asked about.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// Runs until SIGTERM or Ctrl-C, until `--duration` is up, or until the processes of `--pid` have ended.
+/// Runs until a signal stops it, until `--duration` is up, or until the processes of `--pid` have ended.
 pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
     let burst = args.burst.unwrap_or(args.interval);
     ensure!(burst <= args.interval, "--burst is longer than the --interval that holds it; raise --interval");
@@ -26,7 +25,7 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
     let duty = burst.div_duration_f64(args.interval);
     labels.extend(args.burst.map(|_| ("duty".to_owned(), (duty as f32).to_string())));
     let is_stopped = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
+    for signal in whyslow_manners::stop_signals() {
         signal_hook::flag::register(signal, Arc::clone(&is_stopped))?;
     }
 

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = time)]
     burst: Option<Duration>,
     /// End after this long
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(short, long, value_name = "TIME", value_parser = time)]
     duration: Option<Duration>,
     /// Call everything this service, instead of finding each process's own
     #[arg(long, value_name = "NAME")]
@@ -66,11 +66,9 @@ pub struct Args {
     memory_peak: Option<u64>,
 }
 
-/// A bare number is of seconds.
 fn time(text: &str) -> Result<Duration, String> {
     const RANGE: std::ops::RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(365 * 86_400);
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|time| RANGE.contains(time));
+    let time = whyslow_manners::parse_time(text).ok().filter(|time| RANGE.contains(time));
     time.ok_or_else(|| "expected a time from 10ms to a year, such as 500ms, 30s or 5m".to_owned())
 }
 

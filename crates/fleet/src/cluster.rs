@@ -65,7 +65,7 @@ pub struct Scheduler {
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
     /// Give an executor's work to others when it has been silent for so long
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = whyslow_manners::parse_time)]
     executor_timeout: Duration,
     #[command(flatten)]
     trust: Trust,

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use whyslow_fleet_upload::Client;
 
 use crate::server::access::Tokens;
@@ -26,8 +25,7 @@ pub struct Connected<T: clap::Args> {
 impl<T: clap::Args> Connected<T> {
     pub fn run(self, main: fn(T, Client) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let tokens = Tokens::read(self.token_file.as_deref(), "WHYSLOW_TOKEN")?;
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let authorities = self.ca.as_ref().map(read).transpose()?;
+        let authorities = self.ca.as_deref().map(crate::read_text).transpose()?.map(String::into_bytes);
         main(self.own, Client::new(&self.server, tokens.first(), authorities.as_deref())?)
     }
 }

@@ -103,7 +103,8 @@ fn print(bytes: &[u8]) -> anyhow::Result<()> {
 
 /// A text file that a user wrote, or standard input for `-`.
 fn read_text(path: &std::path::Path) -> anyhow::Result<String> {
-    let read = |source: &mut dyn std::io::Read| std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(source));
+    let read =
+        |source: &mut dyn std::io::Read| whyslow_manners::read_settings(encoding_rs_io::DecodeReaderBytes::new(source));
     let text = match path.to_str() {
         Some("-") => read(&mut std::io::stdin()),
         _ => std::fs::File::open(path).and_then(|mut file| read(&mut file)),

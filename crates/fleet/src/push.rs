@@ -24,13 +24,13 @@ pub struct Args {
     #[arg(long, value_parser = time)]
     time: Option<DateTime<Utc>>,
     /// How long each was taken for, such as 30s [default: as the profile says]
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = whyslow_manners::parse_time)]
     duration: Option<Duration>,
     /// A second upload with this key and time is a repeat [default: a hash of the profile and its labels]
     #[arg(long)]
     key: Option<String>,
     /// Keep trying for so long while the server is away or busy
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = whyslow_manners::parse_time)]
     retry_for: Duration,
 }
 

@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "2000")]
     max_rate: NonZeroU32,
     /// Stop a query after this long
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = whyslow_manners::parse_time)]
     query_timeout: Duration,
     /// Stop a query that takes more memory
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
@@ -118,12 +118,13 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 
 async fn listen(listener: TcpListener, tls: Option<RustlsConfig>, server: Arc<Server>) -> anyhow::Result<()> {
     let handle = axum_server::Handle::new();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let stopper = handle.clone();
-    tokio::spawn(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        stopper.graceful_shutdown(Some(REQUESTS_END_WITHIN));
-    });
+    for number in whyslow_manners::stop_signals() {
+        let (mut arrivals, stopper) = (signal(SignalKind::from_raw(number))?, handle.clone());
+        tokio::spawn(async move {
+            arrivals.recv().await;
+            stopper.graceful_shutdown(Some(REQUESTS_END_WITHIN));
+        });
+    }
     let scheme = if tls.is_some() { "https" } else { "http" };
     tell(format_args!("listening on {scheme}://{}", listener.local_addr()?));
 

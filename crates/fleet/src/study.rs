@@ -1,6 +1,5 @@
 //! `fleet study`: the analyses of a fleet, as a page and as JSON.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -68,7 +67,8 @@ pub fn main(args: Args, client: Client) -> anyhow::Result<()> {
     let text = if args.json { serde_json::to_string_pretty(&study)? + "\n" } else { study.summary() };
     let page = args.output.or_else(|| (!args.json).then(|| "study.html".into()));
     if let Some(path) = &page {
-        fs::write(path, study.page()).with_context(|| format!("cannot write {}", path.display()))?;
+        let written = whyslow_manners::write_whole(path, |out| out.write_all(study.page().as_bytes()));
+        written.with_context(|| format!("cannot write {}; choose another place with -o", path.display()))?;
     }
     print(text.as_bytes())?;
     page.inspect(|path| tell(format_args!("wrote {}", path.display())));

@@ -134,6 +134,22 @@ fn each_process_has_its_labels_and_whole_stacks() {
 }
 
 #[test]
+fn a_hangup_sends_the_unfinished_interval() {
+    let Some(host) = Host::new() else { return };
+    let (server, busy) = (Server::start(&[]), host.busy(""));
+    // Whatever this test has inherited, the agent is not under `nohup`.
+    let mut command =
+        host.shell("exec env --default-signal=HUP \"$0\" agent -F 199 --spool spool --interval 1h \"$@\"");
+    command.args([env!("CARGO_BIN_EXE_whyslow-fleet"), "--server", &server.url, "--pid", &busy.child.id().to_string()]);
+    let mut agent = Running::start(&mut command);
+    eventually("the agent samples", || agent.errors().contains("whyslow: sampling"));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    agent.signal("HUP");
+    assert!(agent.child.wait().unwrap().success(), "{}", agent.errors());
+    assert!(cpu(&server, "true") > 0.0);
+}
+
+#[test]
 fn sigterm_sends_all_the_time_that_was_spent() {
     let Some(host) = Host::new() else { return };
     let server = Server::start(&[]);

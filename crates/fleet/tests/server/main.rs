@@ -4,6 +4,7 @@ mod access;
 mod bad_input;
 mod cluster;
 mod durability;
+mod manners;
 mod push;
 mod queries;
 mod sql;
