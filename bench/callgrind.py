@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from harness import (
+    MORE_WORKLOADS,
     REPOSITORY,
     Sample,
     build_whyslow,
@@ -25,7 +26,8 @@ from harness import (
     workload_parser,
 )
 
-LEAST_MEAN_RATIO = 15.0
+LEAST_MEAN_RATIO = 20.0
+LEAST_DEFAULT_RATIO = 14.0
 MOST_EXTRA_MB = 400.0
 MOST_INSTRUCTION_ERROR = 0.01
 MOST_MISS_ERROR = 0.05
@@ -45,11 +47,17 @@ class Timing:
     native: Sample
     callgrind: Sample
     whyslow: Sample
+    default_detail: Sample
 
     @property
     def ratio(self) -> float:
         """How many times Callgrind's speed whyslow runs at."""
         return self.callgrind.seconds / self.whyslow.seconds
+
+    @property
+    def default_ratio(self) -> float:
+        """The same at the default detail."""
+        return self.callgrind.seconds / self.default_detail.seconds
 
     @property
     def extra_mb(self) -> float:
@@ -83,7 +91,8 @@ class Tools:
         callgrind = self.valgrind(
             "callgrind", "timed.%p", "--cache-sim=yes", "--branch-sim=yes", "--trace-children=yes"
         )
-        return Timing(*race([command, [*callgrind, *command], [*self.whyslow(), *command]], runs))
+        default: Command = [self.binary, "run", "-o", self.profile, "--"]
+        return Timing(*race([[*before, *command] for before in [[], callgrind, self.whyslow(), default]], runs))
 
 
 def repeated_addresses(program: Path) -> set[int]:
@@ -146,16 +155,21 @@ def report_timings(workloads: dict[str, Timing], short: dict[str, Timing]) -> di
     """Prints the speeds and peak resident sizes, and returns whether each of their targets was met."""
 
     def row(name: str, timing: Timing) -> list[str]:
-        times = [f"{sample.seconds:.2f}" for sample in (timing.native, timing.callgrind, timing.whyslow)]
-        return [name, *times, f"{timing.ratio:.1f}", f"{timing.native.peak_mb:.0f}", f"{timing.extra_mb:.0f}"]
+        samples = (timing.native, timing.callgrind, timing.whyslow, timing.default_detail)
+        ratios = [f"{timing.ratio:.1f}", f"{timing.default_ratio:.1f}"]
+        return [name, *(f"{sample.seconds:.2f}" for sample in samples), *ratios, f"{timing.extra_mb:.0f}"]
 
     mean = geometric_mean(timing.ratio for timing in workloads.values())
-    heading = ["Program", "Native (s)", "Callgrind (s)", "whyslow (s)", "Speed ratio", "Native (MB)", "Extra (MB)"]
+    default = geometric_mean(timing.default_ratio for timing in workloads.values())
+    times = [f"{tool} (s)" for tool in ["Native", "Callgrind", "`fast`", "Default"]]
+    heading = ["Program", *times, "Ratio of `fast`", "Ratio of default", "Extra at `fast` (MB)"]
     long_rows, short_rows = ([row(*item) for item in table.items()] for table in (workloads, short))
-    print_table([heading, *long_rows, ["Geometric mean", "", "", "", f"**{mean:.1f}**", "", ""], *short_rows])
+    means = ["Geometric mean", "", "", "", "", f"**{mean:.1f}**", f"**{default:.1f}**", ""]
+    print_table([heading, *long_rows, means, *short_rows])
     most = max(timing.extra_mb for timing in (workloads | short).values())
     return {
         f"Mean speed ratio {mean:.1f}, at least {LEAST_MEAN_RATIO:.0f}": mean >= LEAST_MEAN_RATIO,
+        f"At the default detail {default:.1f}, at least {LEAST_DEFAULT_RATIO:.0f}": default >= LEAST_DEFAULT_RATIO,
         **{f"Speed ratio of {name} {timing.ratio:.1f}, above 1": timing.ratio > 1 for name, timing in short.items()},
         f"Extra memory {most:.0f} MB, at most {MOST_EXTRA_MB:.0f}": most <= MOST_EXTRA_MB,
     }
@@ -163,7 +177,7 @@ def report_timings(workloads: dict[str, Timing], short: dict[str, Timing]) -> di
 
 def parse_arguments() -> argparse.Namespace:
     """Parses the command line."""
-    parser = workload_parser(__doc__, runs=3)
+    parser = workload_parser(__doc__, runs=3, programs=MORE_WORKLOADS)
     parser.add_argument("--only", choices=["counts", "speed"], help="default: both")
     return parser.parse_args()
 
@@ -174,7 +188,7 @@ def main() -> int:
     if not all(map(shutil.which, ["valgrind", "gcc", "objdump"])):
         sys.exit("this needs valgrind, gcc and objdump; scripts/test installs them")
     whyslow = (arguments.whyslow or build_whyslow()).resolve()
-    workloads = (arguments.workloads or build_workloads("x86_64")).resolve()
+    workloads = (arguments.workloads or build_workloads("x86_64", arguments.programs)).resolve()
     runs, scale, names = arguments.runs, arguments.scale, arguments.programs
     print(f"{describe_processor()}; {measure(['valgrind', '--version']).output.decode().strip()}. Scale {scale}.\n")
     targets: dict[str, bool] = {}

@@ -15,6 +15,7 @@ from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 WORKLOADS = ["graph", "lua", "nbody", "sqlite", "zlib"]
+MORE_WORKLOADS = [*WORKLOADS, "bzip2", "luau", "quickjs"]
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def workload_parser(description: str, runs: int) -> argparse.ArgumentParser:
+def workload_parser(description: str, runs: int, programs: Sequence[str] = WORKLOADS) -> argparse.ArgumentParser:
     """The options of a benchmark that times the workloads."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--whyslow", type=Path, help="the binary to measure (default: build the release one)")
     parser.add_argument("--workloads", type=Path, help="a directory of built workloads (default: build them)")
     parser.add_argument("--runs", type=positive, default=runs, help=f"keep the best of this many (default: {runs})")
     parser.add_argument("--scale", type=positive, default=10, help="each workload's argument (default: 10)")
-    parser.add_argument("--programs", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all")
+    parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="default: all")
     return parser
 
 
@@ -141,8 +142,9 @@ def build_whyslow() -> Path:
     return REPOSITORY / "target/release/whyslow"
 
 
-def build_workloads(architecture: str) -> Path:
+def build_workloads(architecture: str, programs: Sequence[str] = WORKLOADS) -> Path:
     """Builds the workloads where the tests also keep them."""
     directory = REPOSITORY / "target/tmp/workloads"
-    subprocess.run([REPOSITORY / "bench/workloads/build", directory, architecture], check=True)
+    more = ["more"] if set(programs) - set(WORKLOADS) else []
+    subprocess.run([REPOSITORY / "bench/workloads/build", directory, architecture, *more], check=True)
     return directory / architecture

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from harness import (
-    WORKLOADS,
+    MORE_WORKLOADS,
     Sample,
     build_whyslow,
     build_workloads,
@@ -28,7 +28,7 @@ from harness import (
 QEMU = "qemu-riscv64"
 COMPILER = "riscv64-linux-gnu-gcc"
 
-LEAST_MEAN_RATIO = 1.2
+LEAST_MEAN_RATIO = 1.5
 LEAST_RATIO = 0.4
 MOST_CORES = 2.0
 MOST_START_SECONDS = 0.1
@@ -119,11 +119,11 @@ def describe_host() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     """Parses the command line."""
-    parser = workload_parser(__doc__, runs=5)
+    parser = workload_parser(__doc__, runs=5, programs=MORE_WORKLOADS)
     parser.add_argument(
         "--longer",
         nargs="*",
-        choices=WORKLOADS,
+        choices=MORE_WORKLOADS,
         default=["lua", "sqlite"],
         help="those of the programs to run ten times as long as well, for memory (default: lua sqlite)",
     )
@@ -136,7 +136,7 @@ def main() -> int:
     if not (shutil.which(QEMU) and shutil.which(COMPILER)):
         sys.exit(f"this needs {QEMU} and {COMPILER}; scripts/test installs them")
     whyslow = (arguments.whyslow or build_whyslow()).resolve()
-    workloads = (arguments.workloads or build_workloads("riscv64")).resolve()
+    workloads = (arguments.workloads or build_workloads("riscv64", arguments.programs)).resolve()
     runs, scale = arguments.runs, arguments.scale
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
