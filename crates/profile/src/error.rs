@@ -4,7 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::file::{MAX_BYTES, VERSION};
+use crate::heap;
 
+const HEAP_METRICS: [&str; 4] = [heap::ALLOCATIONS, heap::ALLOCATED_BYTES, heap::PEAK_BYTES, heap::SHORT_LIVED_BLOCKS];
 const MARK_ONE: &str = "the program marked none, as it would with whyslow_regions.h or the crate whyslow-regions";
 
 /// A profile could not be read, written, merged or compared.
@@ -25,16 +27,22 @@ pub enum Error {
     TooLarge { path: PathBuf },
     #[error("{path} is damaged ({defect}); copy it again, or repeat the run")]
     Damaged { path: PathBuf, defect: Defect },
-    #[error("cannot merge a profile of {first} with one of {second}; record both on the same machine")]
+    #[error(
+        "cannot merge a profile of {first} with one of {second}; record both on one machine, and both or neither with --heap"
+    )]
     DifferentMetrics { first: String, second: String },
     #[error(
         "the old profile has {old} and the new one {new}, so there is nothing to compare; record both the same way"
     )]
     NoCommonMetric { old: String, new: String },
-    #[error("{lacking} metric `{name}`; both have {shared}")]
+    #[error("{lacking} metric `{name}`; both have {shared}{}", if HEAP_METRICS.contains(&name.as_str()) { "; run with --heap" } else { "" })]
     UnsharedMetric { name: String, lacking: &'static str, shared: String },
     #[error("there is no region `{name}`; {}", if known.is_empty() { MARK_ONE.into() } else { format!("there are {known}") })]
     NoSuchRegion { name: String, known: String },
+    #[error(
+        "the limit on `{name}` would check nothing, since {gone} went and others came; give regions names that last"
+    )]
+    RenamedRegions { name: String, gone: String },
 }
 
 /// What is wrong inside a damaged file.

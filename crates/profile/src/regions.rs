@@ -21,6 +21,12 @@ pub(crate) struct Root {
     pub peak_bytes: BTreeMap<NodeId, u64>,
 }
 
+impl Root {
+    fn peak(&self) -> u64 {
+        self.peak_bytes.values().sum()
+    }
+}
+
 /// All the parts of a run that have one name.
 #[derive(Clone, Debug)]
 pub struct Region<'a> {
@@ -38,7 +44,8 @@ pub struct Region<'a> {
 /// The first few names, for a message.
 pub(crate) fn list(names: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
     let more = names.len().saturating_sub(NAMES_IN_A_MESSAGE);
-    let shown: Vec<_> = names.take(NAMES_IN_A_MESSAGE).map(|name| format!("`{}`", name.as_ref())).collect();
+    let names = names.take(NAMES_IN_A_MESSAGE).map(|name| name.as_ref().replace(char::is_control, "\u{fffd}"));
+    let shown: Vec<_> = names.map(|name| format!("`{name}`")).collect();
     shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
@@ -110,12 +117,12 @@ impl Profile {
         }
         for metric in 0..self.metrics.len() {
             let (totals, variances) = (self.subtree_costs(metric), self.subtree_variances(metric));
-            let total = |root: &NodeId| match self.metrics[metric].name.as_str() {
-                PEAK_BYTES => self.regions[root].peak_bytes.values().sum(),
-                _ => totals[root.index()],
+            let total = |roots: &[NodeId]| match self.metrics[metric].name.as_str() {
+                PEAK_BYTES => roots.iter().map(|root| self.regions[root].peak()).max().unwrap_or(0),
+                _ => roots.iter().map(|root| totals[root.index()]).sum(),
             };
             for region in &mut regions {
-                region.totals.push(region.roots.iter().map(total).sum());
+                region.totals.push(total(&region.roots));
                 region.variances.push(region.roots.iter().filter_map(|root| variances.get(root.index())).sum());
             }
         }
@@ -226,7 +233,8 @@ impl<'a> Divider<'a> {
             peak(old).for_each(|(node, bytes)| builder.add_peak(new, node, bytes));
         }
         if let Some(metric) = whole.metric(PEAK_BYTES) {
-            builder.set_metric(whole.metrics[metric].clone(), roots.iter().flat_map(peak));
+            let highest = roots.iter().max_by_key(|root| whole.regions[root].peak());
+            builder.set_metric(whole.metrics[metric].clone(), highest.into_iter().flat_map(peak));
         }
         Profile { variances, run: whole.run.clone(), ..builder.finish() }
     }

@@ -75,7 +75,13 @@ impl Args {
     }
 }
 
-pub fn main(args: Args) -> anyhow::Result<()> {
+pub fn main(mut args: Args) -> anyhow::Result<()> {
+    for threshold in &mut args.fail_above {
+        // The region that was chosen is the whole of what is compared.
+        let own =
+            threshold.metric.split_once('@').filter(|(_, name)| Some(name.trim()) == args.input.region.as_deref());
+        threshold.metric.truncate(own.map_or(threshold.metric.len(), |(metric, _)| metric.trim_end().len()));
+    }
     let (old, new) = (args.input.load(&args.old)?, args.input.load(&args.new)?);
     let diff = Diff::new(&old, &new)?;
     let limits = diff.limits(&args.fail_above)?;

@@ -13,7 +13,7 @@ use crate::progress;
 pub struct Args {
     /// Take only this region of the run
     #[arg(long, value_name = "NAME")]
-    region: Option<String>,
+    pub region: Option<String>,
 }
 
 impl Args {

@@ -231,7 +231,11 @@ fn profile(args: Args) -> anyhow::Result<i32> {
 fn file_in(folder: &Path, program: &Path) -> anyhow::Result<PathBuf> {
     let cannot = || format!("cannot make the folder {}; choose another with --output-dir", folder.display());
     std::fs::create_dir_all(folder).with_context(cannot)?;
-    Ok(folder.join(program.file_name().unwrap_or_default()).with_added_extension("whyslow"))
+    // Cargo ends the names of tests and benchmarks with a hash, which changes with their dependencies.
+    let is_hash = |ending: &str| ending.len() == 16 && ending.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let lasting = name.rsplit_once('-').filter(|(_, ending)| is_hash(ending)).map_or(&*name, |(stem, _)| stem);
+    Ok(folder.join(lasting).with_added_extension("whyslow"))
 }
 
 /// The named machine, or else the default one, for the code that `program` runs.

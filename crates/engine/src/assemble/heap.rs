@@ -1,5 +1,8 @@
 //! Adds the heap's metrics, at the calls of its allocators, and the misses of all data.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
 use whyslow_profile::MetricKind::{Counted, Modelled};
 use whyslow_profile::{Location, Metric, NodeId, StringId, Unit, heap};
 use whyslow_stacks::RegionId;
@@ -12,12 +15,7 @@ impl<E: Executed> Assembler<'_, E> {
     /// This adds metrics, so no costs can follow it.
     pub(super) fn add_heap(&mut self, rows: &[(RegionId, Data, Usage)]) {
         let nodes: Vec<_> = rows.iter().map(|(region, data, _)| self.node_of_data(*region, data)).collect();
-        for (&node, (.., usage)) in nodes.iter().zip(rows) {
-            for (region, bytes) in usage.peaks.iter().filter_map(|&(region, bytes)| Some((region?, bytes))) {
-                let frame = self.regions.frame(region, &mut self.builder).filter(|_| self.regions.is_named(region));
-                frame.into_iter().for_each(|frame| self.builder.add_peak(frame, node, bytes));
-            }
-        }
+        self.add_peaks_of_regions(&nodes, rows);
         let has_cache = self.blocks.machine().l1d.is_some();
         let mut add = |name, kind, unit, cost: fn(&Usage) -> u64| {
             let costs = nodes.iter().zip(rows).map(|(&node, (.., usage))| (node, cost(usage)));
@@ -30,6 +28,24 @@ impl<E: Executed> Assembler<'_, E> {
         if has_cache {
             add(heap::L1D_MISSES_BY_DATA, Modelled, Unit::Count, |usage| usage.misses[0]);
             add(heap::LLC_MISSES_BY_DATA, Modelled, Unit::Count, |usage| usage.misses[1]);
+        }
+    }
+
+    /// Dumps and zeroings cut a region into stretches, each with a peak. Its frame gets the highest.
+    fn add_peaks_of_regions(&mut self, nodes: &[NodeId], rows: &[(RegionId, Data, Usage)]) {
+        let mut stretches = BTreeMap::<RegionId, Vec<(NodeId, u64)>>::new();
+        for (&node, (.., usage)) in nodes.iter().zip(rows) {
+            for (region, bytes) in usage.peaks.iter().filter_map(|&(region, bytes)| Some((region?, bytes))) {
+                stretches.entry(region).or_default().push((node, bytes));
+            }
+        }
+        let mut stretches = Vec::from_iter(stretches.into_iter().filter(|&(region, _)| self.regions.is_named(region)));
+        stretches.sort_by_cached_key(|(_, held)| Reverse(held.iter().map(|(_, bytes)| bytes).sum::<u64>()));
+        let mut filled = BTreeSet::new();
+        for (region, held) in stretches {
+            if let Some(frame) = self.regions.frame(region, &mut self.builder).filter(|&frame| filled.insert(frame)) {
+                held.into_iter().for_each(|(node, bytes)| self.builder.add_peak(frame, node, bytes));
+            }
         }
     }
 

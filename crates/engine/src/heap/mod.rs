@@ -24,7 +24,7 @@ use crate::regions::Regions;
 /// A block is short-lived if it is freed within this many instructions.
 const SHORT_LIFE: u64 = 500;
 /// A few blocks come from inside an allocator, such as the exception that `operator new` throws.
-const KNOWN_PER_UNKNOWN_BLOCK: u64 = 100;
+const FEW_BLOCKS: u64 = 16;
 /// The owner of what is neither a live block, a file's data nor a stack.
 const OTHER: u32 = 0;
 
@@ -147,6 +147,7 @@ pub struct Heap {
     given_back: [u64; 2],
     /// `operator delete` and `__rust_dealloc` hand the same block on to `free`.
     last_given_back: u64,
+    has_resized_unknown_block: bool,
 }
 
 impl Heap {
@@ -165,6 +166,7 @@ impl Heap {
             earlier_misses: FxHashMap::default(),
             given_back: [0; 2],
             last_given_back: 0,
+            has_resized_unknown_block: false,
         }
     }
 
@@ -261,6 +263,8 @@ impl Heap {
             if let Data::Site(first) = self.owners[block.owner as usize].data {
                 context = first;
             }
+        } else {
+            self.has_resized_unknown_block |= old != 0;
         }
         let (owner, number) = (self.site(context), self.unused.pop().unwrap_or(self.blocks.len() as u32));
         self.blocks.resize(self.blocks.len().max(number as usize + 1), Block::default());
@@ -322,7 +326,8 @@ impl Heap {
     /// What to tell the user if allocations have gone unseen.
     pub fn warning(&self, functions: &FunctionMap) -> Option<&'static str> {
         let [unknown, known] = self.given_back;
-        if unknown > known / KNOWN_PER_UNKNOWN_BLOCK {
+        // As a thread ends, the C library frees again the blocks that it had cached.
+        if self.has_resized_unknown_block || unknown > known + FEW_BLOCKS {
             return Some(
                 "--heap counted too few allocations, since blocks were freed that no known function had returned; if \
                  the allocator is inlined, move it to a file or crate of its own and build without LTO",

@@ -111,14 +111,23 @@ impl Regions {
         true
     }
 
-    /// The positions of the hooks that have fired in this process.
+    /// The positions of the hooks that have fired in this process. The one after them stands for collecting anything.
     pub fn fired_hooks(&self) -> impl Iterator<Item = usize> {
-        self.patterns.iter().enumerate().filter_map(|(index, pattern)| pattern.has_fired.then_some(index))
+        let fired =
+            self.patterns.iter().map(|pattern| pattern.has_fired).chain([self.rules.is_some() && self.has_collected]);
+        fired.enumerate().filter_map(|(index, has_fired)| has_fired.then_some(index))
     }
 
     /// What to tell the user about the hooks that fired neither here nor `elsewhere`.
     pub fn hook_warnings(&self, functions: &FunctionMap, elsewhere: impl Fn(usize) -> bool) -> Vec<String> {
         let idle = self.patterns.iter().enumerate().filter(|&(index, it)| !it.has_fired && !elsewhere(index));
-        idle.map(|(_, pattern)| pattern.complaint(functions)).collect()
+        let complaints: Vec<_> = idle.map(|(_, pattern)| pattern.complaint(functions)).collect();
+        let is_empty = !self.has_collected && !elsewhere(self.patterns.len());
+        let (flag, request) = match self.rules.as_ref().filter(|_| is_empty) {
+            Some(rules) if !rules.instruments_at_start && !self.has_instrumented => ("instr", "START_INSTRUMENTATION"),
+            Some(_) if complaints.is_empty() => ("collect", "TOGGLE_COLLECT"),
+            _ => return complaints,
+        };
+        vec![format!("nothing was collected, since the program made no CALLGRIND_{request}; drop --{flag}-atstart=no")]
     }
 }

@@ -64,6 +64,7 @@ pub struct Regions {
     is_used: bool,
     is_instrumented: bool,
     collects_at_start: bool,
+    has_collected: bool,
     has_instrumented: bool,
     has_toggled: bool,
     has_zeroed: bool,
@@ -86,6 +87,7 @@ impl Regions {
             is_used: rules.is_some(),
             is_instrumented: rules.as_ref().is_none_or(|rules| rules.instruments_at_start),
             collects_at_start: rules.as_ref().is_none_or(|rules| rules.collects_at_start),
+            has_collected: false,
             has_instrumented: false,
             has_toggled: false,
             has_zeroed: false,
@@ -201,6 +203,7 @@ impl Regions {
 
     fn apply(&mut self, stacks: &mut Stacks) {
         let collects = self.is_instrumented && self.thread().collects;
+        self.has_collected |= collects;
         if !collects && self.rules.is_some() {
             return stacks.enter_region(OUTSIDE, true);
         }
@@ -279,7 +282,7 @@ impl Regions {
     }
 
     fn instrument(&mut self, is_on: bool) -> Reply {
-        if self.rules.is_none() && !std::mem::replace(&mut self.has_instrumented, true) {
+        if !std::mem::replace(&mut self.has_instrumented, true) && self.rules.is_none() {
             if is_on {
                 self.zero();
             }

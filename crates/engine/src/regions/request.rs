@@ -52,7 +52,8 @@ impl Request {
             let (start, length) = (word(1)?, length.min(LONGEST_NAME));
             let byte = |offset| memory.load(start.checked_add(offset)?, 1).filter(|&byte| byte != 0);
             let bytes: Vec<u8> = (0..length).map_while(byte).map(|byte| byte as u8).collect();
-            Some(String::from_utf8_lossy(&bytes).into_owned())
+            let name = String::from_utf8_lossy(&bytes);
+            Some(if name.trim().is_empty() { "unnamed" } else { name.trim() }.to_owned())
         };
         Some(match word(0).map(|number| (number >> 16, number & 0xffff))? {
             (0, RUNNING_ON_VALGRIND) => Self::IsValgrind,

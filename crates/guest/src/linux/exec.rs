@@ -25,7 +25,7 @@ const LONGEST_ARGUMENT: u64 = 32 * Memory::PAGE;
 /// More than fit on the initial stack.
 const MOST_ARGUMENT_BYTES: usize = 8 << 20;
 
-const UNTRACED: &str = "a child that is not to be traced";
+const UNTRACED: &str = "a program that is not to be traced";
 
 /// The arguments of `execve`.
 #[derive(Clone)]

@@ -74,6 +74,14 @@ impl Diff<'_> {
                 let known: Vec<_> = present().map(|(_, region)| &region.name).collect();
                 return Err(Error::NoSuchRegion { name: wanted.to_owned(), known: list(known.into_iter()) });
             }
+            if matching.iter().all(|(_, region)| region.presence == Presence::OnlyNew) {
+                let gone =
+                    self.regions.iter().filter(|it| it.presence == Presence::OnlyOld && pattern.matches(&it.name));
+                let gone: Vec<_> = gone.map(|region| &region.name).collect();
+                if !gone.is_empty() {
+                    return Err(Error::RenamedRegions { name: wanted.to_owned(), gone: list(gone.into_iter()) });
+                }
+            }
             for (index, region) in matching.into_iter().filter(|(_, region)| region.presence == Presence::Both) {
                 limits.push((Limit { metric, region: Some(index), threshold }, region.name == wanted));
                 named.extend((region.name == wanted).then_some((metric, Some(index))));

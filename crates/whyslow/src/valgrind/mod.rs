@@ -58,7 +58,7 @@ pub fn command_line() -> Vec<OsString> {
 
 /// Ends the process with the program's status.
 pub fn main(Args { words }: Args) -> ! {
-    if words[0] == "--version" {
+    if words.iter().take_while(|word| word.as_encoded_bytes().starts_with(b"-")).any(|word| word == "--version") {
         exit_with(to_stdout(|out| writeln!(out, "whyslow-valgrind {}", env!("CARGO_PKG_VERSION"))).map(|()| 0));
     }
     match Flags::parse(&std::env::var("VALGRIND_OPTS").unwrap_or_default(), &words) {

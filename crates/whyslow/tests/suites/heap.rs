@@ -159,3 +159,20 @@ fn the_page_shows_regions_sites_and_data() {
     let mut node = folder.command(repository().join("scripts/web").to_str().unwrap(), "node tests/regions.js");
     succeed(node.env("WHYSLOW", WHYSLOW).env("FOLDER", folder.path("")));
 }
+
+#[test]
+fn a_region_in_stretches_peaks_at_the_highest_and_an_ending_thread_is_no_warning() {
+    let folder = build("gcc", "periods.c", "-pthread");
+    let run = folder.profile_once("--heap --detail fast ./program");
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    for name in ["dumped", "unnamed"] {
+        assert_eq!(heap_of(&row(&run.report, "regions", name)["totals"])[..3], [3, 6000, 3000], "{name}");
+    }
+    folder.tool(WHYSLOW, "valgrind --tool=callgrind --whyslow-heap=yes ./program");
+    let report = |options| {
+        serde_json::from_str::<Value>(&folder.tool(WHYSLOW, &format!("report --json callgrind.whyslow {options}")))
+            .unwrap()
+    };
+    assert_eq!(heap_of(&row(&report(""), "regions", "dumped")["totals"])[..3], [3, 6000, 3000]);
+    assert_eq!(heap_of(&report("--region dumped")["totals"])[..3], [3, 6000, 3000]);
+}

@@ -44,5 +44,7 @@ fn a_regression_fails_and_leaves_the_page_and_the_summary() {
     {
         assert_says(&String::from_utf8_lossy(&compare("HEAD^ HEAD", name, broken).output().unwrap().stderr), &[phrase]);
     }
+    let mixed = format!("{benchmark}\nprofile --heap --detail fast /bin/true");
+    assert_eq!(compare("HEAD HEAD", "mixed", &mixed).output().unwrap().status.code(), Some(2), "no regression");
     assert_eq!(git("worktree list").lines().count(), 1);
 }

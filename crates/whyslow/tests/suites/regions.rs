@@ -122,6 +122,8 @@ fn limits_apply_by_region_and_metric() {
         ("+instructions@*=15% +instructions@frame/physics=25%", 0, "passed: instructions in frame/physics"),
         ("+instructions@*=25%", 0, "within the limit of 25% in 4 regions"),
         ("+instructions@walk=0 +branches@frame=1%", 1, "FAILED: branches in frame"),
+        ("--region frame +instructions@frame=1199", 1, "FAILED: instructions changed by +1,200"),
+        ("+allocations@frame=0", 1, "run with --heap"),
         ("+instructions@fame*=1%", 1, "there is no region `fame*`"),
     ] {
         let (found, said) = gate(limits);
@@ -174,4 +176,18 @@ fn runs_do_not_overwrite_one_another() {
         names.join(" "),
         "of/program.2 of/program.2/leaf of/program.3 of/program.3/leaf of/program of/program/leaf"
     );
+}
+
+#[test]
+fn limits_follow_a_program_whose_hash_changes_and_refuse_one_that_is_renamed() {
+    let folder = build("gcc", "regions.c", "-static");
+    for (side, name) in [("old", "b-0123456789abcdef"), ("slower", "b-fedcba9876543210"), ("renamed", "c\x1b")] {
+        std::fs::copy(folder.path("program"), folder.path(name)).unwrap();
+        succeed(&mut folder.whyslow(&format!("run --detail fast --output-dir {side} ./{name} {side}")));
+    }
+    for (sides, phrase) in [("old slower", "FAILED: instructions in b/frame"), ("renamed old", "`c\u{fffd}`, `c")] {
+        let output = folder.whyslow(&format!("diff {sides} --fail-above instructions@*=1%")).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert_says(&String::from_utf8_lossy(&output.stderr), &[phrase]);
+    }
 }

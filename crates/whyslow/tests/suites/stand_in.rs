@@ -214,3 +214,19 @@ fn what_cannot_be_honoured_is_refused_by_name_before_the_program_runs() {
         build(LINUX_GCC, "regions.c", "-static").whyslow("valgrind --tool=callgrind ./program").output().unwrap();
     assert_says(&String::from_utf8_lossy(&other.stderr), &["not an x86-64 program"]);
 }
+
+#[test]
+fn collecting_nothing_is_a_warning() {
+    let folder = program();
+    for (flags, cause) in [
+        ("--instr-atstart=no --toggle-collect=job_plain", Some("drop --instr-atstart=no")),
+        ("--collect-atstart=no", Some("drop --collect-atstart=no")),
+        ("--toggle-collect=job_plain", None),
+        ("", None),
+    ] {
+        let run = folder.whyslow(&format!("valgrind -q --tool=callgrind {flags} ./program jobs")).output().unwrap();
+        let said = String::from_utf8_lossy(&run.stderr);
+        assert!(cause.map_or(said.is_empty(), |cause| said.contains(cause)), "{flags}: {said}");
+    }
+    assert_says(&folder.tool(WHYSLOW, "valgrind --tool=callgrind --version"), &["whyslow-valgrind"]);
+}
