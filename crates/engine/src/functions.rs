@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use whyslow_stacks::{FunctionId, Target};
 use whyslow_symbols::{Debuginfod, Image, PerfMap};
 
@@ -58,8 +58,8 @@ pub struct FunctionMap {
     preloaded: usize,
     /// Nobody will ask which line a cost is on, so no debug information need be read.
     pub totals_only: bool,
-    /// The modules whose code has run. Absent unless their debug information is to be opened meanwhile.
-    pub prefetched: Option<FxHashSet<usize>>,
+    /// Whether debug information is opened while the program runs.
+    pub prefetches: bool,
 }
 
 fn span_at(spans: &BTreeMap<u64, Span>, address: u64) -> Option<(Range<u64>, usize)> {
@@ -92,6 +92,9 @@ impl FunctionMap {
                 warnings = image.download_debug_files(servers);
             }
             let image = elsewhere.map_or_else(|| Arc::new(image), |old| Arc::clone(&old.image));
+            if self.prefetches && elsewhere.is_none() {
+                crate::prefetch::debug_information(&image);
+            }
             self.modules.push(Module { path, image, bias });
         }
         self.mappings.insert(range.start, Span { end: range.end, owner });
@@ -261,11 +264,6 @@ impl FunctionMap {
             *self.ids.entry((function.module, function.entry)).or_insert(unused)
         };
         if id == unused {
-            if let Some((module, prefetched)) = function.module.zip(self.prefetched.as_mut())
-                && prefetched.insert(module)
-            {
-                crate::prefetch::debug_information(&self.modules[module].image);
-            }
             self.functions.push(function);
         }
         // Unmapping an image can leave room for a stretch to grow, but earlier answers stand.

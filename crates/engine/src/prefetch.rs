@@ -19,14 +19,24 @@ extern "C" fn wait_for_readers() {
     readers().drain(..).for_each(|reader| _ = reader.join());
 }
 
+fn prepare() {
+    // SAFETY: the handler is a plain function, which lasts as long as the process.
+    unsafe { libc::pthread_atfork(Some(wait_for_readers), None, None) };
+    // A thread's heap otherwise grows a page at a time, and each `mprotect` holds up the other threads' page faults.
+    #[cfg(target_env = "gnu")]
+    for parameter in [libc::M_TOP_PAD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: it takes only numbers, and changes no existing block.
+        unsafe { libc::mallopt(parameter, 8 << 20) };
+    }
+}
+
 /// Does nothing if there is no core or no thread to spare.
 pub fn debug_information(image: &Arc<Image>) {
-    static BEFORE_FORKS: Once = Once::new();
+    static PREPARED: Once = Once::new();
     if !image.has_unread_lines() || thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
         return;
     }
-    // SAFETY: the handler is a plain function, which lasts as long as the process.
-    BEFORE_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(wait_for_readers), None, None) });
+    PREPARED.call_once(prepare);
     let image = Arc::clone(image);
     let read = move || {
         block_signals();

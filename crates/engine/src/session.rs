@@ -59,7 +59,7 @@ pub struct Session {
 impl Session {
     pub fn new(options: Options, world: Box<dyn World>) -> Result<Self, Error> {
         let mut processor = options.processor(&*world)?;
-        processor.books().functions.prefetched = (!options.analysis.totals_only).then(Default::default);
+        processor.books().functions.prefetches = !options.analysis.totals_only;
         Self::around(options, world, processor)
     }
 
