@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use whyslow_formats::{Labelled, from_bytes};
 use whyslow_fuzz::{accepted, protobuf, save_and_load};
-use whyslow_profile::diff::{Diff, Threshold};
+use whyslow_profile::diff::Diff;
 use whyslow_profile::{FunctionId, Profile};
 use whyslow_report::{Comparison, DiffFormat, Explainer, LoopExplainer, Options, Page, PageOptions, SweepReport, View};
 
@@ -79,8 +79,9 @@ fn export(profile: &Profile, metric: usize) {
 
 fn compare(profile: &Profile) {
     let Some(diff) = &accepted(Diff::new(profile, profile)) else { return };
-    let threshold: Threshold = "any=1%".parse().unwrap();
-    let comparison = Comparison { diff, metric: 0, limit: None, thresholds: vec![(0, &threshold)], colour: false };
+    let thresholds = [format!("{}=1%", profile.metrics()[0].name).parse().unwrap()];
+    let limits = accepted(diff.limits(&thresholds)).unwrap_or_default();
+    let comparison = Comparison { diff, metric: 0, limit: None, limits, colour: false };
     for format in [DiffFormat::Text, DiffFormat::Markdown, DiffFormat::Json, DiffFormat::Svg] {
         accepted(comparison.write(format, &mut sink()));
     }
