@@ -170,6 +170,13 @@ impl Heap {
         }
     }
 
+    /// Misses at these addresses are about to follow. What missed in the model will miss in the host's caches too.
+    #[inline]
+    pub fn expect(&self, soon: u64, later: u64) {
+        prefetch(self.shadow.entry(later));
+        prefetch(&self.blocks[self.shadow.get(soon) as usize]);
+    }
+
     /// An access has missed the first level, and perhaps the last.
     #[inline]
     pub fn miss(&mut self, address: u64, last_level: u64) {
@@ -357,6 +364,16 @@ impl Heap {
             data => (region, data, usage),
         };
         rows.into_iter().map(row).collect()
+    }
+}
+
+#[inline]
+fn prefetch<T>(_place: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 host has SSE, and a prefetch changes nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_place).cast());
     }
 }
 

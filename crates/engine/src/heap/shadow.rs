@@ -27,11 +27,16 @@ impl Shadow {
 
     #[inline]
     pub fn get(&self, address: u64) -> u32 {
-        let entry = self.pages[(address / Memory::PAGE) as usize % PAGES];
+        *self.entry(address)
+    }
+
+    #[inline]
+    pub fn entry(&self, address: u64) -> &u32 {
+        let entry = &self.pages[(address / Memory::PAGE) as usize % PAGES];
         if entry & FINE == 0 {
             return entry;
         }
-        self.fine[(entry - FINE) as usize][(address / GRANULE) as usize % GRANULES_IN_PAGE]
+        &self.fine[(entry - FINE) as usize][(address / GRANULE) as usize % GRANULES_IN_PAGE]
     }
 
     /// `range` must lie within the guest's addresses.

@@ -37,8 +37,8 @@ struct Area {
 pub struct Statics {
     /// Sorted and disjoint.
     areas: Vec<Area>,
-    /// The latest answer.
-    latest: (Range<u64>, u32),
+    /// The latest answers, by the megabyte that was asked about.
+    latest: [(Range<u64>, u32); 32],
 }
 
 impl Statics {
@@ -83,10 +83,11 @@ impl Statics {
     /// The number that `owner_of` has given, or now gives, to the data at `address`.
     #[inline]
     pub(super) fn owner(&mut self, address: u64, owner_of: impl FnOnce(Static) -> u32) -> u32 {
-        if !self.latest.0.contains(&address) {
-            self.latest = self.search(address, owner_of);
+        let at = (address >> 20) as usize % self.latest.len();
+        if !self.latest[at].0.contains(&address) {
+            self.latest[at] = self.search(address, owner_of);
         }
-        self.latest.1
+        self.latest[at].1
     }
 
     fn search(&mut self, address: u64, owner_of: impl FnOnce(Static) -> u32) -> (Range<u64>, u32) {

@@ -5,6 +5,9 @@ use whyslow_machine::runtime::{BatchModel, Misses, Record, Served};
 
 use crate::heap::{Event, Heap};
 
+/// Records that take about as long to charge as the host takes to fetch a line.
+const AHEAD: usize = 12;
+
 /// Each comes before the record at its position.
 pub type Events = Vec<(usize, Event)>;
 
@@ -58,10 +61,13 @@ impl Behind {
                 events.next().into_iter().for_each(|(_, event)| heap.follow(event));
                 due = next_position(&events);
             }
+            if let Some(later) = records.get(position + 2 * AHEAD) {
+                heap.expect(records[position + AHEAD].address, later.address);
+            }
             charge(heap, record, misses);
             position += 1;
         };
-        // SAFETY: likewise.
+        // SAFETY: the caller vouches for the sites, and the heap touches none.
         let stalls = unsafe { self.model.drain_watched(records, watch) };
         events.for_each(|(_, event)| heap.follow(event));
         stalls
