@@ -37,10 +37,9 @@ fn every_point_has_the_totals_of_its_own_run() {
                 point["cycles_margin"].as_f64().map(f64::round),
                 report["margins"]["cycles"].as_f64().map(f64::round)
             );
-            assert_eq!(
-                number(&point["seconds"]),
-                number(&report["totals"]["cycles"]) / number(&report["run"]["clock_hz"])
-            );
+            // The JSON reader may be off in the last bit.
+            let cycles = number(&point["seconds"]) * number(&report["run"]["clock_hz"]);
+            assert_eq!(cycles.round(), number(&report["totals"]["cycles"]));
         }
         assert_eq!(sweep["measure"], if space.contains("ibex") { "time" } else { "cycles" });
     }
