@@ -146,11 +146,9 @@ impl Conditions {
             Detail::Full => whyslow_engine::Detail::Full,
         };
         Options {
-            program,
             args,
             env,
             sysroot: self.sysroot.clone(),
-            machine,
             analysis: Analysis {
                 detail,
                 seed: self.seed,
@@ -168,9 +166,8 @@ impl Conditions {
             default_signals: self.clean_env,
             real_time: self.real_time,
             interpret: self.interpret,
-            heap: false,
-            callgrind: None,
             output: Destination::replacing(output),
+            ..Options::new(program, machine)
         }
     }
 }

@@ -24,7 +24,7 @@ impl Signature {
     /// Of the function that starts at `pc`, if one does and is an allocator's.
     pub fn at(pc: u64, function: FunctionId, functions: &FunctionMap) -> Option<Self> {
         let function = functions.function(function);
-        Self::of(&function.name).filter(|_| function.entry == pc)
+        if function.entry == pc { Self::of(&function.name) } else { None }
     }
 
     fn of(name: &str) -> Option<Self> {

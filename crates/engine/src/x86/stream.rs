@@ -66,7 +66,7 @@ impl Core {
         let (mut stalls, mut done) = (0, 0);
         for (end, event) in self.heap_events.drain(..).map(|(end, it)| (end, Some(it))).chain([(records.len(), None)]) {
             let part = &records[std::mem::replace(&mut done, end)..end];
-            // SAFETY: likewise.
+            // SAFETY: each site is the address of `Misses` in a tally, none of which has moved since it was recorded.
             stalls += unsafe { tracer.drain(part, Caches { first_level, lines, behind }, program) };
             behind.heap.iter_mut().zip(event).for_each(|(heap, event)| heap.follow(event));
         }

@@ -108,7 +108,7 @@ impl BatchModel {
             // SAFETY: the caller vouches for the sites.
             return unsafe { passes.drain_watched(records, watch) };
         }
-        // SAFETY: likewise.
+        // SAFETY: the caller vouches for the sites.
         records.iter().map(|&record| u64::from(unsafe { self.access_watched(record, &mut watch) }.stall)).sum()
     }
 
