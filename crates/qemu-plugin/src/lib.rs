@@ -13,7 +13,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::os::fd::FromRawFd;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -45,25 +45,25 @@ unsafe extern "C" fn qemu_plugin_install(id: u64, info: &Info, count: c_int, arg
     // SAFETY: and for their number.
     let arguments: Vec<String> = (0..count as usize).map(|at| text(unsafe { *arguments.add(at) })).collect();
     let arguments = arguments.iter().filter_map(|argument| argument.split_once('=')).collect();
-    match connect(info, &text(info.target), &arguments) {
-        Ok(translator) => {
-            running::start(translator.shared);
-            translator.shared.cpu_count.store(info.most_cpus as u64, Release);
-            TRANSLATOR.get_or_init(|| Mutex::new(translator));
-            if info.version >= turns::FIRST_VERSION {
-                api::qemu_plugin_register_vcpu_init_cb(id, turns::on_cpu_start);
-            }
-            api::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
-            0
-        }
-        Err(reason) => {
-            eprintln!("whyslow: {reason}");
-            1
-        }
+    let Ok(shared) = connect(&arguments).inspect_err(|reason| eprintln!("whyslow: {reason}")) else { return 1 };
+    let target = text(info.target);
+    if let Some(reason) = objection(info, &target, arguments.get("target").copied().unwrap_or_default()) {
+        refuse(shared, &reason);
+        return 1;
     }
+    running::start(shared);
+    shared.cpu_count.store(info.most_cpus as u64, Release);
+    let (version, is_x86, is_rv32) = (info.version, target == "x86_64", target == "riscv32");
+    let translator = Translator { shared, version, is_x86, is_rv32, sent: 0, pages: FxHashMap::default() };
+    TRANSLATOR.get_or_init(|| Mutex::new(translator));
+    if info.version >= turns::FIRST_VERSION {
+        api::qemu_plugin_register_vcpu_init_cb(id, turns::on_cpu_start);
+    }
+    api::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    0
 }
 
-fn connect(info: &Info, target: &str, arguments: &HashMap<&str, &str>) -> Result<Translator, String> {
+fn connect(arguments: &HashMap<&str, &str>) -> Result<&'static Shared, String> {
     let descriptor = arguments.get("stream").and_then(|number| number.parse().ok()).filter(|&number| number > 2);
     let descriptor = descriptor.ok_or("this plugin works only under `whyslow qemu`")?;
     if arguments.get("protocol") != Some(&PROTOCOL) {
@@ -71,20 +71,27 @@ fn connect(info: &Info, target: &str, arguments: &HashMap<&str, &str>) -> Result
     }
     // SAFETY: whyslow has left this descriptor open for the plugin alone.
     let file = unsafe { File::from_raw_fd(descriptor) };
-    let shared = Shared::map(&file).map_err(|error| format!("the plugin cannot reach whyslow: {error}"))?;
-    let wanted = arguments.get("target").copied().unwrap_or_default();
-    let refusal = if !info.is_system {
-        "this QEMU runs one program; use `whyslow run` for that, or name a qemu-system-… command".into()
+    Shared::map(&file).map_err(|error| format!("the plugin cannot reach whyslow: {error}"))
+}
+
+fn objection(info: &Info, target: &str, wanted: &str) -> Option<String> {
+    if !info.is_system {
+        Some("this QEMU runs one program; use `whyslow run` for that, or name a qemu-system-… command".into())
     } else if target != wanted {
-        format!("this QEMU emulates {target}, but the machine is {wanted}; choose another with -m")
+        Some(format!("this QEMU emulates {target}, but the machine is {wanted}; choose another with -m"))
     } else if info.most_cpus as usize > MAX_CPUS {
-        format!("the guest may have {} CPUs, and the limit is {MAX_CPUS}; lower -smp", info.most_cpus)
+        Some(format!("the guest may have {} CPUs, and the limit is {MAX_CPUS}; lower -smp", info.most_cpus))
     } else {
-        let (version, is_x86, is_rv32) = (info.version, target == "x86_64", target == "riscv32");
-        return Ok(Translator { shared, version, is_x86, is_rv32, sent: 0, pages: FxHashMap::default() });
-    };
-    shared.refused.store(1, Release);
-    Err(refusal)
+        None
+    }
+}
+
+/// The reason goes first, since whyslow ends QEMU as soon as it sees the refusal.
+fn refuse(shared: &Shared, reason: &str) {
+    if shared.refused.load(Acquire) == 0 {
+        eprintln!("whyslow: {reason}");
+        shared.refused.store(1, Release);
+    }
 }
 
 extern "C" fn on_translation(_id: u64, block: &Block) {
@@ -96,13 +103,11 @@ extern "C" fn on_translation(_id: u64, block: &Block) {
 impl Translator {
     fn instrument(&mut self, block: &Block) {
         let Some(callbacks) = Callbacks::choose() else {
-            if self.shared.refused.swap(1, Release) == 0 {
-                eprintln!(
-                    "whyslow: this build of QEMU does not say which CPU is running when they share a thread; \
-                     use -smp 1, or -accel tcg,thread=multi without -icount"
-                );
-            }
-            return;
+            return refuse(
+                self.shared,
+                "this build of QEMU does not say which CPU is running when they share a thread; \
+                 use -smp 1, or -accel tcg,thread=multi without -icount",
+            );
         };
         let count = api::qemu_plugin_tb_n_insns(block);
         let mut translation = Translation { pc: api::qemu_plugin_tb_vaddr(block), ..Translation::default() };

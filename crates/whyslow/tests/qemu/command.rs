@@ -117,6 +117,21 @@ fn what_cannot_be_profiled_is_refused_before_it_runs() {
 }
 
 #[test]
+fn the_plugins_reason_survives_a_slow_reader() {
+    const PIPE_BYTES: usize = 1 << 16;
+    let folder = echo_program();
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(&[b' '; PIPE_BYTES]).unwrap();
+    let board = "-M virt -smp 1,maxcpus=300 -display none";
+    let mut child = Qemu::New.command(&folder, "--elf program", "riscv64", board).stderr(writer).spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let mut said = String::new();
+    reader.read_to_string(&mut said).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(125));
+    assert!(said.contains("the limit is 256"), "{}", said.trim());
+}
+
+#[test]
 fn the_program_has_none_of_the_plugins_symbols() {
     assert!(!text_of(Command::new("nm").arg(crate::tools::WHYSLOW)).contains("qemu_plugin_install"));
 }
