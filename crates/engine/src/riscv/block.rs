@@ -107,7 +107,7 @@ pub struct Block {
     pub accelerator: Option<usize>,
     /// A function that is timed starts here, which also needs the interpreter.
     pub is_timed: bool,
-    /// So does an allocator whose calls are followed.
+    /// Present if it starts an allocator whose calls are followed.
     pub allocator: Option<Signature>,
     /// Runs that a fault or a device cut short: how many instructions retired, and the slot that counts such runs.
     pub cut_short: Vec<(usize, u32)>,
@@ -422,7 +422,7 @@ impl Blocks {
             taken: ExitSlots::default(),
             link_slot: 0,
             fall_link_slot: 0,
-            needs_rust: needs_rust || is_timed || allocator.is_some(),
+            needs_rust: needs_rust || is_timed,
             mark,
             accelerator: None,
             is_timed,

@@ -56,6 +56,8 @@ pub struct Core {
     /// Present if allocations are followed.
     pub heap: Option<Box<HeapWatch>>,
     pub miss_log: MissLog,
+    /// The top of the shadow stack inside the allocator that the thread is in, or 0.
+    pub allocator_frame: usize,
 }
 
 impl Core {
@@ -71,6 +73,7 @@ impl Core {
         Ok(Self {
             heap: triggers.follows_heap.then(HeapWatch::new),
             miss_log: MissLog::new(),
+            allocator_frame: 0,
             hart: Hart::default(),
             budget: 0,
             cycles: 0,

@@ -1,6 +1,4 @@
 //! Shows the heap the calls of allocators, and the data accesses that miss.
-//!
-//! An allocator's first block is interpreted, and its return is made to leave translated code.
 
 use rustc_hash::FxHashMap;
 use whyslow_guest::{Memory, ThreadId};
@@ -120,7 +118,9 @@ impl HeapWatch {
 
 impl Core {
     pub fn begin_heap_turn(&mut self, thread: ThreadId) {
-        self.heap.iter_mut().for_each(|watch| watch.pending = watch.suspended.remove(&thread));
+        let Some(watch) = &mut self.heap else { return };
+        watch.pending = watch.suspended.remove(&thread);
+        self.allocator_frame = watch.pending.map_or(0, |pending| pending.frame);
         self.tell_heap_of_region();
     }
 
@@ -151,17 +151,26 @@ impl Core {
         let (size, place) = (size.saturating_mul(argument(count).unwrap_or(1)), argument(place));
         let (frame, return_address) = (self.stacks.thread.top.addr(), self.stacks.return_address());
         watch.pending = Some(Pending { frame, return_address, context, old, size, place });
-        self.stacks.leave_at_return();
+        self.allocator_frame = frame;
     }
 
     /// Rust is about to go on at `hart.pc`, where the pending call may have returned to.
     #[inline]
     pub fn follow_allocator(&mut self, memory: &Memory) {
+        if let Some(pending) = self.heap.as_ref().and_then(|watch| watch.pending)
+            && self.stacks.thread.top.addr() > pending.frame
+        {
+            // An exception or a `longjmp` ends it elsewhere.
+            self.end_allocation(pending.return_address == self.hart.pc, memory);
+        }
+    }
+
+    /// The pending call is over. If it `has_returned`, the hart holds its result.
+    pub fn end_allocation(&mut self, has_returned: bool, memory: &Memory) {
         let time = self.instructions();
         let Some(watch) = &mut self.heap else { return };
-        let ended = watch.pending.take_if(|pending| self.stacks.thread.top.addr() > pending.frame);
-        // An exception or a `longjmp` ends it elsewhere.
-        if let Some(Pending { context, old, size, place, .. }) = ended.filter(|it| it.return_address == self.hart.pc) {
+        self.allocator_frame = 0;
+        if let Some(Pending { context, old, size, place, .. }) = watch.pending.take().filter(|_| has_returned) {
             let (result, width) = (self.xlen.address(self.hart.x[A0]), if self.xlen == Xlen::Rv32 { 4 } else { 8 });
             let new = place.map_or(result, |place| memory.load(place, width).filter(|_| result == 0).unwrap_or(0));
             watch.push(&mut self.miss_log, Event::Call(Call { old, new, size, time, context }));

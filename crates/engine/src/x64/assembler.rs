@@ -85,6 +85,11 @@ impl Jump {
     }
 }
 
+/// The code that a short jump passes over.
+pub(crate) struct Skip {
+    start: u32,
+}
+
 pub(crate) struct Assembler {
     memory: NearMemory,
     section_bytes: u32,
@@ -221,6 +226,17 @@ impl Assembler {
     /// A jump whose target `aim` or `land` supplies later.
     pub fn jump_ahead(&mut self, code: Code) -> Jump {
         self.jump(code, self.here())
+    }
+
+    /// A short jump over what is emitted until `end_skip`.
+    pub fn skip_if(&mut self, condition: Code) -> Skip {
+        self.put(Instruction::with_branch(condition.as_short_branch(), self.here().into()));
+        Skip { start: self.here() }
+    }
+
+    pub fn end_skip(&mut self, Skip { start }: Skip) {
+        let length = i8::try_from(self.here() - start).expect("the translator skips only short sequences");
+        self.memory.write(start - 1, &length.to_le_bytes());
     }
 
     pub fn aim(&mut self, jump: Jump, target: u32) {

@@ -224,6 +224,7 @@ impl Emitter<'_> {
         self.spend(true, false);
         self.predict_return();
         self.set_constant(insn.rd, self.block.end);
+        self.leave_allocator();
         self.asm.op0(Retnq);
     }
 

@@ -72,6 +72,7 @@ impl<'a> Emitter<'a> {
         for line in 1..block.lines.len() {
             self.probe_fetch(line);
         }
+        self.enter_allocator();
         let mut pc = block.pc;
         let straight = block.straight_ops();
         let mut next = 0;
@@ -213,6 +214,13 @@ impl<'a> Emitter<'a> {
             this.asm.jump(Jmp_rel32_64, jump.end());
         });
         self.asm.aim(jump, start);
+    }
+
+    /// Runs `body`, which must be short, in line when the condition holds.
+    pub fn often(&mut self, condition: Code, body: impl FnOnce(&mut Self)) {
+        let skip = self.asm.skip_if(condition.negate_condition_code());
+        body(self);
+        self.asm.end_skip(skip);
     }
 
     /// Leaves translated code.

@@ -5,6 +5,7 @@
 //! returns are host calls and returns on the shadow stack, which lets the host predict them.
 
 mod access;
+mod allocations;
 mod edges;
 mod emitter;
 mod float;
@@ -42,6 +43,8 @@ use crate::x64::{Assembler, Placement, Section, Variables, faults};
 const SECTION_BYTES: u32 = 32 << 20;
 /// The translations of all a system's cores must fit in the host's low addresses.
 const ATTACHED_SECTION_BYTES: u32 = 4 << 20;
+/// After so many instructions for each translated block, translating them all again costs little.
+const INSTRUCTIONS_PER_REDONE_BLOCK: u64 = 20_000;
 
 /// A way from one block to another that is known at translation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +101,8 @@ pub struct Jit {
     cache: Cache,
     /// Where translations start in the hot and in the cold section.
     first_free: [u32; 2],
+    /// The core's instructions when translation last started afresh.
+    redone_at: u64,
     _variables: Variables,
 }
 
@@ -131,7 +136,7 @@ impl Jit {
             faults: FxHashMap::default(),
         };
         let first_free = [asm.cursor(Section::Hot), asm.cursor(Section::Cold)];
-        Ok(Self { asm, cache, first_free, _variables: variables })
+        Ok(Self { asm, cache, first_free, redone_at: 0, _variables: variables })
     }
 
     /// The host address for shadow stack frames that translated code did not push.
@@ -157,7 +162,19 @@ impl Jit {
     /// pauses at a mark.
     pub fn run(&mut self, core: &mut Core, memory: &mut Memory) -> Flow {
         self.catch_faults();
+        if self.is_worth_redoing(core.instructions()) {
+            self.redone_at = core.instructions();
+            self.flush();
+            core.stacks.forget_resumes();
+        }
         self.run_from(core, None, memory)
+    }
+
+    /// Code is laid out along the path that it first ran, among code that may never run again. Each time waits four
+    /// times as long as the last.
+    fn is_worth_redoing(&self, instructions: u64) -> bool {
+        instructions > 4 * self.redone_at
+            && instructions > INSTRUCTIONS_PER_REDONE_BLOCK * self.cache.translated.len() as u64
     }
 
     /// Another core may have run on this thread since.

@@ -194,13 +194,13 @@ impl Emitter<'_> {
         }
     }
 
-    /// Enters the block's jump in the BTB, running `on_miss` if it was not there.
+    /// Enters the block's jump in the BTB, running `on_miss` if it was not there. Large programs often miss a small BTB.
     fn consult_btb(&mut self, scratch: Register, on_miss: impl FnOnce(&mut Self)) {
         let clock = predictor_field(offset_of!(Predictor, btb_clock));
         let expiry = self.btb_field(offset_of!(BtbSite, expiry));
         self.asm.op2(Mov_r64_rm64, scratch, clock);
         self.asm.op2(Cmp_r64_rm64, scratch, expiry);
-        self.rarely(Jae_rel32_64, |this| {
+        self.often(Jae_rel32_64, |this| {
             this.asm.op1(Inc_rm64, clock);
             this.asm.op2(Add_rm64_imm32, scratch, this.core.predictor.description.btb_entries as i32 + 1);
             this.asm.op2(Mov_rm64_r64, expiry, scratch);
@@ -216,6 +216,12 @@ impl Emitter<'_> {
     fn look_up_target(&mut self, has_verdict: bool) {
         let (edge, slots) = self.block.exit(true);
         self.consult_btb(RAX, |this| {
+            if !this.core.live_cycles && has_verdict {
+                this.asm.op2(Cmp_rm32_imm8, ECX, 1);
+                return this.asm.op2(Adc_rm64_imm8, slot(slots.target_misses), 0);
+            } else if !this.core.live_cycles {
+                return this.asm.op1(Inc_rm64, slot(slots.target_misses));
+            }
             this.asm.constant(RAX, 1);
             if has_verdict {
                 this.asm.op2(Xor_r32_rm32, EAX, ECX);

@@ -8,10 +8,10 @@ use whyslow_guest::{Hart, Memory};
 use whyslow_isa::riscv::{Insn, Kind};
 use whyslow_stacks::{Frame, FunctionId};
 
-use super::fpu;
 use super::layout::{BUDGET, BUDGET_SHIFT, CORE, CORE_BIAS, GUEST_MEMORY, HISTORY, MIRRORED, PINNED, TALLY};
 use super::layout::{core_field, float, hart_field, stored};
 use super::misses::{CALLER_SAVED, MissRoutines};
+use super::{allocations, fpu};
 use crate::riscv::{Core, semantics};
 use crate::x64::{Assembler, Variables, absolute, at};
 
@@ -41,6 +41,8 @@ pub struct Routines {
     /// Points an indirect link at the target in `rax`. `rcx` holds its function above the link's slot. Sets the zero
     /// flag if it cannot.
     pub relink: u32,
+    /// Calls [`allocations::follow_allocator`] with `eax`, and with the core up to date.
+    pub follow_allocator: u32,
     /// Turns the operands in `rax` and `rcx` into an index of a latency table, in `rax`.
     pub magnitudes: u32,
     /// A word with the bits that no guest address has.
@@ -74,6 +76,13 @@ impl Routines {
             ..Self::default()
         };
 
+        let store_budget = |asm: &mut Assembler| {
+            asm.op2(Mov_r64_rm64, RCX, BUDGET);
+            asm.op2(Sar_rm64_imm8, RCX, BUDGET_SHIFT as i32);
+            asm.op1(Inc_rm64, RCX);
+            asm.op2(Mov_rm64_r64, budget, RCX);
+        };
+
         CALLEE_SAVED.into_iter().for_each(|register| asm.op1(Push_r64, register));
         asm.op2(Mov_rm64_r64, absolute(host_stack), RSP);
         asm.op2(Mov_rm64_r64, absolute(memory), RCX);
@@ -100,9 +109,7 @@ impl Routines {
         asm.op0(VEX_Vzeroupper);
         store_pinned(asm);
         asm.op2(Mov_rm8_r8, history, HISTORY);
-        asm.op2(Sar_rm64_imm8, BUDGET, BUDGET_SHIFT as i32);
-        asm.op1(Inc_rm64, BUDGET);
-        asm.op2(Mov_rm64_r64, budget, BUDGET);
+        store_budget(asm);
         asm.op2(Mov_rm64_r64, tally, TALLY);
         asm.op2(Mov_rm64_r64, top, RSP);
         asm.op2(Mov_r64_rm64, RSP, absolute(host_stack));
@@ -134,6 +141,20 @@ impl Routines {
         call_with_core(asm, relink as *const ());
         CALLER_SAVED.into_iter().rev().for_each(|register| asm.op1(Pop_r64, register));
         asm.op2(Test_rm8_r8, AL, AL);
+        asm.op0(Retnq);
+
+        routines.follow_allocator = asm.here();
+        store_pinned(asm);
+        store_budget(asm);
+        asm.op2(Mov_rm64_r64, tally, TALLY);
+        asm.op2(Lea_r64_m, RCX, at(RSP, 8));
+        asm.op2(Mov_rm64_r64, top, RCX);
+        asm.op1(Push_r64, RAX);
+        asm.op2(Mov_r32_rm32, ESI, EAX);
+        asm.op2(Mov_r64_rm64, RDX, absolute(memory));
+        call_with_core(asm, allocations::follow_allocator as *const ());
+        asm.op1(Pop_r64, RCX);
+        load_pinned(asm);
         asm.op0(Retnq);
 
         routines.magnitudes = asm.here();
