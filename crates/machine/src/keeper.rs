@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
 /// So many batches must come in a row for a thread to be worth starting.
-const LONG_ROW: usize = 64;
+const LONG_ROW: usize = 16;
 /// Batches that may wait for it. They bridge the time that either thread takes to wake.
 const QUEUE: usize = 8;
 

@@ -93,6 +93,8 @@ pub struct Block {
     pub function: FunctionId,
     pub bytes: Box<[u8]>,
     pub steps: Box<[Step]>,
+    /// That of the last step, which the tracer wants without a second miss of the host's cache.
+    last_len: u8,
     pub ending: Ending,
     /// For the probed accesses, in their order.
     pub probes: Box<[Probe]>,
@@ -115,7 +117,7 @@ impl Block {
     }
 
     pub fn last_pc(&self) -> u64 {
-        self.end() - u64::from(self.steps[self.steps.len() - 1].len)
+        self.end() - u64::from(self.last_len)
     }
 
     /// Where the branch that ends it goes.
@@ -238,6 +240,7 @@ impl Blocks {
             pc: code.pc(),
             function,
             bytes: code.bytes.as_slice().into(),
+            last_len: steps[steps.len() - 1].len,
             steps,
             ending,
             probes: Box::default(),

@@ -17,7 +17,7 @@ const NARROW: [OpKind; 2] = [OpKind::MemorySegESI, OpKind::MemoryESEDI];
 const STRING_STRIDE: usize = 256;
 
 /// Enough to be worth waking a thread for.
-const HANDOVER_RECORDS: usize = 1 << 13;
+const HANDOVER_RECORDS: usize = 1 << 11;
 /// Tracing starts this near a window. No block or stride of a string instruction is longer.
 const NEAR_WINDOW: u64 = 2 * STRING_STRIDE as u64;
 /// Keeps the stream in the host's cache while it holds every access.

@@ -53,6 +53,7 @@ struct Part {
 #[derive(Clone, Copy)]
 struct Open {
     id: BlockId,
+    /// Known once the graph is to have the block.
     context: ContextId,
     stage: Stage,
     /// The first instruction that the graph has not had.
@@ -210,11 +211,9 @@ impl Tracer {
             if record.site & KIND == MARKER {
                 let id = BlockId((record.address >> 32) as u32);
                 self.close(program.blocks[id].pc, program);
+                let tally = std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize);
                 // SAFETY: the marker holds the tally that was current, which has not moved.
-                let tally = unsafe {
-                    program.stacks.tally_at(std::ptr::with_exposed_provenance_mut((record.site - MARKER) as usize))
-                };
-                self.open(id, tally, program);
+                self.open(id, || unsafe { program.stacks.tally_at(tally) }, program);
                 if has_hits {
                     caches.start_block();
                 }
@@ -251,13 +250,15 @@ impl Tracer {
     /// A trigger has fired at the head of a block.
     pub fn reopen(&mut self, id: BlockId, program: Program) {
         // SAFETY: it is the current tally.
-        self.open(id, unsafe { program.stacks.tally_at(program.stacks.thread.tally) }, program);
+        self.open(id, || unsafe { program.stacks.tally_at(program.stacks.thread.tally) }, program);
     }
 
     #[inline]
-    fn open(&mut self, id: BlockId, (number, context, tally): (u32, ContextId, &[u64]), program: Program) {
+    fn open<'a>(&mut self, id: BlockId, tally: impl FnOnce() -> (u32, ContextId, &'a [u64]), program: Program) {
         let block = &program.blocks[id];
         let stage = self.windows.advance(block.steps.len() as u64, program.stacks.is_counting());
+        // Most traced blocks only train the predictor, and looking their tallies up would miss the host's cache.
+        let (number, context, tally) = if stage >= Stage::Warm { tally() } else { (0, ContextId(0), &[][..]) };
         let is_charged = stage >= Stage::Warm && self.windows.is_sampling();
         let penalty =
             if is_charged { self.penalties.per_run((id, number), block, tally, &program.blocks.machine) } else { 0.0 };
@@ -291,7 +292,8 @@ impl Tracer {
     /// The string instruction `insn` of a block has covered these lines, and may go on to more.
     pub fn string(&mut self, id: BlockId, insn: u8, lines: &[(bool, u64, Served)], cycles: u64, program: Program) {
         let context = program.stacks.current_context();
-        let mut open = self.open.unwrap_or(Open { id, context, stage: Stage::Skip, next: insn + 1, penalty: 0.0 });
+        let unopened = Open { id, context, stage: Stage::Skip, next: insn + 1, penalty: 0.0 };
+        let mut open = self.open.map_or(unopened, |open| Open { context, ..open });
         let (finish, work) = (Finish { lines, fast_cycles: cycles as f64, ..Finish::default() }, lines.len() as u64);
         open.stage = self.windows.advance(work, program.stacks.is_counting());
         self.feed(open, insn + 1, finish, program);
