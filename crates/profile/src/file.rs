@@ -24,12 +24,8 @@ impl Profile {
         if message.len() > MAX_BYTES {
             return Err(Error::TooLarge { path: path.to_owned() });
         }
-        let written = if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
-            File::create(path).and_then(|file| write_container(&message, file))
-        } else {
-            replace(path, &message)
-        };
-        written.map_err(|cause| Error::Write { path: path.to_owned(), cause })
+        whyslow_manners::write_whole(path, |out| write_container(&message, out))
+            .map_err(|cause| Error::Write { path: path.to_owned(), cause })
     }
 
     /// As [`Self::save`], to any writer.
@@ -54,16 +50,6 @@ impl Profile {
         drop(message);
         decoded.and_then(schema::unpack).map_err(|defect| Error::Damaged { path: path.to_owned(), defect })
     }
-}
-
-fn replace(path: &Path, message: &[u8]) -> io::Result<()> {
-    let directory = path.parent().unwrap_or(Path::new(""));
-    // `File::create_new` follows the umask; an ordinary temporary file would be private to its owner.
-    let mut temporary =
-        tempfile::Builder::new().prefix(".whyslow").make_in(directory, |name| File::create_new(name))?;
-    write_container(message, temporary.as_file_mut())?;
-    temporary.persist(path)?;
-    Ok(())
 }
 
 fn write_container(message: &[u8], mut out: impl Write) -> io::Result<()> {
@@ -103,7 +89,7 @@ mod tests {
     fn unpacking_stops_at_the_limit() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("large");
-        replace(&path, &[0; 1000]).unwrap();
+        write_container(&[0; 1000], File::create(&path).unwrap()).unwrap();
         let read = |limit| read_container(&path, std::fs::read(&path).unwrap().as_slice(), limit);
         assert_eq!(read(1000).unwrap().len(), 1000);
         assert!(matches!(read(999), Err(Error::TooLarge { .. })));

@@ -63,9 +63,9 @@ impl Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<()> {
+    let format = args.format();
     let profile = args.input.load(&args.file)?;
     let metric = whyslow_report::find_metric(&profile, args.metric.as_deref())?;
-    let format = args.format();
     let write = match format {
         Format::Html => {
             let page = Page::of(&profile, metric, &args.page.options()?);

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use whyslow_profile::{Error, Profile};
+use whyslow_profile::{Destination, Error, Profile};
 
 use crate::progress;
 
@@ -52,8 +52,13 @@ pub fn save(profile: &Profile, path: &Path) -> anyhow::Result<()> {
     profile.save(path).map_err(|error| rescue(profile, error))
 }
 
+/// Returns the file's path.
+pub fn save_at(profile: &Profile, destination: &Destination) -> anyhow::Result<PathBuf> {
+    destination.save(profile).map_err(|error| rescue(profile, error))
+}
+
 /// A run may have taken hours, so a profile that could not be written is kept in the temporary folder.
-pub fn rescue(profile: &Profile, error: Error) -> anyhow::Error {
+fn rescue(profile: &Profile, error: Error) -> anyhow::Error {
     if let Error::Write { path, cause } = &error
         && cause.kind() != ErrorKind::BrokenPipe
         && let Ok(spare) = save_spare(profile)

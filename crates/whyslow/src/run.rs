@@ -15,7 +15,7 @@ use whyslow_isa::Isa;
 use whyslow_machine::Machine;
 use whyslow_profile::Destination;
 
-use crate::output::{check_room, rescue, tell};
+use crate::output::{check_room, save_at, tell};
 use crate::progress::Progress;
 use crate::subject;
 
@@ -210,7 +210,7 @@ fn profile(args: Args) -> anyhow::Result<i32> {
     let (saved, summary) = thread::scope(|scope| {
         // The guest shares our limits, and may have left no room for a thread.
         let beside = thread::Builder::new().spawn_scoped(scope, summarise).ok();
-        let saved = destination.save(&outcome.profile).map_err(|error| rescue(&outcome.profile, error))?;
+        let saved = save_at(&outcome.profile, &destination)?;
         if saved != output {
             let saved = named.with_file_name(saved.file_name().unwrap_or_default());
             return Ok((saved.clone(), whyslow_report::summary(&outcome.profile, &saved, colour)));

@@ -104,7 +104,7 @@ fn profile(flags: Flags) -> anyhow::Result<i32> {
     whyslow_guest::install_signal_handlers();
     // Freeing the profile would only delay the end of the process.
     let outcome = ManuallyDrop::new(whyslow_engine::run(options, &mut |_| {})?);
-    output.save(&outcome.profile)?;
+    crate::output::save_at(&outcome.profile, &output)?;
     if let Some(unsupported) = &outcome.unsupported {
         bail!("{unsupported}");
     }

@@ -35,6 +35,7 @@ fn the_name_of_an_export_suggests_its_format() {
         assert_eq!(fs::read_to_string(place.path(name)).unwrap(), expected);
     }
     assert_ends(&mut place.whyslow("export IN/profile -o a.txt"), 2, &["--format"]);
+    assert_ends(&mut place.whyslow("export missing -o a.txt"), 2, &["--format"]);
     assert_ends(&mut place.whyslow("export IN/profile"), 2, &["--format"]);
 }
 

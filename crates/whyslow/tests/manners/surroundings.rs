@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::profiled::assert_says;
 use crate::tools::succeed;
-use crate::{Place, assert_ends, commands, is_able, names_in};
+use crate::{OWN_FAILURE, Place, assert_ends, commands, is_able, names_in};
 
 fn has_namespaces() -> bool {
     is_able("a user namespace", Command::new("unshare").args(["-Urm", "true"]))
@@ -95,7 +95,10 @@ fn a_full_disk_leaves_the_old_file_as_it_was() {
 fn a_profile_outlives_a_disk_that_fills_during_the_run() {
     let place = Place::new();
     let makers = ["run", "system", "qemu", "trace", "gpu", "record"];
-    for (line, failure) in writers().filter(|(line, _)| makers.iter().any(|name| line.starts_with(name))) {
+    let valgrind =
+        ("valgrind --tool=callgrind --callgrind-out-file=/dev/null --whyslow-profile=OUT IN/native", OWN_FAILURE);
+    let lines = writers().filter(|(line, _)| makers.iter().any(|name| line.starts_with(name)));
+    for (line, failure) in lines.chain([valgrind]) {
         let said = assert_ends(&mut place.whyslow(&line.replace("OUT", "/dev/full")), failure, &["No space left"]);
         let [spare] = &names_in(&place.temporary())[..] else { panic!("{line}\n{said}") };
         assert_says(&said, &[spare]);
