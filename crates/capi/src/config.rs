@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use whyslow_engine::attached::{Region, Setup, Target};
 use whyslow_guest::{Memory, SharedRam, elf};
 use whyslow_isa::Isa;
+use whyslow_machine::overlap;
 use whyslow_machine::{Board, Machine};
 
 /// The kinds of range in the header's order, and what a profile calls them.
@@ -125,10 +126,6 @@ fn range_of(base: u64, size: u64) -> Result<Range<u64>> {
 
 fn shared_ranges(shared_ram: &[(u64, SharedRam)]) -> impl Iterator<Item = Range<u64>> {
     shared_ram.iter().map(|(base, ram)| *base..base + ram.size())
-}
-
-fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
-    one.start < other.end && other.start < one.end
 }
 
 /// The parts of `whole` that lie in none of `holes`.

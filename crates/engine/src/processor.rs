@@ -12,6 +12,9 @@ use crate::riscv::RiscV;
 use crate::timeline::Sampler;
 use crate::triggers::Triggers;
 
+/// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
+pub const MAX_PROBE_SPAN: u8 = 64;
+
 /// Whose cost it is, and whether it counts.
 pub struct Books<'a> {
     pub stacks: &'a mut Stacks,

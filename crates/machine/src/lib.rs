@@ -42,6 +42,7 @@ pub use parameter::{Domain, Parameter};
 pub use pipeline::{Branches, Pipeline, Timing, Unit};
 pub use plan::{Carry, Edge, LatencyTable, Plan, Variable};
 pub use schedule::Beyond;
+pub use schema::board::overlap;
 pub use scratchpad::Scratchpad;
 pub use steady::CYCLE_FRACTIONS;
 pub use vliw::{Bound, Issue, Obstacle, Role, Schedule, ScheduledLoop, Vliw};

@@ -67,3 +67,6 @@ pub const DEFAULT_PATH: &str = "profile.whyslow";
 
 /// The name of the root node that bears the readings of hardware counters. It is no code.
 pub const COUNTERS_NODE: &str = "[counters]";
+
+/// The function that gets the cycles in which firmware sleeps.
+pub const IDLE_NODE: &str = "[idle]";

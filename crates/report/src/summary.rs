@@ -50,7 +50,7 @@ pub fn summary(profile: &Profile, path: &Path, colour: bool) -> String {
     let mut summary = overview(profile, WARNINGS, colour) + &system::text(profile, colour);
     summary += &regions::text(profile, metric, regions::IN_A_SUMMARY, colour);
     let saved = path.to_string_lossy();
-    let awake = rows.iter().find(|row| profile.function_name(row.key) != "[idle]");
+    let awake = rows.iter().find(|row| profile.function_name(row.key) != whyslow_profile::IDLE_NODE);
     let Some(hottest) = awake.or(rows.first()) else {
         return summary + &format!("Nothing was counted. Saved {}.\n", paint(&saved, PLAIN, colour));
     };

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use whyslow_guest::ThreadId;
+use whyslow_machine::overlap;
 
 use crate::functions::Module;
 
@@ -105,8 +106,4 @@ impl Statics {
         });
         (area.starts[index]..area.starts.get(index + 1).copied().unwrap_or(area.range.end), owner)
     }
-}
-
-fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
-    one.start < other.end && other.start < one.end
 }

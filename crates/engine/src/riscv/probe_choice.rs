@@ -3,8 +3,7 @@
 use whyslow_isa::Op;
 use whyslow_isa::riscv::Insn;
 
-/// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
-const MAX_PROBE_SPAN: i32 = 64;
+use crate::processor::MAX_PROBE_SPAN;
 
 /// The accesses worth probing, and whether each writes: of loads (or stores) that lie close together and go through
 /// one unchanged base register, the lowest and the highest.
@@ -20,7 +19,7 @@ pub fn probed_ops(insns: &[Insn], ops: &[Op], line: i32) -> Vec<(usize, bool)> {
         if let Some(access) = op.memory {
             let fits = |run: &&mut Run| {
                 let span = insns[run.highest].imm.max(insn.imm) - insns[run.lowest].imm.min(insn.imm);
-                run.base == Some(insn.rs1) && run.write == access.writes && span <= line.min(MAX_PROBE_SPAN)
+                run.base == Some(insn.rs1) && run.write == access.writes && span <= line.min(MAX_PROBE_SPAN.into())
             };
             match runs.iter_mut().find(fits) {
                 Some(run) if insn.imm < insns[run.lowest].imm => run.lowest = index,

@@ -77,7 +77,7 @@ impl Session {
                 return;
             }
             let until = triggers.next_cycle().map_or(end, |cycle| cycle.min(end));
-            stacks.sleep(pc, functions.marker("[idle]"), now..until);
+            stacks.sleep(pc, functions.marker(whyslow_profile::IDLE_NODE), now..until);
             self.processor.idle(until - now);
         }
     }

@@ -3,8 +3,7 @@
 use iced_x86::{Code, CodeSize, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use whyslow_isa::x86::is_repeated;
 
-/// Accesses closer than this, and than a cache line, touch no line but those of the two outermost.
-const MAX_PROBE_SPAN: u64 = 64;
+use crate::processor::MAX_PROBE_SPAN;
 
 /// Where an access goes. One that is relative to `rip` has no base, and its whole address as the displacement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,7 +176,9 @@ pub fn accesses(
             }
             let fits = |run: &Run| {
                 let span = run.highest.0.max(offset).abs_diff(run.lowest.0.min(offset));
-                run.address == Some(key) && (run.writes == writes || !tell_stores) && span <= line.min(MAX_PROBE_SPAN)
+                run.address == Some(key)
+                    && (run.writes == writes || !tell_stores)
+                    && span <= line.min(MAX_PROBE_SPAN.into())
             };
             let found = runs.iter().position(fits).unwrap_or(runs.len());
             access.run = Some(found);

@@ -92,7 +92,8 @@ fn address(value: &Value) -> Option<u64> {
     quantity(unquoted.as_ref().unwrap_or(value), BYTES)
 }
 
-fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+/// Whether two ranges of addresses share any.
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 

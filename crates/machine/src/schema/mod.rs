@@ -1,7 +1,7 @@
 //! The keys of a description, with their ranges and defaults. `docs/machines.md` explains each.
 
 mod accelerators;
-mod board;
+pub(crate) mod board;
 mod fused;
 mod identity;
 mod memory;

@@ -167,7 +167,7 @@ fn batches_of_any_size_on_any_unit_cost_what_the_slow_twin_says() {
                     assert_eq!(got, served, "seed {seed}, method {method}");
                 } else {
                     let stalls: u64 = served.iter().map(|served| u64::from(served.stall)).sum();
-                    // SAFETY: likewise.
+                    // SAFETY: the sites outlive this call, and nothing else uses them meanwhile.
                     assert_eq!(unsafe { model.drain(records) }, stalls, "seed {seed}, method {method}");
                 }
             }
