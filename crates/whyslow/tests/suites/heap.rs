@@ -61,8 +61,11 @@ fn allocations_in_c_are_as_on_paper_and_as_dhats() {
         assert_as_on_paper(&run);
         assert_agrees_with_dhat(&x86, &run, &["brief", "lasting", "growing", "aligned", "large"]);
     }
-    assert_as_on_paper(&build(LINUX_GCC, "heap.c", "-Wl,-z,now").profile("--heap ./program"));
-    assert_as_on_paper(&build(BARE_GCC, "heap.c", SEMIHOSTED).profile("--heap ./program"));
+    for riscv in [build(LINUX_GCC, "heap.c", "-Wl,-z,now"), build(BARE_GCC, "heap.c", SEMIHOSTED)] {
+        for detail in ["fast", "shotgun"] {
+            assert_as_on_paper(&riscv.profile(&format!("--heap --detail {detail} ./program")));
+        }
+    }
 }
 
 #[test]
