@@ -8,6 +8,7 @@ use std::io;
 use libc::{EINTR, EINVAL, ENOSYS, pollfd};
 
 use super::Process;
+use super::descriptors::{Descriptor, Kind};
 
 pub(super) type Args = [u64; 6];
 pub(super) type Handler = fn(&mut Process, Args) -> Outcome;
@@ -70,6 +71,8 @@ pub(super) struct Wait {
     pub external: bool,
     /// `SA_RESTART` applies.
     pub restartable: bool,
+    /// The call goes on after a handler even without `SA_RESTART`.
+    pub always_restarted: bool,
 }
 
 impl Wait {
@@ -96,6 +99,8 @@ pub(super) struct Blocked {
     args: Args,
     pub attempt: Attempt,
     pub wait: Wait,
+    /// What its first argument named, if another thread has closed that since.
+    closed: Option<Descriptor>,
 }
 
 impl Process {
@@ -126,14 +131,45 @@ impl Process {
     /// Tries the call of the thread at `index` again, if it is waiting.
     pub(super) fn retry_call(&mut self, index: usize) {
         self.threads.select(index);
-        if let Some(Blocked { handler, args, attempt, .. }) = self.threads.current().blocked.take() {
-            self.try_call(handler, args, Attempt { is_retry: true, ..attempt });
+        let Some(Blocked { handler, args, attempt, closed, .. }) = self.threads.current().blocked.take() else {
+            return;
+        };
+        let displaced = closed.map(|closed| self.descriptors.replace(args[0], Some(closed)));
+        self.try_call(handler, args, Attempt { is_retry: true, ..attempt });
+        if let Some(displaced) = displaced {
+            let closed = self.descriptors.replace(args[0], displaced);
+            if let Some(call) = &mut self.threads.current().blocked {
+                call.closed = closed;
+            }
+        }
+    }
+
+    /// As in Linux, calls that wait on a descriptor keep its file when it is closed, whatever gets its number next.
+    pub(super) fn leave_to_waiting_calls(&mut self, number: u64) {
+        let Ok(descriptor) = self.descriptors.get(number) else { return };
+        // Nothing would make these ready once they have left the table.
+        if matches!(descriptor.kind, Kind::Timer(_) | Kind::Signals(_)) {
+            return;
+        }
+        for call in self.threads.all.iter_mut().filter_map(|thread| thread.blocked.as_mut()) {
+            if let [watched] = call.wait.descriptors.as_mut_slice()
+                && watched.fd == descriptor.raw()
+                && call.args[0] as u32 == number as u32
+                && let Ok(copy) = descriptor.duplicate(false)
+            {
+                watched.fd = copy.raw();
+                call.closed = Some(copy);
+            }
         }
     }
 
     fn try_call(&mut self, handler: Handler, args: Args, attempt: Attempt) {
         self.attempt = attempt;
         let outcome = handler(self, args);
+        if matches!(outcome, Err(Stop::Fail(libc::EPIPE))) {
+            // The SIGPIPE is this thread's, and a call that waited fails in another's turn.
+            self.receive_host_signals();
+        }
         let attempt = self.attempt;
         let value = match outcome {
             Ok(value) => value,
@@ -142,8 +178,12 @@ impl Process {
             Err(Stop::Fail(errno)) => -i64::from(errno) as u64,
             Err(Stop::Wait(wait)) => {
                 match self.due_action() {
-                    Some(action) => self.interrupt_call(wait.restartable && action.restarts_calls()),
-                    None => self.threads.current().blocked = Some(Blocked { handler, args, attempt, wait }),
+                    Some(action) => {
+                        self.interrupt_call(wait.always_restarted || wait.restartable && action.restarts_calls())
+                    }
+                    None => {
+                        self.threads.current().blocked = Some(Blocked { handler, args, attempt, wait, closed: None })
+                    }
                 }
                 return;
             }

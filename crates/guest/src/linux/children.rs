@@ -156,6 +156,7 @@ impl Process {
         release_inherited_descriptors();
         self.family.pid = std::process::id() as i32;
         self.signals.pending = Pending::default();
+        self.descriptors.renew_signal_counters();
         self.timers.leave_to_parent();
         self.child_exits = ChildExits::default();
         self.clock.cpu = 0;

@@ -70,7 +70,7 @@ impl Descriptor {
 
     pub fn wait_for(&self, events: i16) -> Stop {
         let descriptors = vec![pollfd { fd: self.raw(), events, revents: 0 }];
-        Stop::Wait(Wait { descriptors, polling: false, external: !self.private, restartable: true })
+        Stop::Wait(Wait { descriptors, external: !self.private, restartable: true, ..Wait::default() })
     }
 
     /// Waits if a read (`POLLIN`) or write (`POLLOUT`) would block the host process.
@@ -84,7 +84,7 @@ impl Descriptor {
         if fails_at_once { Ok(()) } else { Err(self.wait_for(events)) }
     }
 
-    fn duplicate(&self, close_on_exec: bool) -> Outcome<Self> {
+    pub fn duplicate(&self, close_on_exec: bool) -> Outcome<Self> {
         Ok(Self { file: self.file.try_clone()?, close_on_exec, ..*self })
     }
 }
@@ -133,8 +133,22 @@ impl Table {
         self.0.iter_mut().flatten().for_each(|descriptor| descriptor.private = false);
     }
 
+    /// After a fork. A signalfd is ready for each process's own signals, so the two cannot share its counter.
+    pub fn renew_signal_counters(&mut self) {
+        for descriptor in self.0.iter_mut().flatten().filter(|it| matches!(it.kind, Kind::Signals(_))) {
+            if let Ok(counter) = new_counter(0, (status_flags(descriptor.raw()) & libc::O_NONBLOCK) as u64) {
+                descriptor.file = counter;
+            }
+        }
+    }
+
     pub fn close_for_exec(&mut self) {
         self.0.iter_mut().for_each(|entry| drop(entry.take_if(|descriptor| descriptor.close_on_exec)));
+    }
+
+    /// `number` is, or once was, open.
+    pub fn replace(&mut self, number: u64, entry: Option<Descriptor>) -> Option<Descriptor> {
+        std::mem::replace(&mut self.0[number as u32 as usize], entry)
     }
 
     fn set(&mut self, number: usize, descriptor: Descriptor) {
@@ -170,6 +184,14 @@ pub(super) fn status_flags(file: RawFd) -> i32 {
 pub(super) fn set_status_flags(file: RawFd, flags: i32) -> Outcome {
     // SAFETY: `F_SETFL` takes an integer.
     host(unsafe { libc::fcntl(file, libc::F_SETFL, flags) })
+}
+
+/// Runs `call` with `O_NONBLOCK` set, which any process that shares the file could see.
+pub(super) fn without_blocking(file: RawFd, call: impl FnOnce() -> Outcome) -> Outcome {
+    let flags = status_flags(file);
+    set_status_flags(file, flags | libc::O_NONBLOCK)?;
+    let outcome = call();
+    set_status_flags(file, flags).and(outcome)
 }
 
 pub(super) fn is_ready(file: RawFd, events: i16) -> bool {
@@ -237,6 +259,7 @@ impl Process {
 
     pub(super) fn close(&mut self, [number, ..]: Args) -> Outcome {
         let kind = self.descriptors.get(number)?.kind;
+        self.leave_to_waiting_calls(number);
         self.descriptors.0[number as u32 as usize] = None;
         if let Kind::Timer(closed) = kind
             && !self.descriptors.iter().any(|other| other.kind == kind)

@@ -151,7 +151,8 @@ impl Process {
     /// A path that the host resolves to the same file, whatever its working directory.
     fn locate_program(&self, path: &CStr) -> Outcome<CString> {
         let path = self.host_path(path, Lookup::SysrootFirst)?;
-        self.in_working_directory(|| Ok(c_string(std::path::absolute(as_path(&path))?)))
+        let base = if as_path(&path).is_relative() { self.working_directory()? } else { PathBuf::new() };
+        Ok(c_string(std::path::absolute(base.join(as_path(&path)))?))
     }
 
     fn replace_program(&mut self, file: &Path, command: &Command) -> Outcome {
@@ -213,6 +214,7 @@ impl Process {
             let ignored = self.signals.action(signal).is_explicit_ignore();
             host_signals::set_disposition(signal, if ignored { Disposition::Ignore } else { Disposition::Default });
         }
+        self.leave_timers_to_host();
         // The guest's own SIGPIPE waits only while it is blocked. Any other came from whyslow's parting message.
         let (pending, mask) = (self.pending_signals(), self.threads.current().mask);
         let passes_on = |&signal: &i32| pending.contains(signal) && (signal != libc::SIGPIPE || mask.contains(signal));

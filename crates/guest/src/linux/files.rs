@@ -57,7 +57,7 @@ impl Process {
             return self.await_writer(pipe, guest_flags);
         }
         let (directory, path, flags) =
-            (self.host_directory(directory), self.get_path(path)?, host_open_flags(guest_flags));
+            (self.host_directory(directory), self.get_path_from(directory, path)?, host_open_flags(guest_flags));
         let read_only = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) == libc::O_RDONLY;
         if (read_only || as_path(&path).ends_with("comm"))
             && let Some(contents) = self.synthetic_file(as_path(&path))?
@@ -133,12 +133,13 @@ impl Process {
     }
 
     pub(super) fn newfstatat(&mut self, [directory, path, result, flags, ..]: Args) -> Outcome {
-        let stat = stat_at(self.host_directory(directory), &self.path_to_examine(path, flags)?, flags as i32)?;
+        let stat =
+            stat_at(self.host_directory(directory), &self.path_to_examine(directory, path, flags)?, flags as i32)?;
         self.put_stat(result, stat)
     }
 
-    fn path_to_examine(&self, address: u64, flags: u64) -> Outcome<CString> {
-        let path = self.get_path(address)?;
+    fn path_to_examine(&self, directory: u64, address: u64, flags: u64) -> Outcome<CString> {
+        let path = self.get_path_from(directory, address)?;
         // `realpath` must see a link here, or it would not ask where the link leads.
         if flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0 && self.is_own_executable(&path) {
             return Ok(c"/proc/self/exe".into());
@@ -159,7 +160,9 @@ impl Process {
     }
 
     pub(super) fn statx(&mut self, [directory, path, flags, mask, result, _]: Args) -> Outcome {
-        let path = if path == 0 { CString::default() } else { self.path_to_examine(path, flags)? };
+        // Rust's library tells by this error that the call exists.
+        require(path != 0 || flags as i32 & libc::AT_EMPTY_PATH != 0, libc::EFAULT)?;
+        let path = if path == 0 { CString::default() } else { self.path_to_examine(directory, path, flags)? };
         let mut status = [0u32; 64];
         let directory = self.host_directory(directory);
         // SAFETY: `path` is a C string, and `status` is as large as a `struct statx`.
@@ -171,7 +174,7 @@ impl Process {
 
     pub(super) fn readlinkat(&mut self, [directory, path, result, size, ..]: Args) -> Outcome {
         require(size as i32 > 0, libc::EINVAL)?;
-        let path = self.get_path(path)?;
+        let path = self.get_path_from(directory, path)?;
         let mut target = if self.is_own_executable(&path) {
             let path = self.image.path.as_os_str().as_encoded_bytes();
             let padding =

@@ -6,7 +6,7 @@ use std::ffi::CString;
 
 use super::Process;
 use super::call::{Args, Outcome, host};
-use super::paths::Lookup;
+use super::paths::{Lookup, as_path};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Argument {
@@ -53,7 +53,8 @@ impl Process {
         let [a, b, c, d, e, f] = words;
         // SAFETY: by the signature, every pointer is into guest memory or to one of `strings`.
         let call = || host(unsafe { libc::syscall(number, a, b, c, d, e, f) });
-        if !strings.is_empty() && !signature.contains(&Directory) { self.in_working_directory(call) } else { call() }
+        let has_relative_path = strings.iter().any(|string| as_path(string).is_relative());
+        if has_relative_path && !signature.contains(&Directory) { self.in_working_directory(call) } else { call() }
     }
 }
 
@@ -94,6 +95,7 @@ forwarded! {
     geteuid = SYS_geteuid();
     getgid = SYS_getgid();
     getpgid_on_host = SYS_getpgid(Pid);
+    getpriority_on_host = SYS_getpriority(Value, Pid);
     getresgid = SYS_getresgid(Structure, Structure, Structure);
     getresuid = SYS_getresuid(Structure, Structure, Structure);
     getsid_on_host = SYS_getsid(Pid);
@@ -136,6 +138,7 @@ forwarded! {
     setgid = SYS_setgid(Value);
     setgroups = SYS_setgroups(Value, Structure);
     setpgid = SYS_setpgid(Pid, Pid);
+    setpriority_on_host = SYS_setpriority(Value, Pid, Value);
     setregid = SYS_setregid(Value, Value);
     setresgid = SYS_setresgid(Value, Value, Value);
     setresuid = SYS_setresuid(Value, Value, Value);

@@ -70,7 +70,8 @@ impl Process {
             _ => {
                 self.memory.put(address, word | libc::FUTEX_WAITERS)?;
                 let shared = self.memory.regions().at(address).is_some_and(|region| region.shared);
-                Err(Stop::Wait(Wait { external: shared, ..Wait::polling() }))
+                // glibc expects no EINTR, and would go on as if it had the lock.
+                Err(Stop::Wait(Wait { external: shared, always_restarted: true, ..Wait::polling() }))
             }
         }
     }

@@ -4,8 +4,8 @@ use libc::{EINVAL, POLLIN, POLLOUT, iovec, pollfd};
 
 use super::Process;
 use super::call::{Args, Handler, Outcome, Stop, fail, host, require};
-use super::descriptors::{Kind, status_flags};
-use super::ioctl::terminal_timeout;
+use super::descriptors::{Descriptor, Kind, status_flags, without_blocking};
+use super::ioctl::{is_outer_end, terminal_timeout};
 use super::scheduler::poll_host;
 use super::signals::SignalSet;
 use super::sockets::Message;
@@ -134,6 +134,15 @@ impl Process {
         written
     }
 
+    /// Whether only this process may be able to make room in a pipe or device.
+    fn may_be_own_reader(&self, descriptor: &Descriptor) -> bool {
+        if descriptor.kind == Kind::Pipe {
+            return descriptor.private;
+        }
+        let is_master = |other: &Descriptor| other.kind == Kind::Device && is_outer_end(other.raw());
+        !descriptor.private && self.threads.all.len() > 1 && self.descriptors.iter().any(is_master)
+    }
+
     fn write_some(&mut self, number: u64, buffers: &[iovec]) -> Outcome {
         let descriptor = self.descriptors.get(number)?;
         // If other threads ran whenever the reader lagged, they would take different turns in every run.
@@ -147,6 +156,18 @@ impl Process {
                 let Some(name) = buffers.iter().find(|buffer| buffer.iov_len > 0) else { return Ok(0) };
                 self.rename_thread(tid, self.memory.address_of(name), name.iov_len as u64)?;
                 Ok(total_length(buffers))
+            }
+            // `poll` overlooks the room in a pipe's last page, and promises a terminal no more than a byte.
+            Kind::Pipe | Kind::Device if descriptor.is_blocking() && self.may_be_own_reader(descriptor) => {
+                while self.attempt.progress < total_length(buffers) {
+                    let rest = window(buffers, self.attempt.progress, usize::MAX);
+                    match without_blocking(descriptor.raw(), || write(&rest)) {
+                        Err(Stop::Fail(libc::EAGAIN)) => return Err(descriptor.wait_for(POLLOUT)),
+                        Ok(0) => break,
+                        count => self.attempt.progress += count?,
+                    }
+                }
+                Ok(self.attempt.progress)
             }
             // A descriptor that polls as writable only promises room for PIPE_BUF bytes.
             Kind::Pipe | Kind::Device if descriptor.is_blocking() => {

@@ -13,6 +13,7 @@ use super::Process;
 use super::call::{Args, Outcome, Stop, fail, host, require};
 use super::children::FIRST_PID;
 use super::descriptors::owned;
+use super::files::stat_at;
 
 /// Whether the sysroot's files take the place of the host's. They do not for calls that change things.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,6 +134,13 @@ impl Process {
         enter(&home).and(outcome)
     }
 
+    /// Found without going there: a program that has given up root might not be let back.
+    pub(super) fn working_directory(&self) -> Outcome<PathBuf> {
+        let Some(directory) = &self.directory else { return Ok(std::env::current_dir()?) };
+        require(stat_at(directory.as_raw_fd(), c"", libc::AT_EMPTY_PATH)?.st_nlink > 0, ENOENT)?;
+        Ok(host_path_of(directory.as_raw_fd())?)
+    }
+
     pub(super) fn chdir(&mut self, [path, ..]: Args) -> Outcome {
         let path = self.host_path(&self.get_path(path)?, Lookup::HostOnly)?;
         self.change_directory(self.host_directory(AT_FDCWD as u64), &path)
@@ -149,7 +157,7 @@ impl Process {
     }
 
     pub(super) fn getcwd(&mut self, [result, size, ..]: Args) -> Outcome {
-        let path = c_string(self.in_working_directory(|| Ok(std::env::current_dir()?))?).into_bytes_with_nul();
+        let path = c_string(self.working_directory()?).into_bytes_with_nul();
         if path.len() as u64 > size {
             return fail(libc::ERANGE);
         }

@@ -1,5 +1,6 @@
 //! The files under `/proc` and `/sys` that have to describe the guest rather than the host.
 
+use std::ffi::CString;
 use std::ops::Range;
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use super::Process;
 use super::call::{Args, Outcome, fail, host, require};
 use super::descriptors::Kind;
 use super::loader::INITIAL_STACK_POINTER;
+use super::paths::{as_path, c_string};
 use super::system::MEMORY_BYTES;
 use super::threads::Thread;
 use super::time::{SECOND, TICKS_PER_SECOND};
@@ -21,9 +23,10 @@ const NAME_COLUMN: usize = 73;
 /// Paths up to this length all cost an x86-64 program's start-up code the same.
 pub(super) const PADDED_PATH_BYTES: usize = 160;
 
-/// A folder under `/proc/self` whose entries are numbers.
+/// `/proc/self`, or a folder in it whose entries are numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Listing {
+    Process,
     Descriptors,
     Threads,
 }
@@ -131,19 +134,34 @@ impl Process {
 
     pub(super) fn listing_at(&self, path: &Path) -> Option<Listing> {
         match self.within_own_proc(path).or(path.strip_prefix("/dev").ok())?.to_str()? {
+            "" if path.starts_with("/proc") => Some(Listing::Process),
             "fd" => Some(Listing::Descriptors),
             "task" => Some(Listing::Threads),
             _ => None,
         }
     }
 
-    /// A listing keeps the lowest number still to come as the offset of the host's folder.
+    /// The path of an `…at` call, made absolute if it starts from a listing, where the host would find its own files.
+    pub(super) fn get_path_from(&self, directory: u64, address: u64) -> Outcome<CString> {
+        let path = self.get_path(address)?;
+        let folder = match self.descriptors.get(directory).map(|folder| folder.kind) {
+            Ok(Kind::Listing(Listing::Process)) => "/proc/self",
+            Ok(Kind::Listing(Listing::Descriptors)) => "/proc/self/fd",
+            Ok(Kind::Listing(Listing::Threads)) => "/proc/self/task",
+            _ => return Ok(path),
+        };
+        let is_the_folder = matches!(path.as_bytes(), [] | [b'.']);
+        Ok(if is_the_folder { path } else { c_string(Path::new(folder).join(as_path(&path))) })
+    }
+
+    /// A listing keeps its place as the offset of the host's folder: `.` and `..`, then each number plus two.
     pub(super) fn getdents64(&mut self, args @ [number, result, room, ..]: Args) -> Outcome {
         /// A `struct linux_dirent64` with a name of up to 12 bytes.
         const ENTRY_BYTES: usize = 32;
         let folder = self.descriptors.get(number)?;
         let Kind::Listing(listing) = folder.kind else { return self.getdents64_on_host(args) };
         let (mut numbers, kind): (Vec<i32>, _) = match listing {
+            Listing::Process => return self.getdents64_on_host(args),
             Listing::Descriptors => (self.descriptors.numbered().map(|(number, _)| number).collect(), libc::DT_LNK),
             Listing::Threads => (self.threads.all.iter().map(|thread| thread.tid).collect(), libc::DT_DIR),
         };
@@ -152,13 +170,15 @@ impl Process {
         // SAFETY: `lseek` takes plain integers.
         let seek = |offset, origin| host(unsafe { libc::lseek(folder, offset, origin) });
         let (mut next, mut entries) = (seek(0, libc::SEEK_CUR)? as i64, Vec::new());
-        numbers.retain(|&number| i64::from(number) >= next);
-        require(numbers.is_empty() || room as u32 as usize >= ENTRY_BYTES, EINVAL)?;
-        for &number in numbers.iter().take(room as u32 as usize / ENTRY_BYTES) {
-            next = i64::from(number) + 1;
+        let mut names = vec![(0, libc::DT_DIR, ".".to_owned()), (1, libc::DT_DIR, "..".to_owned())];
+        names.extend(numbers.into_iter().map(|number| (i64::from(number) + 2, kind, number.to_string())));
+        names.retain(|&(place, ..)| place >= next);
+        require(names.is_empty() || room as u32 as usize >= ENTRY_BYTES, EINVAL)?;
+        for (place, kind, name) in names.into_iter().take(room as u32 as usize / ENTRY_BYTES) {
+            next = place + 1;
             // That serves as the inode too.
             entries.extend([next.to_le_bytes(); 2].as_flattened());
-            entries.extend([ENTRY_BYTES as u8, 0, kind].into_iter().chain(number.to_string().bytes()));
+            entries.extend([ENTRY_BYTES as u8, 0, kind].into_iter().chain(name.bytes()));
             entries.resize(entries.len().next_multiple_of(ENTRY_BYTES), 0);
         }
         self.memory.put_array(result, &entries)?;

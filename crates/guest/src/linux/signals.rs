@@ -106,7 +106,9 @@ impl Pending {
     }
 
     fn add(&mut self, info: SignalInfo) {
-        if !self.set().contains(info.signal) || (info.signal >= FIRST_REALTIME && self.has_room_for(info.signal)) {
+        // Each POSIX timer has a place of its own, whatever its signal.
+        let queues = info.signal >= FIRST_REALTIME || info.code == libc::SI_TIMER;
+        if !self.set().contains(info.signal) || (queues && self.has_room_for(info.signal)) {
             self.0.push(info);
         }
     }
@@ -282,14 +284,14 @@ impl Process {
             if self.signals.ignored_by_caller.contains(info.signal) && self.is_from_outside_the_run(&info) {
                 continue;
             }
-            // The host raises SIGPIPE for the guest's own `write`, which belongs to the thread that just ran.
+            // The host raises SIGPIPE for the guest's own `write`, which belongs to the thread that made the call.
             let own = info.signal == libc::SIGPIPE && info.pid == self.family.pid;
             if info.signal == SIGCHLD && info.code > 0 {
                 self.note_racing_sigchld();
             } else if !own && !action.ignores(info.signal) {
                 self.mark_not_repeatable("a signal came from outside the process");
             }
-            self.post_signal(info, self.threads.position(self.turn.thread).filter(|_| own));
+            self.post_signal(info, own.then_some(self.threads.selected()));
         }
     }
 

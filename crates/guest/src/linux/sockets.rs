@@ -86,6 +86,11 @@ fn translate_control(mut control: &mut [u8], mut translate: impl FnMut(Numbered)
     Ok(())
 }
 
+/// Whether `address` is a local socket's, with a path that starts from the working directory.
+fn is_relative(address: &[u8]) -> bool {
+    address.starts_with(&(libc::AF_UNIX as u16).to_ne_bytes()) && !matches!(address.get(2), None | Some(0 | b'/'))
+}
+
 fn socket_option<T: Pod>(socket: RawFd, name: i32) -> Outcome<T> {
     let (mut value, mut length) = (T::zeroed(), size_of::<T>() as socklen_t);
     // SAFETY: `value` has room for `length` bytes, and any bytes are a valid `T`.
@@ -128,7 +133,8 @@ impl Process {
 
     /// Runs a host call that takes an address, which may be a path relative to the guest's directory.
     fn with_address(&self, address: &[u8], call: impl FnOnce(*const sockaddr, socklen_t) -> i32) -> Outcome {
-        self.in_working_directory(|| host(call(address.as_ptr().cast(), address.len() as socklen_t)))
+        let call = || host(call(address.as_ptr().cast(), address.len() as socklen_t));
+        if is_relative(address) { self.in_working_directory(call) } else { call() }
     }
 
     pub(super) fn bind(&mut self, [socket, address, length, ..]: Args) -> Outcome {
@@ -240,7 +246,7 @@ impl Process {
             let header = host_header(&mut buffers, &mut address, &mut control);
             // SAFETY: the header points to the vectors above and into guest memory.
             let send = || host(unsafe { libc::sendmsg(socket, &header, flags | MSG_DONTWAIT) });
-            match if address.is_empty() { send() } else { self.in_working_directory(send) } {
+            match if is_relative(&address) { self.in_working_directory(send) } else { send() } {
                 Err(Stop::Fail(EAGAIN)) => return self.await_socket(number, POLLOUT, flags, EAGAIN),
                 outcome => self.attempt.progress += outcome?,
             }
@@ -267,6 +273,10 @@ impl Process {
                 }
                 outcome => self.note_input(number, outcome?)?,
             };
+            if (1..total_length(&message.buffers)).contains(&count) && self.peek_waits_for_more(number, flags)? {
+                // The socket is readable already, so nothing announces the rest.
+                return Err(Stop::Wait(Wait::polling()));
+            }
             self.attempt.progress += count;
             if !fill
                 || count == 0
@@ -279,6 +289,17 @@ impl Process {
                 return Ok(std::mem::take(&mut self.attempt.progress));
             }
         }
+    }
+
+    /// TCP heeds `MSG_WAITALL` with `MSG_PEEK` too, until the stream ends, a signal comes or the time is up.
+    fn peek_waits_for_more(&mut self, number: u64, flags: i32) -> Outcome<bool> {
+        const BOTH: i32 = libc::MSG_WAITALL | libc::MSG_PEEK;
+        let socket = self.descriptors.raw(number)?;
+        Ok(flags & BOTH == BOTH
+            && socket_option::<i32>(socket, libc::SO_PROTOCOL)? == libc::IPPROTO_TCP
+            && !is_ready(socket, libc::POLLRDHUP)
+            && self.due_action().is_none()
+            && matches!(self.await_socket(number, POLLIN, flags, EAGAIN), Err(Stop::Wait(_))))
     }
 
     pub(super) fn sendto(&mut self, [socket, data, length, flags, address, address_length]: Args) -> Outcome {

@@ -129,12 +129,24 @@ impl Process {
         self.memory.put(result, split_time(TURN_SHARED, 1)).and(Ok(0))
     }
 
+    /// For the first two arguments of `getpriority` and `setpriority`.
+    fn is_another_process(&self, [which, who, ..]: Args) -> bool {
+        let is_own = [0, self.family.pid].contains(&(who as i32)) || self.threads.position_of_tid(who as i32).is_some();
+        which as u32 == libc::PRIO_PROCESS && !is_own
+    }
+
     /// The kernel returns 20 minus the nice value.
-    pub(super) fn getpriority(&mut self, _: Args) -> Outcome {
+    pub(super) fn getpriority(&mut self, args: Args) -> Outcome {
+        if self.is_another_process(args) {
+            return self.getpriority_on_host(args);
+        }
         Ok((20 - self.settings.niceness) as u64)
     }
 
-    pub(super) fn setpriority(&mut self, [_, _, niceness, ..]: Args) -> Outcome {
+    pub(super) fn setpriority(&mut self, args @ [_, _, niceness, ..]: Args) -> Outcome {
+        if self.is_another_process(args) {
+            return self.setpriority_on_host(args);
+        }
         self.settings.niceness = (niceness as i32).clamp(-20, 19);
         Ok(0)
     }

@@ -171,6 +171,16 @@ impl Process {
         Ok(id)
     }
 
+    /// Interval timers survive `exec`, also that of a program which runs natively.
+    pub(super) fn leave_timers_to_host(&mut self) {
+        for which in [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF] {
+            if let Ok(setting) = self.get_timer(TimerId::Interval(which as u32), MICROSECOND) {
+                // SAFETY: `setting` is an `itimerval`, and the old one is not asked for.
+                unsafe { libc::syscall(libc::SYS_setitimer, which, setting.as_ptr(), 0usize) };
+            }
+        }
+    }
+
     pub(super) fn getitimer(&mut self, [which, result, ..]: Args) -> Outcome {
         let id = self.interval_timer(which)?;
         let setting = self.get_timer(id, MICROSECOND)?;

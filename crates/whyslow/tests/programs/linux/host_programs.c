@@ -2,6 +2,9 @@
 #include "check.h"
 
 int main(void) {
+    pid_t sleeper = fork();
+    if (sleeper == 0) _exit(ualarm(200000, 0) || execl("/bin/sleep", "sleep", "5", (char *)0));
+    CHECK(status_of(sleeper) == SIGALRM);
     CHECK(system("exit 3") == W_EXITCODE(3, 0));
     char line[32], folder[] = "folderXXXXXX";
     CHECK(mkdtemp(folder) && chdir(folder) == 0);

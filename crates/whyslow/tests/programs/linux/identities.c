@@ -1,7 +1,10 @@
 /* What is a thread's or a process's own: its number, name, clock and locks. */
 #include "check.h"
+#include <netinet/in.h>
+#include <pty.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
@@ -141,6 +144,66 @@ static void the_scheduler_tells_its_turn(void) {
     CHECK(sched_rr_get_interval(0, &turn) == 0 && turn.tv_sec == 0);
 }
 
+static volatile int flood_ended;
+
+static void *yield_meanwhile(void *unused) {
+    while (!flood_ended) sched_yield();
+    return 0;
+}
+
+static void *flood(void *descriptor) {
+    static char page[PAGE];
+    block(SIGPIPE);
+    while (write(*(int *)descriptor, page, PAGE) > 0) {}
+    flood_ended = 1;
+    return (void *)(long)errno;
+}
+
+static void sigpipe_goes_to_the_writer(void) {
+    int ends[2];
+    CHECK(signal(SIGPIPE, SIG_DFL) != SIG_ERR && pipe(ends) == 0);
+    pthread_t bystander = start(yield_meanwhile, 0), writer = start(flood, &ends[1]);
+    CHECK(usleep(1000) == 0 && close(ends[0]) == 0 && join(writer) == EPIPE && join(bystander) == 0);
+}
+
+static void a_job_that_blocks_sigttou_takes_the_terminal(void) {
+    int outer, inner, status;
+    CHECK(openpty(&outer, &inner, 0, 0, 0) == 0);
+    pid_t shell = fork();
+    if (shell == 0) {
+        CHECK(setsid() > 0 && ioctl(inner, TIOCSCTTY, 0) == 0 && signal(SIGTTOU, SIG_DFL) != SIG_ERR);
+        block(SIGTTOU);
+        pid_t job = fork();
+        if (job == 0) _exit(setpgid(0, 0) || tcsetpgrp(inner, getpid()));
+        _exit(waitpid(job, &status, WUNTRACED) != job || status != 0);
+    }
+    CHECK(status_of(shell) == 0);
+}
+
+static void a_signalfd_is_ready_for_its_own_process(void) {
+    sigset_t set = block(SIGUSR1);
+    struct pollfd request = {signalfd(-1, &set, 0), POLLIN};
+    CHECK(raise(SIGUSR1) == 0);
+    pid_t child = fork();
+    if (child == 0) _exit(poll(&request, 1, 0) != 0 || raise(SIGUSR1) != 0 || poll(&request, 1, 0) != 1);
+    CHECK(status_of(child) == 0 && poll(&request, 1, 0) == 1 && sigwaitinfo(&set, 0) == SIGUSR1);
+}
+
+/* Only root can try this. The folder where whyslow started is closed to the new user. */
+static void a_daemon_may_give_up_root(void) {
+    char path[2];
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    CHECK(chmod(".", 0700) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        if (chdir("/") || setresuid(-1, 65534, -1)) _exit(0);
+        CHECK(getcwd(path, sizeof path));
+        CHECK(bind(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+        _exit(setresuid(-1, 0, -1));
+    }
+    CHECK(status_of(child) == 0);
+}
+
 /* Each step executes the next. A timer that went on would make the wait for the child unrepeatable. */
 static int take_step(const char *step) {
     if (!strcmp(step, "exec-with-timer")) {
@@ -162,4 +225,8 @@ int main(int count, char **arguments) {
     credentials_name_this_process();
     a_descriptor_has_an_owner_and_a_signal();
     the_scheduler_tells_its_turn();
+    sigpipe_goes_to_the_writer();
+    a_job_that_blocks_sigttou_takes_the_terminal();
+    a_signalfd_is_ready_for_its_own_process();
+    a_daemon_may_give_up_root();
 }

@@ -1,5 +1,6 @@
 /* splice and its relatives, extended attributes, pidfds, terminals and priority-inheriting mutexes. */
 #include "check.h"
+#include <net/if.h>
 #include <pty.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -25,6 +26,7 @@ static void *contend(void *unused) {
 int main(void) {
     char text[16];
     int file = open("file", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    FAILS(syscall(SYS_statx, 0, 0, 0, STATX_BASIC_STATS, 0), EFAULT);
     CHECK(pipe(first) == 0 && pipe(second) == 0);
     FAILS(splice(first[0], 0, file, 0, 8, SPLICE_F_NONBLOCK), EAGAIN);
     pthread_t feeder = start(feed, 0);
@@ -41,6 +43,8 @@ int main(void) {
 
     pid_t child = fork();
     if (child == 0) pause();
+    int niceness = getpriority(PRIO_PROCESS, 0);
+    CHECK(setpriority(PRIO_PROCESS, child, 19) == 0 && getpriority(PRIO_PROCESS, 0) == niceness);
     int process = syscall(SYS_pidfd_open, child, 0);
     siginfo_t ending;
     CHECK(syscall(SYS_pidfd_send_signal, process, SIGTERM, 0, 0) == 0);
@@ -50,6 +54,11 @@ int main(void) {
     int master, terminal;
     CHECK(openpty(&master, &terminal, 0, 0, 0) == 0 && isatty(terminal));
     CHECK(write(master, "typed\n", 6) == 6 && read(terminal, text, 16) == 6);
+    struct ifreq interfaces[8];
+    struct ifconf list = {sizeof interfaces, {.ifcu_req = interfaces}};
+    int tcp = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(ioctl(tcp, SIOCGIFCONF, &list) == 0 && list.ifc_len > 0 && ioctl(tcp, SIOCGIFBRDADDR, interfaces) == 0);
+    CHECK(sockatmark(tcp) == 0 && tcsendbreak(terminal, 1) == 0);
     CHECK(setpriority(PRIO_PROCESS, 0, 19) == 0 && getpriority(PRIO_PROCESS, 0) == 19);
 
     pthread_mutexattr_t kind;

@@ -29,6 +29,12 @@ int main(void) {
     closefrom(3);
     for (int number = 100; number < 900; number += 2) CHECK(dup2(1, number) == number);
     CHECK(entries("/proc/self/fd", 100, 898) == 400 && entries("/dev/fd", 100, 100) == 400);
+    CHECK(entries("/proc/self/task", 0, gettid()) == 3);
+    struct stat own, found;
+    CHECK(dup2(open("/dev/zero", O_RDONLY), 77) == 77);
+    CHECK(readlinkat(open("/proc/self/fd", O_RDONLY), "77", text, sizeof text) == strlen("/dev/zero"));
+    CHECK(stat("/proc/self/exe", &own) == 0 && fstatat(open("/proc/self", O_RDONLY), "exe", &found, 0) == 0);
+    CHECK(found.st_ino == own.st_ino);
 
     int ends[2], pid, parent;
     CHECK(pipe(ends) == 0);

@@ -98,6 +98,91 @@ static void no_queued_signal_is_lost(void) {
     while (queued--) CHECK(sigtimedwait(&set, 0, &(struct timespec){}) == SIGRTMIN + 1);
 }
 
+static volatile int released;
+
+static void *take_lock(void *lock) {
+    CHECK(pthread_mutex_lock(lock) == 0 && released && pthread_mutex_unlock(lock) == 0);
+    return 0;
+}
+
+static void a_signal_does_not_hand_over_a_lock(void) {
+    pthread_mutex_t lock;
+    pthread_mutexattr_t kind;
+    CHECK(pthread_mutexattr_init(&kind) == 0 && pthread_mutexattr_setprotocol(&kind, PTHREAD_PRIO_INHERIT) == 0);
+    CHECK(pthread_mutex_init(&lock, &kind) == 0 && pthread_mutex_lock(&lock) == 0);
+    handle(SIGUSR2, note, 0);
+    pthread_t thread = start(take_lock, &lock);
+    CHECK(usleep(20000) == 0 && pthread_kill(thread, SIGUSR2) == 0 && usleep(20000) == 0);
+    released = 1;
+    CHECK(pthread_mutex_unlock(&lock) == 0 && join(thread) == 0);
+}
+
+static void *read_some(void *descriptor) {
+    char bytes[8];
+    return (void *)read(*(int *)descriptor, bytes, sizeof bytes);
+}
+
+static void a_waiting_call_outlasts_its_descriptor(void) {
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    pthread_t reader = start(read_some, ends);
+    CHECK(usleep(100000) == 0 && shutdown(ends[0], SHUT_RDWR) == 0 && close(ends[0]) == 0 && join(reader) == 0);
+    CHECK(pipe(ends) == 0);
+    reader = start(read_some, ends);
+    CHECK(usleep(100000) == 0 && close(ends[0]) == 0 && open("/dev/zero", O_RDONLY) == ends[0] && usleep(1000) == 0);
+    CHECK(write(ends[1], "x", 1) == 1 && join(reader) == 1);
+}
+
+static char plenty[1 << 18];
+
+static void *read_plenty(void *descriptor) {
+    char bytes[1000];
+    for (long left = sizeof plenty; left > 0;) left -= read(*(int *)descriptor, bytes, sizeof bytes);
+    return 0;
+}
+
+static void a_write_waits_only_when_there_is_no_room(void) {
+    int ends[2];
+    struct termios mode;
+    CHECK(pipe(ends) == 0);
+    for (int room = fcntl(ends[1], F_GETPIPE_SZ); room > 0; room -= 64) CHECK(write(ends[1], plenty, 64) == 64);
+    CHECK(openpty(&ends[0], &ends[1], 0, 0, 0) == 0 && tcgetattr(ends[1], &mode) == 0);
+    cfmakeraw(&mode);
+    CHECK(tcsetattr(ends[1], TCSANOW, &mode) == 0);
+    pthread_t reader = start(read_plenty, ends);
+    CHECK(write(ends[1], plenty, sizeof plenty) == sizeof plenty && join(reader) == 0);
+}
+
+static void timers_that_share_a_signal_all_report(void) {
+    sigset_t set = block(SIGVTALRM);
+    for (int index = 0; index < 2; index++) {
+        timer_t timer;
+        CHECK(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGVTALRM}, &timer) == 0);
+        CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1000}, 0) == 0);
+    }
+    CHECK(usleep(10000) == 0);
+    for (int index = 0; index < 2; index++) CHECK(sigtimedwait(&set, 0, &(struct timespec){1}) == SIGVTALRM);
+}
+
+static void *send_the_rest(void *descriptor) {
+    CHECK(usleep(20000) == 0 && write(*(int *)descriptor, "cd", 2) == 2);
+    return 0;
+}
+
+static void a_peek_can_wait_for_all(void) {
+    char text[8];
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t length = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(listener, (void *)&address, length) == 0 && listen(listener, 1) == 0);
+    CHECK(getsockname(listener, (void *)&address, &length) == 0 && connect(client, (void *)&address, length) == 0);
+    int server = accept(listener, 0, 0);
+    CHECK(write(client, "ab", 2) == 2);
+    pthread_t sender = start(send_the_rest, &client);
+    CHECK(recv(server, text, 4, MSG_PEEK | MSG_WAITALL) == 4 && join(sender) == 0);
+    CHECK(close(client) == 0 && recv(server, text, 8, MSG_PEEK | MSG_WAITALL) == 4);
+}
+
 int main(void) {
     select_stops_at_the_table_of_descriptors();
     select_takes_seconds_among_the_microseconds();
@@ -107,4 +192,9 @@ int main(void) {
     errors_are_never_waited_for();
     a_signalfd_gives_all_that_fit();
     no_queued_signal_is_lost();
+    a_signal_does_not_hand_over_a_lock();
+    a_waiting_call_outlasts_its_descriptor();
+    a_write_waits_only_when_there_is_no_room();
+    timers_that_share_a_signal_all_report();
+    a_peek_can_wait_for_all();
 }
