@@ -4,7 +4,7 @@ use libc::{EINVAL, POLLIN, POLLOUT, iovec, pollfd};
 
 use super::Process;
 use super::call::{Args, Handler, Outcome, Stop, fail, host, require};
-use super::descriptors::{Descriptor, Kind, status_flags, without_blocking};
+use super::descriptors::{Descriptor, Kind, is_ready, status_flags, without_blocking};
 use super::ioctl::{is_outer_end, terminal_timeout};
 use super::scheduler::poll_host;
 use super::signals::SignalSet;
@@ -193,6 +193,14 @@ impl Process {
         let most = if output.kind == Kind::File { usize::MAX } else { libc::PIPE_BUF };
         loop {
             input.await_ready(POLLIN)?;
+            // Linux returns what fits in a pipe. With another process reading, that would differ from run to run.
+            if output.kind == Kind::Pipe
+                && output.private
+                && self.attempt.progress > 0
+                && !is_ready(output.raw(), POLLOUT)
+            {
+                return Ok(self.attempt.progress);
+            }
             output.await_ready(POLLOUT)?;
             let left = (count - self.attempt.progress) as usize;
             // SAFETY: `offset` is null or guest memory.

@@ -147,6 +147,8 @@ impl Process {
     fn replace_setting(&mut self, id: TimerId, absolute: bool, new: Setting, unit: u64) -> Outcome<Setting> {
         let [interval, first] = new;
         let (interval, first) = (join_time(interval, unit)?, join_time(first, unit)?);
+        let is_cleared = first == 0 && id == TimerId::Interval(libc::ITIMER_REAL as u32);
+        let interval = if is_cleared { 0 } else { interval };
         let previous = self.get_timer(id, unit)?;
         let kind = self.timer(id)?.clock;
         let origin = if absolute { 0 } else { self.read_clock(kind) };

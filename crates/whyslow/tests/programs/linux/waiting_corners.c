@@ -4,6 +4,7 @@
 #include <pty.h>
 #include <sys/resource.h>
 #include <sys/select.h>
+#include <sys/sendfile.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <termios.h>
@@ -153,6 +154,18 @@ static void a_write_waits_only_when_there_is_no_room(void) {
     CHECK(write(ends[1], plenty, sizeof plenty) == sizeof plenty && join(reader) == 0);
 }
 
+static void sendfile_returns_what_fits_in_a_pipe(void) {
+    int ends[2], file = open("plenty", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    CHECK(pipe(ends) == 0 && write(file, plenty, sizeof plenty) == sizeof plenty);
+    CHECK(sendfile(ends[1], file, &(off_t){0}, sizeof plenty) == fcntl(ends[1], F_GETPIPE_SZ));
+}
+
+static void a_disarmed_alarm_has_no_interval(void) {
+    struct itimerval setting = {.it_interval.tv_sec = 1};
+    CHECK(setitimer(ITIMER_REAL, &setting, 0) == 0 && getitimer(ITIMER_REAL, &setting) == 0);
+    CHECK(setting.it_interval.tv_sec == 0);
+}
+
 static void timers_that_share_a_signal_all_report(void) {
     sigset_t set = block(SIGVTALRM);
     for (int index = 0; index < 2; index++) {
@@ -195,6 +208,8 @@ int main(void) {
     a_signal_does_not_hand_over_a_lock();
     a_waiting_call_outlasts_its_descriptor();
     a_write_waits_only_when_there_is_no_room();
+    sendfile_returns_what_fits_in_a_pipe();
+    a_disarmed_alarm_has_no_interval();
     timers_that_share_a_signal_all_report();
     a_peek_can_wait_for_all();
 }
