@@ -165,7 +165,9 @@ impl Session {
             let spot = Spot { context: self.processor.books().stacks.current_context(), pc: self.threads[&thread].pc };
             self.sampler.charge(thread, end, spot, after.cycles - before.cycles);
         }
-        if self.processor.books().stacks.is_counting() && self.sampler.ran(thread, start..end) {
+        if !self.processor.books().stacks.is_counting() {
+            self.sampler.skip(thread, end);
+        } else if self.sampler.ran(thread, start..end) {
             self.sample(thread);
             if self.sampler.is_due_for_reading() {
                 self.processor.show_tallies(&mut self.sampler);

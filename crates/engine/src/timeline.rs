@@ -134,6 +134,12 @@ impl Sampler {
         thread.until_sample == 0
     }
 
+    /// Notes that `thread` is at position `now`, in code that does not count. Its turns there grow as they would elsewhere.
+    pub fn skip(&mut self, thread: ThreadId, now: u64) {
+        self.now = now;
+        self.threads.entry(thread).or_default().until_sample = 0;
+    }
+
     /// Puts down to `spot` all that `thread` ran since its last sample. `name` is what the thread is called just now.
     pub fn sample(&mut self, thread: ThreadId, name: Option<String>, spot: Spot) {
         let Some(thread) = self.threads.get_mut(&thread).filter(|thread| !thread.unsampled.is_empty()) else { return };
@@ -214,5 +220,23 @@ impl Reading {
         // A tally shrinks if it loses its callers.
         self.grown = std::array::from_fn(|metric| costs[metric].saturating_sub(self.costs[metric]));
         self.costs = costs;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_that_does_not_count_is_not_cut_into_short_turns() {
+        let (mut sampler, thread) = (Sampler::new(), ThreadId::default());
+        let (mut now, mut turns) = (0, 0);
+        while now < 100_000_000 {
+            now += sampler.allowance(thread);
+            sampler.skip(thread, now);
+            turns += 1;
+        }
+        // The integral of 1 / (8√n) is √n / 4.
+        assert!((2300..2700).contains(&turns), "{turns}");
     }
 }
