@@ -54,26 +54,7 @@ impl ProfileBuilder {
     pub fn new(metrics: Vec<Metric>) -> Self {
         assert!(!metrics.is_empty(), "a profile needs a metric");
         let mut builder = Self {
-            profile: Profile {
-                columns: vec![Vec::new(); metrics.len()],
-                metrics,
-                strings: Vec::new(),
-                functions: Vec::new(),
-                locations: Vec::new(),
-                nodes: Vec::new(),
-                calls: Vec::new(),
-                disassembly: BTreeMap::new(),
-                run: None,
-                variances: BTreeMap::new(),
-                explanation: None,
-                timeline: None,
-                gpu: None,
-                system: None,
-                sweep: None,
-                custom: None,
-                worst_cases: None,
-                regions: BTreeMap::new(),
-            },
+            profile: Profile::empty(metrics),
             strings: Ids::new(),
             functions: Ids::new(),
             locations: Ids::new(),

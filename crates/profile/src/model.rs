@@ -253,6 +253,30 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// One without even a root.
+    pub(crate) fn empty(metrics: Vec<Metric>) -> Self {
+        Self {
+            columns: vec![Vec::new(); metrics.len()],
+            metrics,
+            strings: Vec::new(),
+            functions: Vec::new(),
+            locations: Vec::new(),
+            nodes: Vec::new(),
+            calls: Vec::new(),
+            disassembly: BTreeMap::new(),
+            run: None,
+            variances: BTreeMap::new(),
+            explanation: None,
+            timeline: None,
+            gpu: None,
+            system: None,
+            sweep: None,
+            custom: None,
+            worst_cases: None,
+            regions: BTreeMap::new(),
+        }
+    }
+
     /// The metrics, of which there is at least one. Elsewhere a metric is its index in this list.
     pub fn metrics(&self) -> &[Metric] {
         &self.metrics

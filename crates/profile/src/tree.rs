@@ -125,24 +125,15 @@ impl Profile {
             column
         };
         Profile {
-            metrics: self.metrics.clone(),
             strings: self.strings.clone(),
             functions: self.functions.clone(),
             columns: self.columns.iter().map(gather).collect(),
             calls: self.calls.iter().map(|&call| crate::Call { site: new_ids[call.site.index()], ..call }).collect(),
             locations,
             nodes,
-            disassembly: Default::default(),
             run: self.run.clone(),
             variances: self.variances.clone(),
-            explanation: None,
-            timeline: None,
-            gpu: None,
-            system: None,
-            sweep: None,
-            custom: None,
-            worst_cases: None,
-            regions: Default::default(),
+            ..Profile::empty(self.metrics.clone())
         }
     }
 }

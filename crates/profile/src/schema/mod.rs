@@ -271,25 +271,14 @@ pub(crate) fn unpack(file: Profile) -> Result<model::Profile, Defect> {
     let functions = unpack_functions(&file.functions, strings)?;
     let locations = unpack_locations(&file.locations, strings, functions.len())?;
     let nodes = unpack_nodes(&file.nodes, locations.len())?;
+    let empty = model::Profile::empty(unpack_metrics(&file.metrics, nodes.len())?);
     let mut profile = model::Profile {
-        metrics: unpack_metrics(&file.metrics, nodes.len())?,
         columns: file.metrics.into_iter().map(|metric| metric.self_cost).collect(),
         strings: file.strings,
         functions,
         locations,
         nodes,
-        calls: Vec::new(),
-        disassembly: BTreeMap::new(),
-        run: None,
-        variances: BTreeMap::new(),
-        explanation: None,
-        timeline: None,
-        gpu: None,
-        system: None,
-        sweep: None,
-        custom: None,
-        worst_cases: None,
-        regions: BTreeMap::new(),
+        ..empty
     };
     for section in file.sections {
         let body = section.body.as_slice();
