@@ -66,6 +66,10 @@ impl Lexer<'_> {
     }
 
     fn directive(&mut self, name: &str) -> Result<Directive, Error> {
+        // It would be printed where it reads as a number.
+        if name.starts_with(|first: char| first.is_ascii_digit()) {
+            return self.expected("a directive");
+        }
         self.advance()?;
         let mut directive = Directive { name: name.into(), text: String::new() };
         if directive.ends_with_semicolon() {
