@@ -74,7 +74,7 @@ fn damage_is_reported_with_its_line() {
 
 #[test]
 fn a_directive_does_not_start_with_a_digit() {
-    for text in [".func f.0b {}", ".version 9.0 .target sm_90 .0b"] {
+    for text in [".func f.0b {}", ".entry k .maxntid 1 .0b {}"] {
         let error = parse(text).unwrap_err().to_string();
         assert!(error.contains("expected a directive, found \".0b\""), "{error}");
     }
