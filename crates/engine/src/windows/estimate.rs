@@ -225,6 +225,8 @@ impl Windows {
     /// `counted` is by function.
     pub fn findings(&mut self, counted: &[Counted], functions: &FunctionMap) -> Findings<'_> {
         self.collect();
+        // The run may have ended in a warm-up, with nothing to collect and the graphs still on their threads.
+        self.graphs().for_each(|graph| _ = graph.end_window());
         self.functions.resize_with(counted.len(), Seen::default);
         let measured = self.measured(counted, functions);
         let mut sum = Sum::new(self, &measured);

@@ -39,6 +39,13 @@ fn a_cycle_within_a_sleep_cuts_it() {
 }
 
 #[test]
+fn a_run_may_end_while_the_graph_warms_up() {
+    let folder = Folder::build(LINUX_GCC, "firmware/threads.c", "-static -pthread");
+    let run = folder.profile_once("--detail full --start cycle:9000000000 ./program");
+    assert_eq!((run.status, run.total("instructions")), (0, 0));
+}
+
+#[test]
 fn it_ends_a_linux_program() {
     let compilers = [LINUX_GCC].into_iter().chain(cfg!(target_arch = "x86_64").then_some("gcc"));
     for compiler in compilers {
