@@ -9,4 +9,4 @@ mod writing;
 pub use reading::read_settings;
 pub use signals::stop_signals;
 pub use time::parse_time;
-pub use writing::write_whole;
+pub use writing::{replace_whole, write_whole};

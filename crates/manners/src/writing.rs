@@ -11,6 +11,19 @@ use std::path::Path;
 ///
 /// A device, a pipe, a symbolic link, and a file whose folder takes no new ones, are written in place.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    draft_and_rename(path, true, write)
+}
+
+/// As [`write_whole`], but it also replaces a file that may not be written to, such as one that a run under `sudo` left.
+pub fn replace_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    draft_and_rename(path, false, write)
+}
+
+fn draft_and_rename(
+    path: &Path,
+    keeps_permissions: bool,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let fill = |file: &File| {
         let mut out = BufWriter::new(file);
         write(&mut out).and_then(|()| out.flush())
@@ -23,7 +36,7 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result
         Some(Err(error)) if is_full(&error) => return Err(error),
         _ => return fill(&File::create(path)?),
     };
-    if let Some(old) = old {
+    if let Some(old) = old.filter(|_| keeps_permissions) {
         // A rename would not ask whether the file is protected.
         File::options().write(true).open(path)?;
         // Not every file system keeps them.

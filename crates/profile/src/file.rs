@@ -24,7 +24,7 @@ impl Profile {
         if message.len() > MAX_BYTES {
             return Err(Error::TooLarge { path: path.to_owned() });
         }
-        whyslow_manners::write_whole(path, |out| write_container(&message, out))
+        whyslow_manners::replace_whole(path, |out| write_container(&message, out))
             .map_err(|cause| Error::Write { path: path.to_owned(), cause })
     }
 

@@ -117,3 +117,16 @@ fn a_read_only_folder_gets_a_remedy() {
         assert_ends(&mut command, failure, &["results/out", "ermission denied", "with -"]);
     }
 }
+
+#[test]
+fn a_profile_replaces_a_protected_one_but_an_export_does_not() {
+    let place = Place::new();
+    let cases = [("run -o OUT IN/brief", 0), ("export -o OUT --format folded IN/profile", 1)];
+    for (line, status) in cases.into_iter().filter(|_| has_namespaces()) {
+        let mut command = place.under(&["unshare", "-U"], line);
+        fs::write(place.output(), "old").unwrap();
+        fs::set_permissions(place.output(), Permissions::from_mode(0o444)).unwrap();
+        assert_ends(&mut command, status, &[]);
+        assert_eq!(fs::read(place.output()).unwrap() == b"old", status != 0, "{line}");
+    }
+}
