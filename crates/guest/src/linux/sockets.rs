@@ -8,7 +8,7 @@ use libc::{EAGAIN, EINVAL, MSG_DONTWAIT, POLLIN, POLLOUT, SOCK_CLOEXEC, SOL_SOCK
 
 use super::Process;
 use super::call::{Args, Outcome, Stop, Wait, fail, host, require};
-use super::descriptors::{Kind, is_ready, owned, set_status_flags, status_flags};
+use super::descriptors::{Kind, is_ready, owned, without_blocking};
 use super::io::{total_length, window};
 use super::time::{MICROSECOND, join_time};
 
@@ -147,18 +147,16 @@ impl Process {
 
     pub(super) fn connect(&mut self, [number, address, length, ..]: Args) -> Outcome {
         let (socket, address) = (self.descriptors.raw(number)?, self.get_address(address, length)?);
-        let flags = status_flags(socket);
-        set_status_flags(socket, flags | libc::O_NONBLOCK)?;
+        let is_blocking = self.descriptors.get(number)?.is_blocking();
         // Asking again reports how the first request ended.
         // SAFETY: the pointer and length describe one slice.
-        let outcome = self.with_address(&address, |address, length| unsafe { libc::connect(socket, address, length) });
-        set_status_flags(socket, flags)?;
-        match outcome {
-            Err(Stop::Fail(libc::EINPROGRESS | libc::EALREADY)) if flags & libc::O_NONBLOCK == 0 => {
+        let connect = |address, length| unsafe { libc::connect(socket, address, length) };
+        match without_blocking(socket, || self.with_address(&address, connect)) {
+            Err(Stop::Fail(libc::EINPROGRESS | libc::EALREADY)) if is_blocking => {
                 self.await_socket(number, POLLOUT, 0, libc::EINPROGRESS)
             }
             // A local listener's backlog is full.
-            Err(Stop::Fail(EAGAIN)) if flags & libc::O_NONBLOCK == 0 => Err(Stop::Wait(Wait::polling())),
+            Err(Stop::Fail(EAGAIN)) if is_blocking => Err(Stop::Wait(Wait::polling())),
             outcome => outcome,
         }
     }

@@ -216,18 +216,22 @@ impl Emitter<'_> {
     fn look_up_target(&mut self, has_verdict: bool) {
         let (edge, slots) = self.block.exit(true);
         self.consult_btb(RAX, |this| {
-            if !this.core.live_cycles && has_verdict {
-                this.asm.op2(Cmp_rm32_imm8, ECX, 1);
-                return this.asm.op2(Adc_rm64_imm8, slot(slots.target_misses), 0);
-            } else if !this.core.live_cycles {
-                return this.asm.op1(Inc_rm64, slot(slots.target_misses));
+            let misses = slot(slots.target_misses);
+            match (this.core.live_cycles, has_verdict) {
+                (false, false) => this.asm.op1(Inc_rm64, misses),
+                (false, true) => {
+                    this.asm.op2(Cmp_rm32_imm8, ECX, 1);
+                    this.asm.op2(Adc_rm64_imm8, misses, 0);
+                }
+                (true, _) => {
+                    this.asm.constant(RAX, 1);
+                    if has_verdict {
+                        this.asm.op2(Xor_r32_rm32, EAX, ECX);
+                    }
+                    this.asm.op2(Add_rm64_r64, misses, RAX);
+                    this.charge(RAX, edge.target_miss_penalty, RAX);
+                }
             }
-            this.asm.constant(RAX, 1);
-            if has_verdict {
-                this.asm.op2(Xor_r32_rm32, EAX, ECX);
-            }
-            this.asm.op2(Add_rm64_r64, slot(slots.target_misses), RAX);
-            this.charge(RAX, edge.target_miss_penalty, RAX);
         });
     }
 
